@@ -1,0 +1,93 @@
+"""The meeting point of the wrappers around model and tool calls, and the running step."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from recovery.values import Effect, Error, ModelCall
+
+
+class Stop(BaseException):
+    """Ends an attempt from inside a step. No `Exception`, so that workflows let it pass."""
+
+
+@dataclass(frozen=True)
+class ModelPlan:
+    """How a model call is to be made. The default changes nothing."""
+
+    guidance: str | None = None
+    model: str | None = None
+    blocked_tools: tuple[str, ...] = ()
+    trim_to: int | None = None
+    recording: Any = None
+    """When set, the reply is built from this earlier `ModelCall.recording` and nothing is sent."""
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the `effect` decorator says of a function."""
+
+    effect: Effect
+    key: tuple[str, ...] | None = None
+    undo: Callable[..., Any] | None = None
+    check: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True)
+class ToolReport:
+    """What a tool's return value means."""
+
+    result: Any
+    """The tool's own value, without a message around it: for the trace and for undo."""
+    error: Error | None = None
+    """Set when the tool turned its error into a return value."""
+    started: bool = True
+    """False when the tool's function was never entered, as after invalid arguments."""
+    handoff: bool = False
+    """The value routes the graph, so a recorded one cannot stand in for it."""
+
+
+@dataclass(frozen=True)
+class ToolInvocation:
+    """One call of a tool, about to run."""
+
+    name: str
+    arguments: dict[str, Any]
+    """Live values by parameter name, without injected arguments and the tool call's id."""
+    declaration: Declaration | None = None
+    hints: Mapping[str, bool] = field(default_factory=dict)
+    """MCP's annotations, such as `readOnlyHint`."""
+    report: Callable[[Any], ToolReport] = ToolReport
+    started: Callable[[BaseException], bool] = lambda error: True
+    """Whether the tool's function had been entered when this exception was raised."""
+    restore: Callable[[Any], Any] = lambda recorded: recorded
+    """Makes an earlier return value, or a bare result, fit to be returned by this call."""
+
+
+class Scope(Protocol):
+    """The running step. Any method may raise `Stop`, which wrappers let pass."""
+
+    def plan_model_call(self, call: ModelCall) -> ModelPlan:
+        """Begin a call whose `model`, `prompt`, `tools` and `identity` are set. Never blocks."""
+
+    def finish_model_call(self, call: ModelCall, *, priced: bool = True) -> None:
+        """End that call, once its reply, usage and recording, or its error, are filled in."""
+
+    async def afinish_model_call(self, call: ModelCall, *, priced: bool = True) -> None: ...
+
+    def call_tool(self, invocation: ToolInvocation, run: Callable[[], Any]) -> Any:
+        """Return what `run` returns, or a recorded result in its place."""
+
+    async def acall_tool(
+        self, invocation: ToolInvocation, run: Callable[[], Awaitable[Any]]
+    ) -> Any: ...
+
+    def warn(self, message: str) -> None:
+        """Add a warning to the run, once."""
+
+
+current_scope: ContextVar[Scope | None] = ContextVar("recovery_scope", default=None)
+"""None outside a supervised step, where every wrapper is inert."""

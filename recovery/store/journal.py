@@ -1,0 +1,116 @@
+"""What the supervisor needs of a database."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from pydantic import Field
+
+from recovery.values import Attempt, EffectRecord, Run, RunSummary, Status, Step
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import BaseCheckpointSaver
+
+Blob = tuple[str, bytes]
+"""A live value as LangGraph's serializer writes it: a type tag and the bytes."""
+
+
+class Entry(EffectRecord):
+    """A row of the ledger. Calls, nodes and nested runs are the run's `effects`."""
+
+    kind: Literal["tool", "node", "nested", "answer", "memory"] = "tool"
+    key: str = ""
+    """With the tool's name, the call's identity."""
+    detail: dict[str, Any] = Field(default_factory=dict)
+    """Private JSON data."""
+    payload: Blob | None = None
+    """The live arguments and result, for undo and replay."""
+
+    @property
+    def is_effect(self) -> bool:
+        return self.kind in ("tool", "node", "nested")
+
+    def record(self) -> EffectRecord:
+        return EffectRecord(**{name: getattr(self, name) for name in EffectRecord.model_fields})
+
+
+def branch_thread(run_id: str, attempt: int) -> str:
+    """The checkpointer's thread that holds an attempt's checkpoints."""
+    return f"recovery/{run_id}/{attempt}"
+
+
+class Lock(Protocol):
+    def release(self) -> None:
+        """Give the lock up. Any thread may call it, more than once."""
+
+
+class RunWriter(Protocol):
+    """Writes one run for its owner. Thread-safe; each method is one transaction."""
+
+    def save(self, run: Run, progress: dict[str, Any], attempts: Sequence[Attempt] = ()) -> None:
+        """Store the run's own fields, private JSON `progress`, and these attempts but no steps."""
+
+    def record(
+        self,
+        attempt: Attempt,
+        steps: Sequence[Step] = (),
+        entries: Sequence[Entry] = (),
+        *,
+        durable: bool = False,
+    ) -> None:
+        """Add or replace steps (by index) and entries (by id), and store the attempt's usage.
+
+        All writes survive the death of the process; `durable` ones also survive a power cut.
+        """
+
+
+class Journal(Protocol):
+    """Thread-safe. Every fault of the database is raised as `StoreError`."""
+
+    def create(self, run: Run, progress: dict[str, Any], inputs: Blob | None) -> RunWriter:
+        """Store a new run with its first attempt. `UsageError` if the id is taken."""
+
+    def writer(self, run_id: str) -> RunWriter:
+        """Go on writing a stored run."""
+
+    def load(self, run_id: str) -> Run:
+        """The whole run, private fields included. `UnknownRun` if there is none."""
+
+    def load_progress(self, run_id: str) -> tuple[dict[str, Any], Blob | None]:
+        """The run's last `progress`, and its `inputs`."""
+
+    def load_entries(self, run_id: str) -> list[Entry]:
+        """The run's ledger, by id."""
+
+    def runs(
+        self,
+        *,
+        name: str | None = None,
+        thread_id: str | None = None,
+        status: Status | None = None,
+        limit: int | None = None,
+    ) -> list[RunSummary]:
+        """Runs, the most recently created first."""
+
+    def try_lock(self, name: str) -> Lock | None:
+        """Take a lock that dies with its process; None while any other holder lives.
+
+        A run's owner holds `run/<id>`.
+        """
+
+    def checkpointer(self) -> BaseCheckpointSaver[Any]:
+        """The checkpointer in the same database."""
+
+    def prune(
+        self,
+        *,
+        older_than: timedelta | None = None,
+        statuses: Sequence[Status] = (),
+        keep: int | None = None,
+        dry_run: bool = False,
+    ) -> list[str]:
+        """Delete the finished runs that meet every condition given; return their ids."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,60 @@
+"""The values that every stage shares. They know nothing of LangGraph or SQL."""
+
+from recovery.values.diagnosis import Category, Diagnosis, Failure, Suspect
+from recovery.values.events import Event
+from recovery.values.plain import digest, plain
+from recovery.values.repair import Change, Repair
+from recovery.values.run import (
+    Attempt,
+    Choice,
+    Decision,
+    EffectRecord,
+    Escalation,
+    Run,
+    RunSummary,
+    Status,
+)
+from recovery.values.trace import (
+    Condition,
+    Effect,
+    Error,
+    Message,
+    ModelCall,
+    Step,
+    ToolCall,
+    ToolRequest,
+    Trace,
+    Usage,
+    Verdict,
+)
+
+__all__ = [
+    "Attempt",
+    "Category",
+    "Change",
+    "Choice",
+    "Condition",
+    "Decision",
+    "Diagnosis",
+    "Effect",
+    "EffectRecord",
+    "Error",
+    "Escalation",
+    "Event",
+    "Failure",
+    "Message",
+    "ModelCall",
+    "Repair",
+    "Run",
+    "RunSummary",
+    "Status",
+    "Step",
+    "Suspect",
+    "ToolCall",
+    "ToolRequest",
+    "Trace",
+    "Usage",
+    "Verdict",
+    "digest",
+    "plain",
+]

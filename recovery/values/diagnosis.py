@@ -1,0 +1,62 @@
+"""What went wrong, and who is suspected of it."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from pydantic import Field
+
+from recovery.values.trace import Error, Usage, Value
+
+
+class Category(StrEnum):
+    PLANNING = "planning"
+    COORDINATION = "coordination"
+    TOOL_CALL = "tool_call"
+    VERIFICATION = "verification"
+    UNKNOWN = "unknown"
+
+
+class Failure(Value):
+    """The symptom: how an attempt was seen to fail."""
+
+    kind: str
+    """`exception`, `verifier`, `loop`, `malformed_call`, `rejected_call`, `swallowed_error`,
+    `timeout`, `log` (an imported log said to have failed), or a custom detector's own word."""
+    message: str
+    """Empty when a verifier said only `False`."""
+    step: int | None = None
+    """Where it surfaced; for a loop, the first repeat. None for a verifier's failure."""
+    tool: str | None = None
+    error: Error | None = None
+    related: tuple[int, ...] = ()
+    """Other steps that are part of the symptom, such as the turns of a loop."""
+
+
+class Suspect(Value):
+    step: int
+    """An index into the trace."""
+    agent: str
+    category: Category
+    kind: str = ""
+    """Finer than the category, such as `bad_arguments`."""
+    reason: str
+    confidence: float = Field(ge=0, le=1)
+    tool: str | None = None
+    """The tool that the fault concerns, if any."""
+    evidence: tuple[str, ...] = ()
+    """Short quotations from the trace."""
+    guidance: str | None = None
+    """A judge's wording for the repair."""
+
+
+class Diagnosis(Value):
+    suspects: list[Suspect] = Field(default_factory=list)
+    """Best first. Empty when the method abstains."""
+    method: str = "evidence"
+    abstained: str | None = None
+    """Why no step is blamed."""
+    rewind_to: int | None = None
+    """A step early enough to cover the cause at the policy's `coverage`, if one was asked for."""
+    usage: Usage = Field(default_factory=Usage)
+    warnings: list[str] = Field(default_factory=list)

@@ -1,0 +1,36 @@
+"""What `on_event` is told while a run goes on."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from recovery.values.diagnosis import Diagnosis, Failure
+from recovery.values.repair import Repair
+from recovery.values.run import Status
+from recovery.values.trace import Step, Value
+
+
+class Event(Value):
+    """One moment of a run. Each type fills the fields that its name suggests."""
+
+    type: Literal[
+        "run_started",
+        "run_resumed",
+        "step_started",
+        "step_finished",
+        "failure",
+        "diagnosis",
+        "rewind",
+        "undo",
+        "warning",
+        "run_finished",
+    ]
+    run_id: str
+    attempt: int
+    message: str = ""
+    """One line for a person."""
+    step: Step | None = None
+    failure: Failure | None = None
+    diagnosis: Diagnosis | None = None
+    repair: Repair | None = None
+    status: Status | None = None

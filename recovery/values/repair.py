@@ -1,0 +1,50 @@
+"""What to do about a failure."""
+
+from __future__ import annotations
+
+from pydantic import Field
+
+from recovery.values.diagnosis import Suspect
+from recovery.values.trace import Value
+
+
+class Change(Value):
+    """How one step, the steps inside it and its node's later visits run differently."""
+
+    step: int | None
+    """An index into the failed attempt's trace; None for every step that runs."""
+    guidance: str | None = None
+    model: str | None = None
+    """The model to call instead."""
+    replaces: str | None = None
+    """Limits `model` to calls that were meant for this one."""
+    blocked_tools: tuple[str, ...] = ()
+    trim_to: int | None = None
+    """The most characters that a prompt's messages may hold together."""
+
+
+class Repair(Value):
+    """One rung of a policy's ladder, made concrete. Indexes are into the failed trace."""
+
+    action: str
+    rule: str = ""
+    """Where the rule stands, as `file:line`, and what it matches."""
+    rung: str = ""
+    """Identifies the place on the ladder, so that it is not tried again."""
+    suspect: Suspect | None = None
+    steps: tuple[int, ...] = ()
+    """The steps to run afresh. Everything that came after them runs again too."""
+    restart: bool = False
+    """Run everything afresh."""
+    changes: list[Change] = Field(default_factory=list)
+    wait: float = 0.0
+    """Seconds to wait first."""
+    reason: str = ""
+    """For `escalate` and `abort`, why the run stops."""
+    notes: list[str] = Field(default_factory=list)
+    """How the repair differed from the plan, such as a rewind to an enclosing step."""
+
+    @property
+    def guidance(self) -> str | None:
+        """The text that the first guided step is given."""
+        return next((change.guidance for change in self.changes if change.guidance), None)

@@ -1,0 +1,203 @@
+"""What happened in one attempt: steps, and the model and tool calls inside them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+
+# {"role", "content"}, and where present "name", "tool_calls" ([{"name", "arguments"}]), "error".
+Message = dict[str, Any]
+
+Effect = Literal["none", "idempotent", "reversible", "irreversible"]
+Condition = Literal["transient", "rate_limit", "context_overflow", "quota", "auth", "refusal"]
+
+
+class Value(BaseModel):
+    # Building validators on first use keeps the command line quick to start.
+    model_config = ConfigDict(defer_build=True)
+
+
+class Usage(Value):
+    """What was paid for. A call that was answered from the record counts for nothing."""
+
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            model_calls=self.model_calls + other.model_calls,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cost_usd=self.cost_usd + other.cost_usd,
+        )
+
+    @classmethod
+    def total(cls, parts: Iterable[Usage]) -> Usage:
+        return sum(parts, cls())
+
+
+class Error(Value):
+    """An exception, as data."""
+
+    type: str
+    message: str
+    bases: tuple[str, ...] = ()
+    """Names of the exception's base classes, which a policy's `error` also matches."""
+    traceback: str = ""
+    condition: Condition | None = None
+    """What a provider or the network meant by it, where that is known."""
+    retry_after: float | None = None
+    """Seconds that the provider asked to wait."""
+
+
+class Verdict(Value):
+    """A check's answer. The message of a failed check is the evidence for the diagnosis."""
+
+    passed: bool
+    message: str = ""
+    check: str = ""
+    """The check's name; the supervisor fills it in."""
+
+    def __init__(self, passed: bool, message: str = "", **fields: Any) -> None:
+        super().__init__(passed=passed, message=message, **fields)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+class ToolRequest(Value):
+    """A tool call that a model asked for. `error` says why it is malformed, if it is."""
+
+    name: str
+    arguments: Any = None
+    error: str | None = None
+
+
+class ModelCall(Value):
+    model: str = ""
+    prompt: list[Message] = Field(default_factory=list)
+    """As the workflow sent it, without guidance."""
+    guidance: str | None = None
+    tools: tuple[str, ...] = ()
+    """Names of the tools on offer."""
+    reply: str = ""
+    tool_requests: list[ToolRequest] = Field(default_factory=list)
+    finish_reason: str | None = None
+    error: Error | None = None
+    usage: Usage = Field(default_factory=Usage)
+    replayed: bool = False
+    order: int = 0
+    """Position among the step's model and tool calls."""
+    identity: str = Field(default="", exclude=True, repr=False)
+    """Fingerprint of all that decides the reply besides prompt and guidance."""
+    recording: Any = Field(default=None, exclude=True, repr=False)
+    """JSON data from which the client's reply object can be built again."""
+
+
+class ToolCall(Value):
+    tool: str
+    arguments: Any = None
+    result: Any = None
+    error: Error | None = None
+    effect: Effect | None = None
+    """None when the tool's effect is not declared."""
+    outcome: Literal["ran", "replayed", "rejected", "blocked", "held"] = "ran"
+    """`rejected` by its check or its schema, `blocked` by a repair, `held` for a person."""
+    order: int = 0
+
+
+class Step(Value):
+    """One execution of a node or task; in an imported log, one message or span."""
+
+    index: int
+    node: str
+    path: tuple[str, ...] = ()
+    """Node names from the outermost graph down to this node."""
+    agent: str = ""
+    """The nearest named agent, else the node."""
+    parent: int | None = None
+    """Index of the step that encloses this one. It comes earlier in the trace."""
+    lane: str = ""
+    """The path, with parallel tasks told apart. Lane and visit name a step across attempts."""
+    visit: int = 0
+    """How many earlier steps of the trace ran in this lane."""
+    turn: int = 0
+    """The superstep. Steps with one parent and one turn ran side by side."""
+    role: str | None = None
+    """In a message log, the message's role."""
+    status: Literal["running", "ok", "error", "paused", "stopped"] = "ok"
+    input: Any = None
+    reads: tuple[str, ...] | None = None
+    """The state keys that the node read; None where that could not be seen."""
+    output: Any = None
+    """The state change, by key; a task's return value; a logged message's text."""
+    goto: tuple[str, ...] = ()
+    """The nodes that this step sent control to."""
+    model_calls: list[ModelCall] = Field(default_factory=list)
+    tool_calls: list[ToolCall] = Field(default_factory=list)
+    error: Error | None = None
+    checks: list[Verdict] = Field(default_factory=list)
+    attempt: int = 1
+    """The attempt in which it ran."""
+    kept: bool = False
+    """Carried over from an earlier attempt without running again."""
+    cached: bool = False
+    """Answered by LangGraph's node cache."""
+    seconds: float = 0.0
+    site: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
+    """Private JSON data that ties the step to its checkpoint and its ledger entries."""
+
+    @property
+    def calls(self) -> list[ModelCall | ToolCall]:
+        """Model and tool calls in the order in which they began."""
+        both: list[ModelCall | ToolCall] = [*self.model_calls, *self.tool_calls]
+        return sorted(both, key=lambda call: call.order)
+
+
+class Trace(Value):
+    """Steps in the order in which they began. A repair's trace starts with the kept ones."""
+
+    steps: list[Step] = Field(default_factory=list)
+    inputs: Any = None
+    """The workflow's input, or a log's task."""
+    output: Any = None
+    checks: list[Verdict] = Field(default_factory=list)
+    """What the verifiers said of the output."""
+    source: str = "langgraph"
+    """`langgraph` for a supervised run, else the format of the imported log."""
+
+    def enclosing(self, step: Step) -> list[Step]:
+        """The steps around `step`, innermost first."""
+        found = []
+        while step.parent is not None:
+            step = self.steps[step.parent]
+            found.append(step)
+        return found
+
+    def within(self, outer: Step) -> list[Step]:
+        """The steps inside `outer`, at any depth."""
+        inside = {outer.index}
+        for step in self.steps[outer.index + 1 :]:
+            if step.parent in inside:
+                inside.add(step.index)
+        return [self.steps[index] for index in sorted(inside - {outer.index})]
+
+    def branch(self, kept: Sequence[int]) -> Trace:
+        """A trace of the steps at these ascending indexes, renumbered and marked as kept."""
+        position: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
+        steps = [
+            self.steps[old].model_copy(
+                update={"index": new, "parent": position.get(self.steps[old].parent), "kept": True}
+            )
+            for new, old in enumerate(kept)
+        ]
+        return Trace(steps=steps, inputs=self.inputs, source=self.source)
