@@ -1,0 +1,55 @@
+"""The list of commands.
+
+Each command's module is imported to print `--help`, so it imports anything slow (LangGraph,
+LiteLLM, the store) inside its function. It reports bad input by raising `UsageError`.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from recovery.cli.output import print_error
+from recovery.errors import RecoveryError, RecoveryFailed
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RecoveryError as error:
+            print_error(str(error))
+            raise typer.Exit(1 if isinstance(error, RecoveryFailed) else 2) from None
+
+
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"recovery {version('agent-recovery')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _recovery(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Run LangGraph workflows, find the step that made one fail, and repair it from there."""
+
+
+# One line for each command: app.command("name")(module.function)

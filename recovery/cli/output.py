@@ -1,0 +1,121 @@
+"""What commands print with. Whatever comes from a run is masked and stays plain text."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.text import Text
+
+from recovery.masking import mask, mask_data
+
+if TYPE_CHECKING:
+    from recovery.values import Diagnosis, Run, Trace
+
+console = Console(markup=False, emoji=False, highlight=False)
+error_console = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+STATUS_STYLES = {
+    "running": "cyan",
+    "succeeded": "green",
+    "recovered": "green",
+    "paused": "yellow",
+    "escalated": "yellow",
+    "failed": "red",
+}
+
+# Terminal controls, characters that reorder a line, and surrogates, which cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(value: object, limit: int | None = None) -> str:
+    """Text or JSON data, masked, with control characters spelled out.
+
+    With `limit`, it is one line of at most that many characters.
+    """
+    if isinstance(value, str):
+        text = mask(value)
+    else:
+        text = json.dumps(mask_data(value), ensure_ascii=False, default=lambda x: mask(str(x)))
+    if limit is not None:
+        text = " ".join(text.split())
+        if len(text) > limit:
+            text = text[: max(limit - 1, 0)] + "…"
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def safe(value: object, style: str = "", limit: int | None = None) -> Text:
+    """`printable`, as rich text in which no markup is interpreted."""
+    return Text(printable(value, limit), style=style)
+
+
+def print_json(value: Any) -> None:
+    """Print values, or lists and dicts of them, as masked JSON on stdout."""
+    sys.stdout.write(json.dumps(mask_data(json_data(value)), indent=2) + "\n")
+    sys.stdout.flush()
+
+
+def json_data(value: Any) -> Any:
+    """`value` with each pydantic model in it replaced by its JSON form."""
+    if hasattr(value, "model_dump"):
+        try:
+            return value.model_dump(mode="json")
+        except ValueError:  # Pydantic refuses a lone surrogate in a key.
+            from recovery.values import plain
+
+            return plain(value.model_dump())
+    if isinstance(value, dict):
+        return {key: json_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_data(item) for item in value]
+    return value
+
+
+def print_error(message: str) -> None:
+    error_console.print(Text.assemble(("error: ", "bold red"), safe(message)), soft_wrap=True)
+
+
+def print_warning(message: str) -> None:
+    error_console.print(Text.assemble(("warning: ", "yellow"), safe(message)), soft_wrap=True)
+
+
+def print_diagnosis(diagnosis: Diagnosis, trace: Trace | None = None) -> None:
+    """Print the suspects, best first. With the trace, steps are also named by their path."""
+    from recovery.cli.render import diagnosis_view
+
+    console.print(diagnosis_view(diagnosis, trace))
+
+
+def print_run(run: Run, *, db: str | None = None) -> None:
+    """Print a run's story. `db` goes into the resume command that an unfinished run ends with."""
+    from recovery.cli.render import resume_commands, run_view
+
+    console.print(run_view(run))
+    for line in resume_commands(run, db):
+        # Unwrapped, so that it can be pasted.
+        console.print(line, soft_wrap=True)
+
+
+def exit_status(run: Run) -> int:
+    return 1 if run.status in ("failed", "escalated") else 0
+
+
+@contextlib.contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Keep what a workflow prints, also from child processes, off stdout."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
