@@ -1,0 +1,5 @@
+"""Reads other systems' logs as traces, so that any attribution method can diagnose them."""
+
+from recovery.logs.reader import read_log
+
+__all__ = ["read_log"]

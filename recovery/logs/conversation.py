@@ -1,0 +1,97 @@
+"""Turns a list of messages into a trace with one step for each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from recovery.errors import UsageError
+from recovery.logs.files import check_length
+from recovery.logs.messages import LoggedMessage, Request, Result, is_message, read_message
+from recovery.logs.results import reported_error
+from recovery.values import ModelCall, Step, ToolCall, Trace
+
+_Waiting = list[tuple[str, Request]]
+
+
+def read_messages(items: Sequence[Any]) -> list[LoggedMessage]:
+    """Every item as a message. Skipping one would shift the index of all that follow."""
+    check_length(len(items), "messages")
+    for index, item in enumerate(items):
+        if not is_message(item):
+            raise UsageError(f'message {index} has no role. Give it a "role", or remove it.')
+    return [read_message(item) for item in items]
+
+
+def conversation_trace(
+    messages: Sequence[LoggedMessage], *, source: str, task: Any = None
+) -> Trace:
+    steps: list[Step] = []
+    visits: Counter[str] = Counter()
+    waiting: _Waiting = []
+    for index, message in enumerate(messages):
+        agent = node = message.name or message.role
+        answered = [(result, _claim(result, waiting)) for result in message.results]
+        tool_calls = [
+            _tool_call(result, asked[1] if asked else None, order)
+            for order, (result, asked) in enumerate(answered)
+        ]
+        if message.role == "tool" and answered:
+            node = tool_calls[0].tool
+            agent = answered[0][1][0] if answered[0][1] else node
+        if message.requests:
+            # A request that a later turn passed over must not be given that turn's results.
+            waiting = [entry for entry in waiting[-100:] if entry[1].id]
+            waiting += [(agent, request) for request in message.requests]
+        steps.append(
+            Step(
+                index=index,
+                node=node,
+                path=(node,),
+                agent=agent,
+                lane=node,
+                visit=visits[node],
+                turn=index,
+                role=message.role,
+                output=message.content,
+                goto=(message.to,) if message.to else (),
+                model_calls=_model_calls(message),
+                tool_calls=tool_calls,
+            )
+        )
+        visits[node] += 1
+    if not task:
+        task = next((step.output for step in steps if step.role == "user"), None)
+    replies = (step.output for step in reversed(steps) if step.model_calls and step.output)
+    return Trace(steps=steps, inputs=task, output=next(replies, None), source=source)
+
+
+def _model_calls(message: LoggedMessage) -> list[ModelCall]:
+    if message.role in ("user", "system", "tool") and not message.requests:
+        return []
+    requests = [request.call for request in message.requests]
+    return [
+        ModelCall(reply=message.text, tool_requests=requests, finish_reason=message.finish_reason)
+    ]
+
+
+def _claim(result: Result, waiting: _Waiting) -> tuple[str, Request] | None:
+    """The agent and request that a result answers: by id, else the oldest of its tool."""
+    matches = [n for n, (_, request) in enumerate(waiting) if result.id and request.id == result.id]
+    matches = matches or [
+        n
+        for n, (_, request) in enumerate(waiting)
+        if not (result.id and request.id) and result.tool in (None, request.call.name)
+    ]
+    return waiting.pop(matches[0]) if matches else None
+
+
+def _tool_call(result: Result, request: Request | None, order: int) -> ToolCall:
+    return ToolCall(
+        tool=(request.call.name if request else None) or result.tool or "tool",
+        arguments=request.call.arguments if request else None,
+        result=result.text,
+        error=reported_error(result.text, failed=result.failed),
+        order=order,
+    )

@@ -1,0 +1,51 @@
+"""Tells whether a logged tool result reports an error."""
+
+from __future__ import annotations
+
+import re
+
+from recovery.logs.files import as_dict
+from recovery.logs.messages import text_of
+from recovery.values import Error
+
+MAX_MESSAGE = 2_000
+
+_OPENS_WITH_ERROR = re.compile(
+    r"\s*(?:[\w.]*(?:Error|Exception)\s*[:(]"
+    r"|(?i:error\s*(?::|-\s)|error (?:invoking|executing|calling|running|while)\b)"
+    r"|An error occurred\b|Traceback \(most recent call last\))"
+)
+_EXIT_CODE = re.compile(r"[^\n]{0,40}?\bexit ?code:\s*(-?\d{1,10})\b", re.IGNORECASE)
+_ERROR_TYPE = re.compile(r"^(?:Error: )?(?:\w+\.)*([A-Z]\w*(?:Error|Exception))\b", re.MULTILINE)
+
+
+def exit_code(text: str) -> int | None:
+    """The status with which a code executor opens its report."""
+    found = _EXIT_CODE.match(text)
+    return int(found[1]) if found else None
+
+
+def reported_error(text: str, *, failed: bool = False) -> Error | None:
+    """The error that a tool's result announces. Text that merely mentions one is none."""
+    data = as_dict(text)
+    if failed or _OPENS_WITH_ERROR.match(text) or exit_code(text):
+        return error_from(text)
+    if data.get("error") or data.get("status") == "error" or data.get("isError") is True:
+        return error_from(text_of(data.get("error")) or text)
+    return None
+
+
+def error_from(text: str, kind: str | None = None, default: str = "ToolError") -> Error:
+    """An error from its logged text, which may end in a traceback."""
+    text = text.strip()
+    names = _ERROR_TYPE.findall(text)
+    message, marker, rest = text.partition("Traceback (most recent call last)")
+    traceback = marker + rest
+    if traceback:
+        last = [*_ERROR_TYPE.finditer(traceback)][-1:]
+        message = traceback[last[0].start() :] if last else message or text
+    return Error(
+        type=kind or (names[-1] if names else default),
+        message=message.strip()[:MAX_MESSAGE],
+        traceback=traceback,
+    )

@@ -1,0 +1,65 @@
+"""Who&When logs: `{"question", "history"}`, a group chat of named agents."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from typing import Any
+
+from recovery.logs.conversation import conversation_trace, read_messages
+from recovery.logs.files import as_list
+from recovery.logs.importer import Found
+from recovery.logs.messages import LoggedMessage, Result
+from recovery.logs.results import exit_code
+from recovery.values import Trace
+
+_ADDRESSEE = re.compile(r"\(\s*(?:->|→)([^()]+)\)\s*$")
+
+
+def find(records: list[dict[str, Any]]) -> list[Found]:
+    return [
+        Found(str(record.get("question_ID", "")), partial(build, record))
+        for record in records
+        if isinstance(record.get("history"), list)
+    ]
+
+
+def build(record: dict[str, Any]) -> Trace:
+    """Reads only the question and the history, so that no label reaches the trace."""
+    history = [
+        {"role": "assistant", **item} if isinstance(item, dict) and "name" in item else item
+        for item in as_list(record["history"])
+    ]
+    messages = read_messages(history)
+    for message in messages:
+        _name_speaker(message)
+    _mark_executors(messages)
+    return conversation_trace(messages, source="who_and_when", task=record.get("question"))
+
+
+def agent_name(speaker: str) -> str:
+    """The name without a note such as ` (thought)` or ` (-> Coder)`."""
+    return speaker.partition(" (")[0].strip() or speaker
+
+
+def _name_speaker(message: LoggedMessage) -> None:
+    if message.role in ("system", "tool") or (message.role == "user" and not message.name):
+        return
+    speaker = message.name or message.role
+    if addressee := _ADDRESSEE.search(speaker):
+        message.to = addressee[1].strip()
+    # In a group chat `user` only means "not the agent whose history this is".
+    message.name = agent_name(speaker)
+    message.role = "user" if message.name.lower() in ("user", "human") else "assistant"
+
+
+def _mark_executors(messages: list[LoggedMessage]) -> None:
+    """A speaker that mostly reports exit codes runs code: it is a tool, not a model."""
+    reports: dict[str | None, list[bool]] = {}
+    for message in messages:
+        reports.setdefault(message.name, []).append(exit_code(message.text) is not None)
+    executors = {name for name, seen in reports.items() if name and 2 * sum(seen) >= len(seen)}
+    for message in messages:
+        if message.name in executors and not message.requests:
+            message.results = [Result(None, message.name, message.text)]
+            message.role, message.text = "tool", ""
