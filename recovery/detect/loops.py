@@ -1,0 +1,141 @@
+"""Finds the same calls with the same results, over and over, in a stream of steps or calls."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from recovery.detect.progress import progresses, words
+from recovery.values import Failure, ModelCall, Step, ToolCall, digest
+
+Call = ModelCall | ToolCall
+
+# Asking one prompt many times is also how a node samples answers for a vote.
+_SAMPLING_ALLOWANCE = 10
+
+
+@dataclass(frozen=True, slots=True)
+class _Turn:
+    signature: Hashable
+    step: Step
+    calls: Sequence[Call]
+    state: Any
+
+    @property
+    def data(self) -> list[Any]:
+        return [self.state, [call.prompt for call in self.calls if isinstance(call, ModelCall)]]
+
+
+class Cycles:
+    """One stream: an attempt's steps, or one step's calls. Adding to it costs about one round."""
+
+    def __init__(self, limit: Callable[[Sequence[Call]], int]) -> None:
+        self._limit = limit
+        self._turns: list[_Turn] = []
+        self._places: dict[Hashable, list[int]] = defaultdict(list)
+
+    def __len__(self) -> int:
+        return len(self._turns)
+
+    def add_step(self, step: Step) -> Failure | None:
+        calls = step.calls
+        # The lane keeps equal parallel tasks apart; a set, because parallel calls have no order.
+        signature = (step.lane or step.node, frozenset(map(call_signature, calls)))
+        return self._add(_Turn(signature, step, calls, [step.input, step.output]))
+
+    def add_call(self, step: Step, call: Call) -> Failure | None:
+        return self._add(_Turn(call_signature(call), step, [call], None))
+
+    def _add(self, turn: _Turn) -> Failure | None:
+        self._places[turn.signature].append(len(self._turns))
+        self._turns.append(turn)
+        last = self._last_round(turn)
+        calls = [call for member in last for call in member.calls]
+        if not calls:
+            return None
+        limit = self._limit(calls) * (_SAMPLING_ALLOWANCE if self._samples(last) else 1)
+        places = {member.signature: self._places[member.signature][-limit:] for member in last}
+        if any(len(found) < limit for found in places.values()):
+            return None
+        window = self._turns[min(found[0] for found in places.values()) :]
+        if any(member.signature not in places for member in window):
+            return None
+        # A model that asks again for a result that it has is stuck, whatever counts its turns.
+        asked = any(isinstance(call, ModelCall) and call.tool_requests for call in calls)
+        echoes = _echoes(window)
+        for found in places.values():
+            if progresses([self._turns[at].data for at in found], echoes, counters=not asked):
+                return None
+        return _failure(window, calls, limit)
+
+    def _last_round(self, turn: _Turn) -> list[_Turn]:
+        """The turns since this one last happened; none unless each of them is a repeat too."""
+        places = self._places[turn.signature]
+        if len(places) < 2:
+            return []
+        members = []
+        for at in range(places[-1], places[-2], -1):
+            if len(self._places[self._turns[at].signature]) < 2:
+                return []
+            members.append(self._turns[at])
+        return members[::-1]
+
+    def _samples(self, last: Sequence[_Turn]) -> bool:
+        return all(
+            member.state is None
+            and isinstance(member.calls[0], ModelCall)
+            and member.data == self._turns[self._places[member.signature][-2]].data
+            for member in last
+        )
+
+
+def call_signature(call: Call) -> str:
+    """Equal for the same call with the same result. Words around a tool request do not count."""
+    error = call.error and [call.error.type, call.error.message]
+    if isinstance(call, ToolCall):
+        return digest([call.tool, call.arguments, call.result, error])
+    requests = sorted(digest([request.name, request.arguments]) for request in call.tool_requests)
+    return digest([requests or call.reply.strip(), error])
+
+
+def _echoes(window: Sequence[_Turn]) -> set[str]:
+    texts = {
+        call.reply if isinstance(call, ModelCall) else f"{call.result} {call.error}"
+        for turn in window
+        for call in turn.calls
+    }
+    return words(" ".join(texts))
+
+
+def _failure(window: Sequence[_Turn], calls: Sequence[Call], times: int) -> Failure:
+    seen: set[Hashable] = set()
+    first_repeat = window[-1]
+    for turn in window:
+        if turn.calls and turn.signature in seen:
+            first_repeat = turn
+            break
+        seen.add(turn.signature)
+    tools = list(dict.fromkeys(tool_names(calls)))
+    if tools:
+        what = f"{' and '.join(tools)} {'was' if len(tools) == 1 else 'were'} called {times} times"
+        message = f"{what} with the same arguments and the same result"
+    else:
+        agents = dict.fromkeys(turn.step.agent or turn.step.node for turn in window if turn.calls)
+        message = f"{' and '.join(agents)} gave the same reply {times} times, and nothing changed"
+    return Failure(
+        kind="loop",
+        message=message,
+        step=first_repeat.step.index,
+        tool=tools[0] if tools else None,
+        related=tuple(sorted({turn.step.index for turn in window})),
+    )
+
+
+def tool_names(calls: Sequence[Call]) -> list[str]:
+    """The tools that these calls ran or asked for."""
+    names: list[str] = []
+    for call in calls:
+        names += [call.tool] if isinstance(call, ToolCall) else [r.name for r in call.tool_requests]
+    return names

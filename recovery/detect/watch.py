@@ -1,0 +1,141 @@
+"""Watches one attempt as it runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from recovery.detect.caught import caught_errors
+from recovery.detect.errors import failure_from_error
+from recovery.detect.loops import Call, Cycles, tool_names
+from recovery.detect.malformed import malformed_call
+from recovery.errors import UsageError
+from recovery.values import Failure, ModelCall, Step, Trace
+
+Detector = Callable[[Trace], Failure | None]
+"""A user's check of an attempt that ran to its end."""
+
+_MAX_WARNINGS = 20
+
+
+class Watch:
+    """Told of each call and step as it ends. Only a loop stops an attempt before its end."""
+
+    def __init__(
+        self,
+        *,
+        repeats: int = 5,
+        tool_repeats: Callable[[str], int | None] = lambda tool: None,
+        swallowed_errors: bool = False,
+        detectors: Iterable[Detector] = (),
+    ) -> None:
+        self._repeats = repeats
+        self._tool_repeats = tool_repeats
+        self._swallowed_errors = swallowed_errors
+        self._detectors = tuple(detectors)
+        self._steps = Cycles(self._limit)
+        self._counted: set[int] = set()
+        self._calls: dict[int, Cycles] = {}
+        self._asked_at_once: Counter[str] = Counter()
+
+    def seen(self, trace: Trace) -> None:
+        """Take in the steps that finished before this watch began."""
+        for step in trace.steps:
+            for call in step.model_calls:
+                self._note_requests(call)
+            self.after_step(trace, step)
+
+    def after_call(self, trace: Trace, step: Step, call: Call) -> Failure | None:
+        """A loop inside `step`, whose calls already include this one."""
+        if isinstance(call, ModelCall):
+            self._note_requests(call)
+        if call.error and call.error.condition in ("transient", "rate_limit"):
+            # The workflow's own retries repeat calls, and have their own limit.
+            self._calls.pop(step.index, None)
+            return None
+        calls = self._calls.get(step.index)
+        # A step that runs again after a pause starts with no calls.
+        if calls is None or len(calls) >= len(step.model_calls) + len(step.tool_calls):
+            calls = self._calls[step.index] = Cycles(self._limit_within_step)
+        return calls.add_call(step, call)
+
+    def after_step(self, trace: Trace, step: Step) -> Failure | None:
+        """A loop that `step` completes."""
+        self._calls.pop(step.index, None)
+        if step.status not in ("ok", "error") or step.index in self._counted:
+            return None
+        self._counted.add(step.index)
+        return self._steps.add_step(step)
+
+    def at_end(self, trace: Trace) -> Failure | None:
+        """What is wrong with an attempt that raised nothing."""
+        if failure := malformed_call(trace):
+            return failure
+        for caught in caught_errors(trace) if self._swallowed_errors else ():
+            if not caught.retried:
+                return Failure(
+                    kind="swallowed_error",
+                    message=str(caught),
+                    step=caught.step.index,
+                    tool=caught.tool,
+                    error=caught.error,
+                )
+        for detector in self._detectors:
+            if failure := _run_detector(detector, trace):
+                return failure
+        return None
+
+    def warnings(self, trace: Trace) -> list[str]:
+        """A line for each distinct error that the workflow caught."""
+        ended = (step.error for step in trace.steps[::-1] if step.parent is None)
+        raised = next(filter(None, ended), None) if trace.output is None else None
+        lines = list(dict.fromkeys(map(str, caught_errors(trace, raised))))
+        if len(lines) > _MAX_WARNINGS:
+            lines[_MAX_WARNINGS:] = [f"{len(lines) - _MAX_WARNINGS} more errors were caught."]
+        return lines
+
+    def _note_requests(self, call: ModelCall) -> None:
+        if len(call.tool_requests) > 1:
+            self._asked_at_once |= Counter(request.name for request in call.tool_requests)
+
+    def _limit(self, calls: Sequence[Call]) -> int:
+        limits = (self._tool_repeats(tool) or self._repeats for tool in set(tool_names(calls)))
+        return max(2, max(limits, default=self._repeats))
+
+    def _limit_within_step(self, calls: Sequence[Call]) -> int:
+        # Equal calls that one reply asked for are one round, not several.
+        batch = max((self._asked_at_once[tool] for tool in tool_names(calls)), default=1)
+        return self._limit(calls) * max(batch, 1)
+
+
+def _run_detector(detector: Detector, trace: Trace) -> Failure | None:
+    name = getattr(detector, "__name__", repr(detector))
+    failure: object = detector(trace)
+    if failure is None:
+        return None
+    if not isinstance(failure, Failure):
+        raise UsageError(
+            f"The detector {name} returned {type(failure).__name__}. Return a Failure or None."
+        )
+    if failure.step is not None and not 0 <= failure.step < len(trace.steps):
+        raise UsageError(
+            f"The detector {name} named step {failure.step} of a trace with "
+            f"{len(trace.steps)} steps. Give a step's `index`, or None."
+        )
+    return failure
+
+
+def detect_in_log(trace: Trace) -> Failure | None:
+    """The failure that a supervisor with the default policy would have seen in an imported log."""
+    watch = Watch()
+    for step in trace.steps:
+        for call in step.calls:
+            if failure := watch.after_call(trace, step, call):
+                return failure
+        if failure := watch.after_step(trace, step):
+            return failure
+    outermost = [step for step in trace.steps if step.parent is None]
+    if outermost and (error := outermost[-1].error):
+        inside = [outermost[-1], *trace.within(outermost[-1])]
+        return failure_from_error(error, [step for step in inside if step.error][-1])
+    return watch.at_end(trace)
