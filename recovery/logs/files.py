@@ -85,6 +85,13 @@ def check_length(count: int, unit: str) -> None:
         )
 
 
+def no_content() -> UsageError:
+    return UsageError(
+        "the log has no content: no step holds a message, an input or an output. "
+        "Turn on content capture where it is recorded, and export it again."
+    )
+
+
 def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:

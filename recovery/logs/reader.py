@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from recovery.errors import UsageError
-from recovery.logs import agentrx, openai, who_and_when
-from recovery.logs.files import read_records
+from recovery.logs import agentrx, langfuse, langsmith, openai, otel, who_and_when
+from recovery.logs.files import no_content, read_records
 from recovery.logs.importer import Found, Importer
 from recovery.values import Step, Trace
 
@@ -15,6 +15,9 @@ from recovery.values import Step, Trace
 IMPORTERS: dict[str, Importer] = {
     "Who&When": who_and_when.find,
     "AgentRx": agentrx.find,
+    "LangSmith": langsmith.find,
+    "Langfuse": langfuse.find,
+    "OpenTelemetry GenAI or OpenInference spans": otel.find,
     "OpenAI messages": openai.find,
 }
 _LISTED = 10
@@ -80,10 +83,7 @@ def _with_content(trace: Trace) -> Trace:
     if not trace.steps:
         raise UsageError("the log is empty: it holds no messages or spans. Export it again.")
     if not any(map(_has_content, trace.steps)):
-        raise UsageError(
-            f"no content: none of its {len(trace.steps)} steps has a message, an input or an "
-            "output. Turn on content capture where the log is recorded, and export it again."
-        )
+        raise no_content()
     return trace
 
 

@@ -1,0 +1,232 @@
+"""Turns a tree of spans into a trace.
+
+A LangGraph node is one step that holds its model and tool calls, as in a supervised run.
+Elsewhere each model call, tool call and other span with content is a step. The one span that
+wraps the whole run is none: it gives the trace its input and output.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from recovery.logs import payloads
+from recovery.logs.files import decoded, no_content
+from recovery.logs.messages import Result
+from recovery.logs.results import reported_error
+from recovery.logs.spans import Span, in_execution_order, label
+from recovery.values import Error, ModelCall, Step, ToolCall, ToolRequest, Trace, Verdict
+
+# LangGraph pauses and hands off by raising these, and tracers record them as errors.
+_CONTROL_FLOW = ("GraphInterrupt", "NodeInterrupt", "ParentCommand")
+# The nodes inside LangGraph's prebuilt agents, which say nothing of whose they are.
+_AGENT_PARTS = ("agent", "model", "tools")
+
+
+@dataclass(frozen=True)
+class _Place:
+    """What a span inherits from those around it."""
+
+    step: Step | None = None
+    task: tuple[Any, ...] | None = None
+    """Identifies the LangGraph task that `step` is."""
+    agent: str = ""
+    in_model_call: bool = False
+
+
+def span_trace(
+    spans: Iterable[Span], *, source: str, inputs: Any = None, output: Any = None
+) -> Trace:
+    ordered = in_execution_order(spans)
+    for span, _ in ordered:
+        span.input, span.output = decoded(span.input), decoded(span.output)
+        if span.error and span.error.type.endswith(_CONTROL_FLOW):
+            span.error = None
+    wrapper = _wrapper(ordered)
+    assembly = _Assembly({parent for _, parent in ordered if parent}, wrapper)
+    for span, parent in ordered:
+        assembly.add(span, parent)
+    steps = assembly.steps
+    if not steps:
+        raise no_content()
+    _route(steps, assembly.returned)
+    trace = Trace(steps=steps, source=source)
+    if wrapper:
+        inputs, output = inputs or wrapper.input, output or wrapper.output
+        if (error := wrapper.error) and not any(step.error for step in steps):
+            trace.checks = [Verdict(False, f"{error.type}: {error.message}", check=wrapper.name)]
+    trace.inputs = payloads.simplified(decoded(inputs)) or _task(steps)
+    trace.output = payloads.simplified(decoded(output)) or steps[-1].output
+    return trace
+
+
+class _Assembly:
+    def __init__(self, parents: set[Span], wrapper: Span | None) -> None:
+        self.steps: list[Step] = []
+        self.returned: list[tuple[Step, Any]] = []
+        """What the plain spans inside each node returned; a router's answer is among them."""
+        self._parents = parents
+        self._wrapper = wrapper
+        self._places: dict[Span | None, _Place] = {None: _Place()}
+        self._visits: Counter[str] = Counter()
+        self._unanswered: dict[str | int, tuple[Step, ToolRequest]] = {}
+
+    def add(self, span: Span, parent: Span | None) -> None:
+        place = self._places[parent]
+        place = replace(place, agent=_agent(span) or place.agent)
+        task = _task_of(span)
+        if span.kind == "model":
+            # A framework and the client library under it may both record one call.
+            repeated = place.in_model_call or (span in self._parents and not span.has_content)
+            if not repeated:
+                self._model_call(span, place)
+                place = replace(place, in_model_call=True)
+        elif span.kind == "tool":
+            place = replace(place, step=self._tool_call(span, place), in_model_call=False)
+        elif task and task != place.task:
+            place = replace(place, step=self._node(span, place), task=task)
+        elif place.task and place.step:
+            self.returned.append((place.step, payloads.unwrapped(span.output)))
+        elif self._stands_alone(span):
+            step = self._step(span, span.name, place)
+            step.input, step.output = map(payloads.simplified, (span.input, span.output))
+            place = replace(place, step=step)
+        self._places[span] = place
+
+    def _stands_alone(self, span: Span) -> bool:
+        if span is self._wrapper or span.name == "__start__":
+            return False
+        return span.has_content or span.error is not None
+
+    def _step(self, span: Span, node: str, place: _Place) -> Step:
+        node = node or span.kind
+        path = (*place.step.path, node) if place.step else (node,)
+        lane = "/".join(path)
+        step = Step(
+            index=len(self.steps),
+            node=node,
+            path=path,
+            agent=place.agent or node,
+            parent=place.step.index if place.step else None,
+            lane=lane,
+            visit=self._visits[lane],
+            turn=len(self.steps),
+            status="error" if span.error else "ok",
+            error=span.error,
+            seconds=max(round(span.end - span.start, 6), 0.0) if span.start else 0.0,
+        )
+        self._visits[lane] += 1
+        self.steps.append(step)
+        return step
+
+    def _node(self, span: Span, place: _Place) -> Step:
+        step = self._step(span, span.name, place)
+        if not place.agent and place.step and span.name in _AGENT_PARTS:
+            step.agent = place.step.agent
+        step.turn = int(payloads.number(span.metadata.get("langgraph_step")))
+        update, step.goto = payloads.read_update(span.output)
+        step.input, step.output = map(payloads.simplified, (span.input, update))
+        return step
+
+    def _model_call(self, span: Span, place: _Place) -> None:
+        prompt = span.prompt or payloads.read_prompt(span.input)
+        reply = span.reply or payloads.read_reply(span.output)
+        for message in prompt:
+            for result in message.results:
+                self._untraced_tool_call(result)
+        call = ModelCall(
+            model=span.model,
+            prompt=[message.plain() for message in prompt],
+            tools=span.tools,
+            reply=reply.text,
+            tool_requests=[request.call for request in reply.requests],
+            finish_reason=reply.finish_reason,
+            error=span.error,
+            usage=span.usage,
+        )
+        step = place.step if place.task else None
+        if step is None:
+            step = self._step(span, span.name or span.model, place)
+            step.output = reply.text
+        call.order = len(step.model_calls) + len(step.tool_calls)
+        step.model_calls.append(call)
+        for request in reply.requests:
+            self._unanswered[request.id or id(request.call)] = (step, request.call)
+
+    def _tool_call(self, span: Span, place: _Place) -> Step:
+        result = payloads.read_result(span.output)
+        tool = span.tool or result.tool or span.name or "tool"
+        request = self._claim(span.call_id or result.id, tool)
+        # Some tracers keep only a single argument's value, or the arguments' repr.
+        arguments = (
+            request.arguments if request and not isinstance(span.input, dict) else span.input
+        )
+        step = place.step if place.task else None
+        if step is None:
+            step = self._step(span, tool, place)
+            step.input, step.output = span.input, result.text
+        _append_tool_call(step, tool, arguments, result, span.error)
+        return step
+
+    def _claim(self, call_id: str | None, tool: str) -> ToolRequest | None:
+        named = (key for key, (_, asked) in self._unanswered.items() if asked.name == tool)
+        key = call_id if call_id in self._unanswered else next(named, None)
+        return None if key is None else self._unanswered.pop(key)[1]
+
+    def _untraced_tool_call(self, result: Result) -> None:
+        """Where only the model is instrumented, a tool's result shows in the next prompt."""
+        if result.id in self._unanswered:
+            step, request = self._unanswered.pop(result.id)
+            _append_tool_call(step, request.name, request.arguments, result)
+
+
+def _append_tool_call(
+    step: Step, tool: str, arguments: Any, result: Result, error: Error | None = None
+) -> None:
+    call = ToolCall(
+        tool=tool,
+        arguments=arguments,
+        result=result.text,
+        error=error or reported_error(result.text, failed=result.failed),
+        order=len(step.model_calls) + len(step.tool_calls),
+    )
+    step.tool_calls.append(call)
+
+
+def _wrapper(ordered: list[tuple[Span, Span | None]]) -> Span | None:
+    roots = [span for span, parent in ordered if parent is None]
+    if len(roots) != 1 or roots[0].kind in ("model", "tool") or _task_of(roots[0]):
+        return None
+    return roots[0] if any(span.has_content for span, parent in ordered if parent) else None
+
+
+def _agent(span: Span) -> str:
+    named = span.agent or label(span.metadata.get("lc_agent_name"))
+    # OpenInference calls any LangChain run an agent if its name holds the word.
+    by_kind = span.kind == "agent" and "langgraph_node" not in span.metadata
+    return named or (span.name if by_kind else "")
+
+
+def _task_of(span: Span) -> tuple[Any, ...] | None:
+    if (
+        not span.name
+        or span.name == "__start__"
+        or span.name != span.metadata.get("langgraph_node")
+    ):
+        return None
+    return span.name, *map(span.metadata.get, ("langgraph_step", "langgraph_checkpoint_ns"))
+
+
+def _route(steps: list[Step], returned: list[tuple[Step, Any]]) -> None:
+    nodes = {step.node for step in steps}
+    for step, value in returned:
+        if isinstance(value, str) and value in nodes and not step.goto:
+            step.goto = (value,)
+
+
+def _task(steps: list[Step]) -> Any:
+    prompts = (call.prompt for step in steps for call in step.model_calls)
+    asked = (message["content"] for message in next(prompts, []) if message["role"] == "user")
+    return next(asked, None) or steps[0].input

@@ -1,0 +1,97 @@
+"""LangSmith runs: a flat list tied by `parent_run_id`, or a tree of `child_runs`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from recovery.logs import payloads
+from recovery.logs.assembly import span_trace
+from recovery.logs.files import as_dict, as_list, first, objects
+from recovery.logs.importer import Found
+from recovery.logs.messages import text_of
+from recovery.logs.results import error_from
+from recovery.logs.spans import Kind, Span, label, seconds
+from recovery.values import Trace, Usage
+
+_KINDS: dict[str, Kind] = {
+    "llm": "model",
+    "chat_model": "model",
+    "tool": "tool",
+    "retriever": "tool",
+}
+
+
+def find(records: list[dict[str, Any]]) -> list[Found]:
+    listed = [run for page in records for run in objects(page.get("runs")) or [page]]
+    runs = list(_flattened([run for run in listed if "run_type" in run], parent=""))
+    parents = {run["id"]: run["parent_run_id"] for run in runs}
+    roots: dict[str, str] = {}
+    traces: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for run in runs:
+        traces[label(run.get("trace_id")) or _root(run["id"], parents, roots)].append(run)
+    return [Found(trace_id, partial(_build, members)) for trace_id, members in traces.items()]
+
+
+def _flattened(runs: list[dict[str, Any]], parent: str) -> Iterator[dict[str, Any]]:
+    for position, run in enumerate(runs):
+        # A dotted order lists the ancestors, each as a time, a Z and an id.
+        ids = [part.partition("Z")[2] for part in label(run.get("dotted_order")).split(".")]
+        own = label(first(run, "id", "run_id")) or ids[-1] or f"{parent}.{position}"
+        above = parent or label(run.get("parent_run_id")) or "".join(ids[-2:-1])
+        yield {**run, "id": own, "parent_run_id": above}
+        yield from _flattened(objects(run.get("child_runs")), own)
+
+
+def _root(run: str, parents: dict[str, str], known: dict[str, str]) -> str:
+    chain: set[str] = set()
+    while run not in known and run not in chain and parents.get(run):
+        chain.add(run)
+        run = parents[run]
+    root = known.get(run, run)
+    known.update(dict.fromkeys(chain, root))
+    return root
+
+
+def _build(runs: list[dict[str, Any]]) -> Trace:
+    runs = sorted(runs, key=lambda run: label(run.get("dotted_order")))
+    return span_trace(map(_span, runs), source="langsmith")
+
+
+def _span(run: dict[str, Any]) -> Span:
+    extra = as_dict(run.get("extra"))
+    metadata = as_dict(extra.get("metadata") or run.get("metadata"))
+    span = Span(
+        id=run["id"],
+        parent=run["parent_run_id"],
+        name=label(run.get("name")),
+        kind=_KINDS.get(label(run.get("run_type")).lower(), "other"),
+        start=seconds(run.get("start_time")),
+        end=seconds(run.get("end_time")),
+        input=run.get("inputs"),
+        output=run.get("outputs") or None,
+        error=error_from(text_of(run["error"]), default="Error") if run.get("error") else None,
+        metadata=metadata,
+        call_id=label(extra.get("tool_call_id")),
+    )
+    if span.kind == "model":
+        settings = as_dict(extra.get("invocation_params"))
+        span.model = label(metadata.get("ls_model_name") or first(settings, "model", "model_name"))
+        span.tools = payloads.tool_names(settings.get("tools"))
+        span.usage = _usage(run)
+    return span
+
+
+def _usage(run: dict[str, Any]) -> Usage:
+    """The server adds token counts to a run; one that never reached it has them in its reply."""
+    outputs = as_dict(run.get("outputs"))
+    generations = [one for batch in as_list(outputs.get("generations")) for one in objects(batch)]
+    message = as_dict(as_dict(generations[0].get("message")).get("kwargs")) if generations else {}
+    counts = as_dict(outputs.get("usage_metadata") or message.get("usage_metadata"))
+    return payloads.usage(
+        run.get("prompt_tokens") or counts.get("input_tokens"),
+        run.get("completion_tokens") or counts.get("output_tokens"),
+        run.get("total_cost"),
+    )
