@@ -1,0 +1,37 @@
+# yaml-language-server: $schema=policy.schema.json
+# The policy that applies when you name none, and that yours extends.
+version: 1
+extends: null
+mode: repair
+budget: {repairs: 5, tokens: 1000000, seconds: 30m}
+detect: {repeats: 5, step_timeout: null, swallowed_errors: false}
+attribution: {method: auto}
+
+rules:
+  # Faults of a provider or the network: no agent is to blame.
+  - when: {error: [auth, quota, refusal]}
+    do: [abort]
+  - when: {error: context_overflow}
+    do: [trim_context: {times: 3}]
+  - when: {error: [transient, rate_limit]}
+    do: [retry: {times: 4}]
+  - when: {kind: timeout}
+    do: [retry, revise_prompt]
+
+  # An agent that goes round in circles is told so, and then loses the tool.
+  - when: {kind: loop}
+    do: [revise_prompt: {times: 2}, block_tool, replan]
+
+  # The four categories. With `after`, a restart stops waiting for other rungs and suspects.
+  - when: {category: planning}
+    do: [replan, revise_prompt, restart: {after: 4}]
+  - when: {category: coordination}
+    do: [revise_prompt: {times: 2}, replan, restart: {after: 4}]
+  - when: {category: tool_call}
+    do: [revise_prompt: {times: 2}, replan, restart: {after: 4}]
+  - when: {category: verification}
+    do: [revise_prompt, replan, revise_prompt, restart: {after: 4}]
+
+  # The evidence supports no category.
+  - when: {category: unknown}
+    do: [revise_prompt, replan, restart: {times: 2, after: 3}]

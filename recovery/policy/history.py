@@ -1,0 +1,84 @@
+"""Where each suspect stands on its ladder, worked out from the run's attempts alone.
+
+A repair's `rung` holds a mark, `place@step`, for each step that it was aimed at. The failure
+that it answered is the one of the attempt before it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from recovery.values import Attempt, Failure, Step, digest
+
+WHOLE_RUN = "run"
+# What a failed repair leaves of a suspect's priority. A changed failure may be progress.
+_AFTER_SAME_FAILURE = 0.3
+_AFTER_OTHER_FAILURE = 0.5
+_VOLATILE = re.compile(r"(?:/tmp|/var/folders)/\S+|[\w-]*\d[\w.:-]*")
+
+
+def step_key(step: Step) -> str:
+    """Names a step across attempts, in which its index may differ."""
+    return digest([step.lane or step.node, step.visit])[:8]
+
+
+def marks(place: str, keys: Iterable[str]) -> str:
+    return " ".join(f"{place}@{key}" for key in dict.fromkeys(keys))
+
+
+def _family(failure: Failure) -> tuple[str | None, ...]:
+    error = failure.error
+    return (failure.kind, error.condition or error.type if error else None)
+
+
+def _wording(failure: Failure) -> tuple[str | None, str]:
+    """The message without numbers, ids, times and temporary paths."""
+    words = failure.message[:2000].split()
+    return (failure.tool, " ".join(_VOLATILE.sub("#", word[:200]) for word in words))
+
+
+@dataclass(frozen=True)
+class _Past:
+    marks: frozenset[tuple[str, str]]
+    same_family: bool
+    same_failure: bool
+
+
+class History:
+    """The run's earlier repairs, as they bear on its latest failure."""
+
+    def __init__(self, attempts: Sequence[Attempt], failure: Failure) -> None:
+        self._past = []
+        for failed, following in pairwise(attempts):
+            if failed.failure is None or following.repair is None:
+                continue
+            parts = (mark.rpartition("@") for mark in following.repair.rung.split())
+            family = _family(failed.failure) == _family(failure)
+            same = family and _wording(failed.failure) == _wording(failure)
+            self._past.append(_Past(frozenset((p, key) for p, _, key in parts), family, same))
+
+    @property
+    def failed_repairs(self) -> int:
+        """How many repairs were followed by a failure of this kind, having answered one."""
+        return sum(past.same_family for past in self._past)
+
+    def tries(self, place: str, key: str) -> int:
+        """How much of a rung is used up.
+
+        A failure that is only worded differently, such as the next assertion of one check,
+        earns each rung one more try in all. Otherwise it would reset the ladder for ever.
+        """
+        here = [past for past in self._past if (place, key) in past.marks]
+        exact = sum(past.same_failure for past in here)
+        return max(exact, sum(past.same_family for past in here) - 1)
+
+    def discount(self, key: str) -> float:
+        """The share of its confidence that a suspect keeps after the repairs aimed at it."""
+        share = 1.0
+        for past in self._past:
+            if past.same_family and any(key == marked for _, marked in past.marks):
+                share *= _AFTER_SAME_FAILURE if past.same_failure else _AFTER_OTHER_FAILURE
+        return share
