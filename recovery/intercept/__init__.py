@@ -1,0 +1,47 @@
+"""Reaches the model and tool calls of a graph that is already built."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from functools import partial
+from types import ModuleType
+
+from recovery.intercept.decorator import effect
+
+__all__ = ["effect", "install"]
+
+# A library's module, and the module here whose `patch` is given it once it is imported.
+_PATCHES = {
+    "concurrent.futures.thread": "threads",
+    "langchain_core.language_models.chat_models": "chat_models",
+    "langchain_core.tools.base": "tools",
+}
+_lock = threading.Lock()
+_installed = False
+
+
+def install() -> None:
+    """Wrap the client libraries, whether they are imported already or later.
+
+    Imports none of them. Outside a supervised step the wrappers do nothing.
+    """
+    global _installed
+    if _installed:
+        return
+    with _lock:
+        if _installed:
+            return
+        import concurrent.futures.thread  # noqa: F401
+
+        from wrapt import register_post_import_hook
+
+        for library, ours in _PATCHES.items():
+            register_post_import_hook(partial(_patch, ours), library)
+        _installed = True
+
+
+def _patch(ours: str, library: ModuleType) -> None:
+    # Another thread may be half-way through the library's import; this waits for it.
+    importlib.import_module(library.__name__)
+    importlib.import_module(f"{__name__}.{ours}").patch(library)

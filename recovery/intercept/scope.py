@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from recovery.values import Effect, Error, ModelCall
+if TYPE_CHECKING:
+    from recovery.values import Effect, Error, ModelCall
 
 
 class Stop(BaseException):

@@ -1,0 +1,231 @@
+"""The life of one model call, whichever client makes it: plan, send or replay, finish."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from recovery.intercept import prices
+from recovery.intercept.context import Setting, calling_model
+from recovery.intercept.parameters import identity, tool_names
+from recovery.intercept.scope import Scope, Stop
+from recovery.values import Message, ModelCall, ToolRequest, Usage, plain
+
+T = TypeVar("T")
+_CHARACTERS_PER_TOKEN = 4
+
+
+@dataclass
+class Reply:
+    """What a client's reply object says. Token counts are 0 where the provider gave none."""
+
+    text: str = ""
+    tool_requests: list[ToolRequest] = field(default_factory=list)
+    finish_reason: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    caching_tokens: int = 0
+    model: str | None = None
+    """The provider's own name for the model that answered."""
+    recording: dict[str, Any] | None = None
+
+
+def tool_request(name: str | None, arguments: Any) -> ToolRequest:
+    """A request whose arguments are JSON text, or are parsed already."""
+    parsed, error = arguments, None
+    if isinstance(arguments, str):
+        try:
+            parsed = json.loads(arguments.strip() or "{}", strict=False)
+        except (ValueError, RecursionError) as problem:
+            error = f"The arguments are not valid JSON: {problem}"
+    if error is None and not isinstance(parsed, dict | None):
+        parsed, error = arguments, "The arguments are not a JSON object."
+    return ToolRequest(name=name or "", arguments=plain(parsed), error=error)
+
+
+class Pending:
+    """A model call that the scope has planned, and that is finished exactly once."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        client: str,
+        model: str,
+        prompt: list[Message],
+        parameters: Mapping[str, Any],
+    ) -> None:
+        self.scope = scope
+        self.call = ModelCall(
+            model=model, tools=tool_names(parameters), identity=identity(client, parameters)
+        )
+        self.call.prompt = prompt  # Validation would copy every message.
+        self.plan = plan = scope.plan_model_call(self.call)
+        self.call.guidance = plan.guidance
+        self.call.replayed = plan.recording is not None
+        self.call.tools = tuple(name for name in self.call.tools if name not in plan.blocked_tools)
+        self.has_price = True
+        """False for a client whose model has no name to look up."""
+        self._switched = False
+        self._finished = False
+        if plan.recording is not None and "switched_to" in plan.recording:
+            self.switched(plan.recording["switched_to"])
+
+    @property
+    def edits_prompt(self) -> bool:
+        return bool(self.plan.guidance) or self.plan.trim_to is not None
+
+    def switched(self, model: str) -> None:
+        self.call.model, self._switched, self.has_price = model, True, True
+
+    def cannot_switch(self, reason: str) -> None:
+        self.scope.warn(
+            f"Calls to {self.call.model} could not be switched to {self.plan.model}: {reason}"
+        )
+
+    def outermost(self) -> Setting:
+        """Makes the layers beneath this one pass the call through."""
+        return Setting(calling_model, self.scope)
+
+    def send(self, request: Callable[[], T]) -> T:
+        """Make the request. The call is finished only if that fails."""
+        try:
+            with self.outermost():
+                return request()
+        except BaseException as error:
+            self.finish(None, error)
+            raise
+
+    async def asend(self, request: Callable[[], Awaitable[T]]) -> T:
+        try:
+            with self.outermost():
+                return await request()
+        except BaseException as error:
+            await self.afinish(None, error)
+            raise
+
+    def follow(self, chunks: Iterator[T], read: Callable[[list[T]], Reply]) -> Iterator[T]:
+        """Pass a stream on, and finish the call however the stream ends."""
+        seen: list[T] = []
+        try:
+            while True:
+                with self.outermost():
+                    try:
+                        seen.append(next(chunks))
+                    except StopIteration:
+                        break
+                yield seen[-1]
+        except BaseException as error:
+            self.finish(lambda: read(seen), error)
+            raise
+        finally:
+            if hasattr(chunks, "close"):
+                chunks.close()
+        self.finish(lambda: read(seen))
+
+    async def afollow(
+        self, chunks: AsyncIterator[T], read: Callable[[list[T]], Reply]
+    ) -> AsyncIterator[T]:
+        seen: list[T] = []
+        try:
+            while True:
+                with self.outermost():
+                    try:
+                        seen.append(await anext(chunks))
+                    except StopAsyncIteration:
+                        break
+                yield seen[-1]
+        except BaseException as error:
+            await self.afinish(lambda: read(seen), error)
+            raise
+        finally:
+            if hasattr(chunks, "aclose"):
+                await chunks.aclose()
+        await self.afinish(lambda: read(seen))
+
+    def finish(self, read: Callable[[], Reply] | None, error: BaseException | None = None) -> None:
+        """End the call. An `error` that is no `Exception` says that the call was abandoned."""
+        if self._finished:
+            return
+        priced = self._fill(read, error)
+        # A stop must not replace a cancellation, nor be raised inside a finaliser.
+        with contextlib.suppress(*([Stop] if _abandons(error) else [])):
+            self.scope.finish_model_call(self.call, priced=priced)
+
+    async def afinish(
+        self, read: Callable[[], Reply] | None, error: BaseException | None = None
+    ) -> None:
+        if _abandons(error):
+            self.finish(read, error)  # A cancelled task may not get to wait again.
+        elif not self._finished:
+            priced = self._fill(read, error)
+            await self.scope.afinish_model_call(self.call, priced=priced)
+
+    def _fill(self, read: Callable[[], Reply] | None, error: BaseException | None) -> bool:
+        """Complete the `ModelCall`, and say whether its cost is known."""
+        self._finished = True
+        call = self.call
+        try:
+            reply = read() if read else Reply()
+        except Exception as problem:
+            # The workflow may well understand a reply that we do not.
+            self.scope.warn(f"A reply of {call.model} could not be recorded: {problem!r}")
+            reply = Reply()
+        call.reply, call.finish_reason = reply.text, reply.finish_reason
+        if error is None:
+            call.tool_requests = reply.tool_requests
+            call.recording = self.plan.recording if call.replayed else reply.recording
+            if self._switched and call.recording is not None:
+                call.recording = {**call.recording, "switched_to": call.model}
+        elif isinstance(error, Exception):
+            from recovery.detect import describe_error
+
+            call.error = describe_error(error)
+        if call.replayed:
+            return True
+        call.usage = Usage(model_calls=1)
+        if error is not None and not (reply.text or reply.tool_requests or reply.input_tokens):
+            return True
+        return self._count(reply)
+
+    def _count(self, reply: Reply) -> bool:
+        call, usage = self.call, self.call.usage
+        usage.input_tokens, usage.output_tokens = reply.input_tokens, reply.output_tokens
+        if not usage.input_tokens:
+            characters = _length(call.prompt)
+            if self.plan.trim_to is not None:
+                characters = min(characters, self.plan.trim_to)
+            usage.input_tokens = _tokens(characters + len(call.guidance or ""))
+        if not usage.output_tokens:
+            requested = sum(len(f"{r.name}{r.arguments}") for r in reply.tool_requests)
+            usage.output_tokens = _tokens(len(reply.text) + requested)
+        counts = usage.input_tokens, usage.output_tokens, reply.cached_tokens, reply.caching_tokens
+        for name in (call.model if self.has_price else None, reply.model):
+            if name and (cost := prices.cost(name, *counts)) is not None:
+                usage.cost_usd = cost
+                return True
+        return False
+
+
+def _abandons(error: BaseException | None) -> bool:
+    return error is not None and not isinstance(error, Exception)
+
+
+def _tokens(characters: int) -> int:
+    return -(-characters // _CHARACTERS_PER_TOKEN)
+
+
+def _length(prompt: list[Message]) -> int:
+    return sum([len(c) if type(c := m["content"]) is str else _text_length(c) for m in prompt])
+
+
+def _text_length(content: Any) -> int:
+    """Characters of text in content blocks; an image's bytes say nothing of its tokens."""
+    if isinstance(content, list):
+        return sum(map(_text_length, content))
+    if isinstance(content, dict):
+        return _text_length(content.get("text") or content.get("content"))
+    return len(content) if isinstance(content, str) else 0

@@ -1,0 +1,194 @@
+"""Reaches the calls of LangChain chat models.
+
+The wrappers sit between LangChain's callbacks and the provider's code. Callbacks therefore see
+the workflow's own prompt and every reply, replayed or not, and never see guidance.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from langchain_core.language_models.chat_models import BaseChatModel
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
+
+from recovery.intercept import chat_replies as replies
+from recovery.intercept import edits, prompts
+from recovery.intercept.calls import Pending
+from recovery.intercept.chat_switch import model_name, switch
+from recovery.intercept.context import model_scope
+from recovery.intercept.parameters import withhold
+from recovery.intercept.patching import wrap
+from recovery.intercept.scope import Scope
+
+Original = Callable[..., Any]
+
+
+def patch(module: ModuleType) -> None:
+    base = module.BaseChatModel
+    wrap(base, "_generate_with_cache", _generate)
+    wrap(base, "_agenerate_with_cache", _agenerate)
+    # These lead straight to `_stream`, which each model class defines for itself.
+    for name in ("_should_stream", "_iter_v2_events", "_aiter_v2_events"):
+        wrap(base, name, _reach_streams)
+
+
+def _reach_streams(original: Original, model: BaseChatModel, /, *args: Any, **kwargs: Any) -> Any:
+    if model_scope() is not None:
+        for owner in type(model).__mro__:
+            if owner is not BaseChatModel:
+                wrap(owner, "_stream", _stream)
+                wrap(owner, "_astream", _astream)
+    return original(model, *args, **kwargs)
+
+
+class _Request:
+    """A call, as the plan wants it made."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        streamed: bool,
+        model: BaseChatModel,
+        /,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **options: Any,
+    ) -> None:
+        name = model_name(model, options)
+        parameters = {**_settings(model), **options, "stop": stop, "stream": streamed}
+        client = type(model).__name__
+        prompt = prompts.from_langchain(messages)
+        self.pending = Pending(scope, client, name or client, prompt, parameters)
+        self.pending.has_price = name is not None
+        self.plan = self.pending.plan
+        self.model, self.messages, self.options = model, messages, options
+        self.stop, self.run_manager = stop, run_manager
+        self.schema = options.get("response_format")
+        self.lacks_parsed = False
+
+    def prepare(self) -> dict[str, Any]:
+        """Apply the plan to `model` and `messages`, and return the keywords to call with."""
+        options = withhold(self.options, self.plan.blocked_tools)
+        if self.plan.model:
+            model, options = switch(self.pending, self.model, options)
+            self.lacks_parsed = self.schema is not None and type(model) is not type(self.model)
+            self.model = model
+        # Such a client sends only what follows its last reply, so guidance must stand there.
+        sends_tail = getattr(self.model, "use_previous_response_id", False)
+        if self.plan.guidance and sends_tail and edits.role(self.messages[-1]) == "tool":
+            self.messages = [*self.messages, HumanMessage("")]
+        if self.pending.edits_prompt:
+            self.messages = edits.revise(self.messages, self.plan, SystemMessage)
+        if self.run_manager is not None:
+            options["run_manager"] = self.run_manager
+        return {**options, "stop": self.stop}
+
+    def complete(self, result: ChatResult) -> ChatResult:
+        if self.lacks_parsed:
+            for generation in result.generations:
+                replies.add_parsed(generation.message, self.schema)
+        return result
+
+    def replayed_chunks(self, result: ChatResult, *, async_api: bool) -> list[ChatGenerationChunk]:
+        """The tokens that callbacks would have been shown."""
+        asked = {"async_api": async_api, "run_manager": self.run_manager, **self.options}
+        events = getattr(self.model, "_should_use_protocol_streaming", None)
+        if self.run_manager is None or (events and events(**asked)):
+            return []
+        streams = self.model._should_stream(**asked)
+        return [replies.as_chunk(result.generations[0])] if streams else []
+
+
+def _settings(model: BaseChatModel) -> dict[str, Any]:
+    try:
+        return {**getattr(model, "_default_params", {}), **model._identifying_params}
+    except TypeError:  # In some classes `_default_params` is a method.
+        return dict(model._identifying_params)
+
+
+def _generate(generate: Original, /, *args: Any, **kwargs: Any) -> Any:
+    if (scope := model_scope()) is None:
+        return generate(*args, **kwargs)
+    request = _Request(scope, False, *args, **kwargs)
+
+    def send() -> ChatResult:
+        if request.plan.recording is None:
+            keywords = request.prepare()
+            return request.complete(generate(request.model, request.messages, **keywords))
+        result = replies.rebuild(request.plan.recording, request.schema)
+        for chunk in request.replayed_chunks(result, async_api=False):
+            request.run_manager.on_llm_new_token(chunk.text, chunk=chunk)
+        if announce := getattr(request.model, "_replay_v2_events_for_cache_hit", None):
+            announce(result.generations, run_manager=request.run_manager, **request.options)
+        return result
+
+    result = request.pending.send(send)
+    request.pending.finish(lambda: replies.read(result))
+    return result
+
+
+async def _agenerate(generate: Original, /, *args: Any, **kwargs: Any) -> Any:
+    if (scope := model_scope()) is None:
+        return await generate(*args, **kwargs)
+    request = _Request(scope, False, *args, **kwargs)
+
+    async def send() -> ChatResult:
+        if request.plan.recording is None:
+            keywords = request.prepare()
+            return request.complete(await generate(request.model, request.messages, **keywords))
+        result = replies.rebuild(request.plan.recording, request.schema)
+        for chunk in request.replayed_chunks(result, async_api=True):
+            await request.run_manager.on_llm_new_token(chunk.text, chunk=chunk)
+        if announce := getattr(request.model, "_areplay_v2_events_for_cache_hit", None):
+            await announce(result.generations, run_manager=request.run_manager, **request.options)
+        return result
+
+    result = await request.pending.asend(send)
+    await request.pending.afinish(lambda: replies.read(result))
+    return result
+
+
+def _stream(stream: Original, /, *args: Any, **kwargs: Any) -> Any:
+    if (scope := model_scope()) is None:
+        return stream(*args, **kwargs)
+    request = _Request(scope, True, *args, **kwargs)
+
+    def chunks() -> Iterator[ChatGenerationChunk]:
+        if request.plan.recording is not None:
+            yield from replies.rebuild_chunks(request.plan.recording, request.schema)
+            return
+        keywords = request.prepare()
+        seen = []
+        for chunk in request.model._stream(request.messages, **keywords):
+            seen.append(chunk)
+            yield chunk
+        if request.lacks_parsed:
+            yield from replies.parsed_chunks(seen, request.schema)
+
+    return request.pending.follow(chunks(), replies.read_chunks)
+
+
+def _astream(stream: Original, /, *args: Any, **kwargs: Any) -> Any:
+    if (scope := model_scope()) is None:
+        return stream(*args, **kwargs)
+    request = _Request(scope, True, *args, **kwargs)
+
+    async def chunks() -> AsyncIterator[ChatGenerationChunk]:
+        if request.plan.recording is not None:
+            for chunk in replies.rebuild_chunks(request.plan.recording, request.schema):
+                yield chunk
+            return
+        keywords = request.prepare()
+        seen = []
+        async for chunk in request.model._astream(request.messages, **keywords):
+            seen.append(chunk)
+            yield chunk
+        if request.lacks_parsed:
+            for chunk in replies.parsed_chunks(seen, request.schema):
+                yield chunk
+
+    return request.pending.afollow(chunks(), replies.read_chunks)

@@ -1,0 +1,166 @@
+"""Reads a LangChain chat model's reply, records it, and builds it again from the record."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import json
+from typing import Any
+
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from pydantic import BaseModel
+
+from recovery.intercept.calls import Reply, tool_request
+from recovery.values import ToolRequest, plain
+
+_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+
+
+class _NotData(Exception):
+    """The reply holds an object that JSON cannot stand in for."""
+
+
+def read(result: ChatResult) -> Reply:
+    reply = _describe(result.generations[0])
+    with contextlib.suppress(_NotData):
+        reply.recording = {"generations": [_record(each) for each in result.generations]}
+        if result.llm_output:
+            reply.recording["llm_output"] = plain(result.llm_output)
+    return reply
+
+
+def read_chunks(chunks: list[ChatGenerationChunk]) -> Reply:
+    if not chunks:
+        return Reply()
+    return read(ChatResult.model_construct(generations=[_merge(chunks)]))
+
+
+def _merge(chunks: list[ChatGenerationChunk]) -> ChatGenerationChunk:
+    return chunks[0] + chunks[1:] if len(chunks) > 1 else chunks[0]
+
+
+def _describe(generation: ChatGeneration) -> Reply:
+    message = generation.message
+    facts = {**(generation.generation_info or {}), **message.response_metadata}
+    usage = getattr(message, "usage_metadata", None) or {}
+    details = usage.get("input_token_details") or {}
+    return Reply(
+        text=str(message.text) or str(message.additional_kwargs.get("refusal") or ""),
+        tool_requests=_tool_requests(message),
+        finish_reason=next((str(facts[key]) for key in _FINISH_KEYS if facts.get(key)), None),
+        input_tokens=usage.get("input_tokens") or 0,
+        output_tokens=usage.get("output_tokens") or 0,
+        cached_tokens=details.get("cache_read") or 0,
+        caching_tokens=details.get("cache_creation") or 0,
+        model=facts.get("model_name"),
+    )
+
+
+def _tool_requests(message: BaseMessage) -> list[ToolRequest]:
+    requests = [tool_request(c["name"], c["args"]) for c in getattr(message, "tool_calls", ())]
+    for call in getattr(message, "invalid_tool_calls", ()):
+        request = tool_request(call.get("name"), call.get("args"))
+        request.error = request.error or call.get("error") or "The call is malformed."
+        requests.append(request)
+    return requests
+
+
+def _record(generation: ChatGeneration) -> dict[str, Any]:
+    message = generation.message
+    if type(message) not in (AIMessage, AIMessageChunk):
+        raise _NotData
+    fields = {name: value for name, value in message if value and name != "type"}
+    record: dict[str, Any] = {}
+    if isinstance(message.additional_kwargs.get("parsed"), BaseModel):
+        record["typed"] = True
+    if metadata := fields.pop("response_metadata", None):
+        record["metadata"] = plain(metadata)
+    if info := generation.generation_info:
+        record["info"] = plain(info)
+    if message.content == []:
+        fields["content"] = []
+    return {"message": _data(fields), **record}
+
+
+def _data(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return plain(value)
+    if isinstance(value, dict):
+        return {str(key): _data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_data(item) for item in value]
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True, warnings=False)
+    raise _NotData
+
+
+def _rebuild_message(record: dict[str, Any], schema: Any) -> AIMessage:
+    # The id is kept, so that a reducer treats the message as it treated the original.
+    fields = {"content": "", **record["message"], "response_metadata": record.get("metadata", {})}
+    streamed = "tool_call_chunks" in fields or "chunk_position" in fields
+    message = (AIMessageChunk if streamed else AIMessage)(**fields)
+    if record.get("typed") and _is_model(schema):
+        extras = message.additional_kwargs
+        try:
+            # From the text, so that validators see what they saw the first time.
+            extras["parsed"] = schema.model_validate_json(str(message.text))
+        except ValueError:
+            extras["parsed"] = schema.model_validate(extras["parsed"])
+    return message
+
+
+def rebuild(recording: dict[str, Any], schema: Any) -> ChatResult:
+    recording = copy.deepcopy(recording)  # The workflow may change what it is given.
+    generations = [
+        ChatGeneration(
+            message=message_chunk_to_message(_rebuild_message(record, schema)),
+            generation_info=record.get("info"),
+        )
+        for record in recording["generations"]
+    ]
+    return ChatResult(generations=generations, llm_output=recording.get("llm_output"))
+
+
+def rebuild_chunks(recording: dict[str, Any], schema: Any) -> list[ChatGenerationChunk]:
+    record = copy.deepcopy(recording["generations"][0])
+    message = _rebuild_message(record, schema)
+    return [as_chunk(ChatGeneration(message=message, generation_info=record.get("info")))]
+
+
+def as_chunk(generation: ChatGeneration) -> ChatGenerationChunk:
+    """The whole reply as one chunk."""
+    fields = {name: value for name, value in generation.message if name != "type"}
+    if "tool_call_chunks" not in fields:
+        calls = [
+            {**call, "args": json.dumps(call["args"])} for call in fields.pop("tool_calls", ())
+        ]
+        calls += fields.pop("invalid_tool_calls", ())
+        fields["tool_call_chunks"] = [
+            {"name": call["name"], "args": call["args"], "id": call["id"], "index": index}
+            for index, call in enumerate(calls)
+        ]
+    message = AIMessageChunk(**{**fields, "chunk_position": "last"})
+    return ChatGenerationChunk(message=message, generation_info=generation.generation_info)
+
+
+def _is_model(schema: Any) -> bool:
+    return isinstance(schema, type) and issubclass(schema, BaseModel)
+
+
+def add_parsed(message: BaseMessage, schema: Any) -> None:
+    """Give another provider's reply the field that ChatOpenAI's structured output reads."""
+    if _is_model(schema) and not getattr(message, "tool_calls", None):
+        message.additional_kwargs["parsed"] = schema.model_validate_json(str(message.text))
+
+
+def parsed_chunks(chunks: list[ChatGenerationChunk], schema: Any) -> list[ChatGenerationChunk]:
+    """The same for a stream: one more chunk, if there is something to add."""
+    if not chunks:
+        return []
+    whole = _merge(chunks).message.model_copy(update={"additional_kwargs": {}})
+    add_parsed(whole, schema)
+    if not whole.additional_kwargs:
+        return []
+    last = AIMessageChunk(content="", additional_kwargs=whole.additional_kwargs)
+    return [ChatGenerationChunk(message=last)]

@@ -1,0 +1,45 @@
+"""Tells a wrapper whether the call that it sees is its own to handle."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from recovery.intercept.scope import Scope, current_scope
+
+calling_model: ContextVar[Scope | None] = ContextVar("recovery_calling_model", default=None)
+"""The scope for which an outer layer is already handling a model call."""
+
+borrowed: ContextVar[Scope | None] = ContextVar("recovery_borrowed", default=None)
+"""The scope that this thread took from the step that started it."""
+
+
+class Setting:
+    """Gives a context variable a value for the length of a `with` block."""
+
+    __slots__ = ("_token", "_value", "_variable")
+
+    def __init__(self, variable: ContextVar[Any], value: object) -> None:
+        self._variable = variable
+        self._value = value
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
+
+    def __exit__(self, *exception: object) -> None:
+        self._variable.reset(self._token)
+
+
+def active_scope() -> Scope | None:
+    """The running step, if there is one."""
+    scope = current_scope.get()
+    # A thread that outlives its step may be a worker that goes on to serve other callers.
+    if scope is not None and borrowed.get() is scope and getattr(scope, "returned", False):
+        return None
+    return scope
+
+
+def model_scope() -> Scope | None:
+    """The running step, unless an outer layer is already handling this model call."""
+    scope = active_scope()
+    return None if calling_model.get() is scope else scope

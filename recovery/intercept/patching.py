@@ -1,0 +1,65 @@
+"""Two ways to put a wrapper around a library's function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+Around = Callable[..., Any]
+"""Takes the original function, and then the call's own arguments."""
+
+_lock = threading.Lock()
+
+
+def wrap(owner: object, name: str, around: Around) -> None:
+    """Replace a function of a class or module, once. One that this version lacks is skipped."""
+    with _lock:
+        original = vars(owner).get(name)
+        if not isinstance(original, FunctionType) or getattr(original, "_around", None) is around:
+            return
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return around(original, *args, **kwargs)
+
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+            return await around(original, *args, **kwargs)
+
+        chosen = async_wrapper if inspect.iscoroutinefunction(original) else wrapper
+        functools.update_wrapper(chosen, original)
+        vars(chosen)["_around"] = around
+        setattr(owner, name, chosen)
+
+
+def wrap_in_place(function: FunctionType, around: Around) -> None:
+    """Change the function object itself, so that references taken earlier are wrapped too."""
+    code = function.__code__
+    original = FunctionType(
+        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    original.__kwdefaults__ = function.__kwdefaults__
+    signature = inspect.signature(function)
+
+    # A function only accepts code with as many free variables as its closure has cells.
+    cells = "".join(f"cell{number}, " for number in range(len(code.co_freevars)))
+    define, wait = ("async def", "await") if inspect.iscoroutinefunction(function) else ("def", "")
+    source = (
+        f"def enclose({cells}):\n"
+        f"    {define} {code.co_name}(*args, _recovery_call, **kwargs):\n"
+        f"        return {wait} _recovery_call(*args, **kwargs)\n"
+        f"        ({cells})\n"
+        f"    return {code.co_name}\n"
+    )
+    namespace: dict[str, Any] = {}
+    exec(compile(source, "<recovery.intercept>", "exec"), namespace)
+    forward = namespace["enclose"](*code.co_freevars)
+
+    vars(function)["__signature__"] = signature
+    function.__kwdefaults__ = {
+        **(function.__kwdefaults__ or {}),
+        "_recovery_call": functools.partial(around, original),
+    }
+    function.__code__ = forward.__code__
