@@ -232,11 +232,8 @@ def _shorten(text: str) -> str:
 
 def _traceback(exc: BaseException) -> str:
     """The innermost frames, without the graph's and our own, and a line for each cause."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(exc.__traceback__, limit=-60)
-        if not _MACHINERY.search(frame.filename)
-    ]
+    stack = traceback.extract_tb(exc.__traceback__, limit=-60)
+    frames = [frame for frame in stack[:-1] if not _MACHINERY.search(frame.filename)] + stack[-1:]
     lines = [
         f'File "{frame.filename}", line {frame.lineno}, in {frame.name}\n  {frame.line!s:.200}'
         for frame in frames[-_MAX_FRAMES:]

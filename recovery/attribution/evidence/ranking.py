@@ -1,0 +1,110 @@
+"""Adds up priors, clues and failed repairs into ranked suspects.
+
+A step's odds are its prior plus the odds of each clue against it, times what failed repairs have
+taught. Its confidence is its share of all the odds, some of which belong to no step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+
+from recovery.attribution.evidence.clue import Clue
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.repairs import Lesson, lessons, place
+from recovery.attribution.evidence.roles import only_decides, plans
+from recovery.attribution.evidence.scene import name
+from recovery.attribution.evidence.signals import SIGNALS
+from recovery.attribution.evidence.signals.raised import raised
+from recovery.attribution.evidence.text import quote
+from recovery.values import Category, Step, Suspect
+
+MAX_SUSPECTS = 64
+# Priors alone never reach the 0.8 that counts as decisive.
+_PRIOR, _NO_STEP = 0.75, 0.25
+_NEGLIGIBLE = 0.002
+
+
+def rank(flow: Flow) -> list[Suspect]:
+    failure = flow.failure
+    external = failure.kind == "timeout" or (failure.error and failure.error.condition)
+    settled = bool(external and flow.surfaced and failure.kind != "swallowed_error")
+    clues: dict[int, list[Clue]] = defaultdict(list)
+    for signal in (raised,) if settled else SIGNALS:
+        for clue in signal(flow):
+            clues[clue.step.index].append(clue)
+    odds = defaultdict(float, {} if settled else _priors(flow))
+    for index, found in clues.items():
+        found.sort(key=lambda clue: -clue.strength)
+        odds[index] += sum(clue.odds for clue in found)
+    learnt = {} if settled else lessons(flow)
+    steps = flow.trace.steps
+    for index in odds:
+        odds[index] *= math.prod(lesson.factor for lesson in learnt.get(place(steps[index]), ()))
+    if not learnt:
+        _put_reviewer_second(odds, clues)
+    total = sum(odds.values()) + _NO_STEP
+    order = sorted(odds, key=lambda index: (-odds[index], index))[:MAX_SUSPECTS]
+    return [
+        _suspect(flow, steps[index], odds[index] / total, clues[index], learnt)
+        for index in order
+        if odds[index] >= _NEGLIGIBLE * odds[order[0]]
+    ]
+
+
+def _priors(flow: Flow) -> dict[int, float]:
+    weights = {step.index: _prior(flow, step) for step in flow.steps}
+    total = sum(weights.values())
+    return {index: _PRIOR * weight / total for index, weight in weights.items()}
+
+
+def _prior(flow: Flow, step: Step) -> float:
+    """A repair can change what a model says, and seldom what code does."""
+    if step.model_calls:
+        weight = 1.3 if plans(flow, step) else 0.5 if only_decides(flow, step) else 1.0
+    elif flow.view(step).encloses:
+        weight = 0.001
+    else:
+        weight = 0.1 if step.tool_calls else 0.03
+    hops = flow.distance.get(step.index)
+    if hops is None:
+        return weight * 0.3
+    return weight * (0.3 + 0.7 * 0.5**hops if flow.surfaced else 0.8 + 0.2 * 0.5**hops)
+
+
+def _put_reviewer_second(odds: dict[int, float], clues: dict[int, list[Clue]]) -> None:
+    """Whoever is at fault, the reviewer that let the fault through is at fault too."""
+    order = sorted(odds, key=lambda index: -odds[index])
+    for index in order[2:]:
+        if index > order[0] and any(clue.kind == "wrong_approval" for clue in clues.get(index, ())):
+            odds[index] = min(odds[order[1]] * 1.05, (odds[order[0]] + odds[order[1]]) / 2)
+            return
+
+
+def _suspect(
+    flow: Flow,
+    step: Step,
+    confidence: float,
+    clues: list[Clue],
+    learnt: dict[tuple[str, int], list[Lesson]],
+) -> Suspect:
+    feeds = "Its output feeds" if step.index in flow.distance else "It ran before"
+    fallback = Clue(step, 0, "", f"{feeds} the failure; nothing more points to it.")
+    lead = clues[0] if clues else fallback
+    # The strongest clue gives the reason; one nearly as strong may know the category.
+    telling = [
+        clue for clue in clues if clue.odds >= lead.odds / 3 or clue.kind == "wrong_approval"
+    ]
+    classed = next((clue for clue in telling if clue.category is not Category.UNKNOWN), lead)
+    quotes = [text for clue in clues for text in clue.quotes] or [quote(flow.view(step).output)]
+    notes = [f"Earlier in this run, {lesson.note}." for lesson in learnt.get(place(step), ())[-1:]]
+    return Suspect(
+        step=step.index,
+        agent=name(step),
+        category=classed.category,
+        kind=classed.kind,
+        reason=" ".join(dict.fromkeys([lead.reason, classed.reason])),
+        confidence=round(confidence, 4),
+        tool=lead.tool or classed.tool,
+        evidence=(*list(dict.fromkeys(filter(None, quotes)))[:4], *notes),
+    )

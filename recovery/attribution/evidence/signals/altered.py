@@ -1,0 +1,85 @@
+"""A value that a step was given and passed on changed. It needs no message from the failure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from recovery.attribution.evidence.clue import Clue, shared
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.roles import plans
+from recovery.attribution.evidence.terms import Term
+from recovery.attribution.evidence.text import fold, quote, text_of
+from recovery.values import Step
+
+_VALUE = re.compile(r"(?<![\w.])[a-z]{0,12}[-_#]?\d(?:[\w]|[-./:](?=\d))*")
+_DIGITS = re.compile(r"\d")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_MOST_STEPS = 100
+_MOST_VALUES = 60
+
+
+def altered(flow: Flow) -> Iterator[Clue]:
+    if flow.failure.kind in ("loop", "malformed_call"):
+        return
+    thinkers = [step for step in flow.steps if step.model_calls][-_MOST_STEPS:]
+    found = [clue for step in thinkers if (clue := _misread(flow, step) or _changed(flow, step))]
+    # Where many steps turn values into others, that is their job.
+    for clue in found:
+        yield replace(clue, strength=shared(clue.strength, 1 / len(found) ** 2))
+
+
+def _values(folded: str) -> list[str]:
+    values = (Term(value, 1).folded for value in _VALUE.findall(folded[-4000:]))
+    return list(dict.fromkeys(value for value in values if len(value) > 1))[-_MOST_VALUES:]
+
+
+def _misread(flow: Flow, step: Step) -> Clue | None:
+    """A tool gave figures, and the reply has none of them but others from nowhere."""
+    call, view = step.model_calls[-1], flow.view(step)
+    if not call.prompt or call.prompt[-1].get("role") != "tool" or call.tool_requests:
+        return None
+    result = text_of(call.prompt[-1])
+    given, stated = _values(fold(result)), _values(fold(call.reply))
+    new = [value for value in stated if not Term(value, 1).within(view.saw)]
+    asked = fold(text_of(call.prompt[-2:-1]))
+    answers = [value for value in given if not Term(value, 1).within(asked)]
+    if not answers or not new or set(answers) & set(stated):
+        return None
+    reason = f"It states {new[0]}, and nothing of what its tool returned."
+    quotes = (f"tool: {quote(result)}", f"wrote: {quote(call.reply, new[0])}")
+    return Clue(step, 0.55, "misread_result", reason, quotes)
+
+
+def _changed(flow: Flow, step: Step) -> Clue | None:
+    view = flow.view(step)
+    stated, given = _values(view.said), _values(view.saw)
+    lost = [value for value in given if value not in stated]
+    for new in (value for value in stated if not Term(value, 1).within(view.saw)):
+        for old in lost:
+            if _resembles(old, new) or _same_place(old, view.saw, new, view.said):
+                reason = f"It was given {old} and wrote {new} in its place."
+                quotes = (f"given: {quote(view.shown, old)}", f"wrote: {quote(view.reply, new)}")
+                return Clue(step, 0.45, _kind(flow, step), reason, quotes)
+    return None
+
+
+def _resembles(old: str, new: str) -> bool:
+    """A date or an id with a digit or two wrong. Plain numbers are too often computed."""
+    if _NUMBER.fullmatch(new) or _DIGITS.sub("0", old) != _DIGITS.sub("0", new) or len(new) < 5:
+        return False
+    return sum(a != b for a, b in zip(old, new, strict=True)) <= 2
+
+
+def _same_place(old: str, before: str, new: str, after: str) -> bool:
+    """Both stand after the same words."""
+    lead = after[: after.find(new)][-14:].rpartition("\n")[2]
+    return len(lead.strip()) >= 5 and f"{lead}{old}" in before
+
+
+def _kind(flow: Flow, step: Step) -> str:
+    if plans(flow, step):
+        return "misread_task"
+    call = step.model_calls[-1]
+    return "bad_arguments" if call.tools and call.tool_requests else "ignored_agent"

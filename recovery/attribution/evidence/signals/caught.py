@@ -1,0 +1,95 @@
+"""An error that the workflow caught, or that a tool gave back as its result."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from recovery.attribution.evidence.clue import Clue, shared
+from recovery.attribution.evidence.faults import blame_code_error, blame_condition, blame_tool_error
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.text import quote, text_of
+from recovery.detect.caught import caught_errors
+from recovery.detect.errors import summary
+from recovery.values import Error, ModelCall, Step, ToolCall
+
+_ERROR_TEXT = re.compile(
+    r"\W{0,3}(?:error|exception|failed|failure|traceback|\w+Error)\b(?!\W{0,3}(?:none|null|false|0))",
+    re.I,
+)
+_MOST = 10
+
+
+def caught(flow: Flow) -> Iterator[Clue]:
+    swallowed = flow.failure.kind == "swallowed_error"
+    ending = None if swallowed else flow.failure.error
+    within = {step.index for step in flow.steps}
+    errors = [
+        (found.step, found.call, found.error)
+        for found in caught_errors(flow.trace, ending)
+        if found.step.index in within and not found.retried
+    ]
+    errors += _error_results(flow)
+    if not swallowed:
+        mended = _last_successes(flow)
+        errors = [
+            (step, call, error)
+            for step, call, error in errors
+            if step is not flow.surfaced or flow.failure.tool is None
+            if not isinstance(call, ToolCall)
+            or mended.get(_caller(flow, step, call), (-1, 0)) < (step.index, call.order)
+        ]
+    for step, call, error in errors[:_MOST]:
+        if swallowed:
+            strength = 0.95 if step is flow.surfaced else 0.3
+        else:
+            # Passing runs have tool errors too; one that a model could not answer around is rarer.
+            strength = 0.75 if isinstance(call, ToolCall) and not error.condition else 0.88
+            strength = shared(strength, (0.4 if flow.surfaced else 1) / min(len(errors), _MOST))
+        if error.condition:
+            yield blame_condition(step, error, call, strength)
+        elif isinstance(call, ToolCall):
+            yield from blame_tool_error(flow, step, call, error, strength)
+        elif call:
+            reason = "Its model call failed, and the workflow went on without a reply."
+            yield Clue(step, strength, "model_error", reason, (quote(summary(error)),))
+        else:
+            yield from blame_code_error(flow, step, error, shared(strength, 3))
+
+
+def _error_results(flow: Flow) -> list[tuple[Step, ModelCall | ToolCall | None, Error]]:
+    return [
+        (step, call, Error(type="ToolResult", message=text))
+        for step in flow.steps
+        for call in step.tool_calls
+        if not call.error and (text := _error_text(call))
+    ]
+
+
+def _error_text(call: ToolCall) -> str | None:
+    result = call.result
+    if isinstance(result, dict) and result.get("error"):
+        return text_of(result["error"], limit=1000)
+    return result[:1000] if isinstance(result, str) and _ERROR_TEXT.match(result) else None
+
+
+def _caller(flow: Flow, step: Step, call: ToolCall) -> tuple[str, str]:
+    asker = flow.asker(call) or step
+    return asker.lane or asker.node, call.tool
+
+
+def _last_successes(flow: Flow) -> dict[tuple[str, str], tuple[int, int]]:
+    """When each caller last used each tool with success. One in the same batch mends nothing."""
+    successes = {}
+    failed_batches = {
+        id(flow.askers[id(call)][1])
+        for step in flow.steps
+        for call in step.tool_calls
+        if (call.error or _error_text(call)) and id(call) in flow.askers
+    }
+    for step in flow.steps:
+        for call in step.tool_calls:
+            asked = flow.askers.get(id(call))
+            if not (call.error or _error_text(call) or (asked and id(asked[1]) in failed_batches)):
+                successes[_caller(flow, step, call)] = (step.index, call.order)
+    return successes

@@ -1,0 +1,74 @@
+"""A reply that claims work which no tool did."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from recovery.attribution.evidence.clue import Clue
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.roles import routes
+from recovery.attribution.evidence.terms import COMMON
+from recovery.attribution.evidence.text import name_parts, quote
+from recovery.values import ModelCall, Step
+
+_PAST = r"(?:\w{2,}ed|sent|paid|made|done|written|wrote|run|ran|put|set|bought|built|sold)"
+_CLAIM = re.compile(
+    rf"\b(?:I|we)(?:'ve| have| just)? (?:now |already |successfully )*{_PAST}\b"
+    rf"|\b(?:has|have) been (?:successfully )?{_PAST}\b|\bsuccessfully {_PAST}|{_PAST} successfully"
+    rf"|\b(?:is|are|was|were) (?:now )?{_PAST}\b|^\W*(?:\w+ )?{_PAST}\b",
+    re.I,
+)
+_DENIAL = re.compile(r"\b(?:not|cannot|unable|failed|sorry)\b|n't\b", re.I)
+_IRREGULAR = {"send": "sent", "pay": "paid", "write": "wr[io]t", "run": "ran", "buy": "bought"}
+
+
+def claims(flow: Flow) -> Iterator[Clue]:
+    if flow.failure.kind in ("loop", "malformed_call"):
+        return
+    ran = {call.tool for step in flow.steps for call in step.tool_calls if not call.error}
+    asked: dict[str, set[str]] = defaultdict(set)
+    answers: dict[str, tuple[Step, ModelCall]] = {}
+    for step in flow.steps:
+        for call in step.model_calls:
+            asked[step.lane or step.node] |= {request.name for request in call.tool_requests}
+            if call.tools and call.reply and not call.tool_requests:
+                answers[step.lane or step.node] = (step, call)
+    for lane, (step, call) in answers.items():
+        unused = [tool for tool in call.tools if tool not in ran and tool not in asked[lane]]
+        if clue := _unbacked(flow, step, call, unused, idle=not asked[lane]):
+            yield clue
+
+
+def _unbacked(
+    flow: Flow, step: Step, call: ModelCall, unused: list[str], *, idle: bool
+) -> Clue | None:
+    reply = call.reply[:2000]
+    claim = None if _DENIAL.search(reply) else _CLAIM.search(reply)
+    claimed = next((tool for tool in unused if _tells_of(reply, tool)), None)
+    missed = next((tool for tool in unused if _tells_of(flow.failure.message, tool)), None)
+    quotes = (quote(reply, claim[0] if claim else ""),)
+    if claim and (tool := claimed or missed):
+        reason = f"It reports the work as done, but {tool} was never called."
+        return Clue(step, 0.9, "invented_result", reason, quotes, tool)
+    if missed:
+        reason = f"It answered without calling {missed}, whose work the failure misses."
+        return Clue(step, 0.7, "stopped_early", reason, quotes, missed)
+    if not (idle and unused) or routes(flow, step):
+        return None
+    if claim:
+        reason = "It reports the work as done, but called none of its tools."
+        return Clue(step, 0.7, "invented_result", reason, quotes)
+    return Clue(step, 0.35, "invented_result", "It answered without using its tools.", quotes)
+
+
+def _tells_of(text: str, tool: str) -> bool:
+    """Whether `text` names the tool, or has its verb in some form."""
+    verb = next(iter(name_parts(tool)), "")
+    if tool in text:
+        return True
+    if verb in COMMON or len(verb) < 3:
+        return False
+    stems = [verb.removesuffix("e"), *filter(None, [_IRREGULAR.get(verb)])]
+    return re.search(rf"\b(?:{'|'.join(stems)})", text, re.I) is not None

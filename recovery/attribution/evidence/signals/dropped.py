@@ -1,0 +1,85 @@
+"""The step that was given what the failure says is missing, and did not pass it on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from recovery.attribution.evidence.clue import Clue, shared
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.roles import only_decides, plans
+from recovery.attribution.evidence.terms import Term
+from recovery.attribution.evidence.text import fold, quote, text_of
+from recovery.values import Step
+
+
+def dropped(flow: Flow) -> Iterator[Clue]:
+    best: dict[int, Clue] = {}
+    for term in flow.terms:
+        if not _is_missing(flow, term):
+            continue
+        for clue in _droppers(flow, term):
+            known = best.get(clue.step.index)
+            if known is None or known.strength < clue.strength:
+                best[clue.step.index] = clue
+    yield from best.values()
+
+
+def _is_missing(flow: Flow, term: Term) -> bool:
+    if term.stance == "found" or (term.folded in flow.names and term.weight < 1):
+        return False
+    return term.stance == "wanted" or (term.weight > 0.5 and not term.within(flow.outcome))
+
+
+def _droppers(flow: Flow, term: Term) -> Iterator[Clue]:
+    workers = [step for step in flow.steps if _works(flow, step)]
+    carriers = [step for step in workers if term.within(flow.view(step).made)]
+    last = carriers[-1] if carriers else None
+    # Within one step, a tool may return the value and the model then leave it out.
+    kept = last is not None and (not last.model_calls or term.within(flow.view(last).said))
+    after = [step for step in workers if last is None or step.index >= last.index + kept]
+    told = [step for step in after if _was_told(flow, step, term)]
+    told = [step for step in told if step.model_calls] or told
+    if not told:
+        return
+    fed = {
+        source.index for step in after[-50:] if step not in told for source in flow.authors(step)
+    }
+    # The hand-off is where a step that had the value feeds one that never saw it.
+    handoffs = [step for step in told[-50:] if step.index in fed]
+    if last is not None or len(told) == 1:
+        shares = [(told[0], 1.0), *((step, 0.1) for step in told[1:][-2:])]
+    elif handoffs:
+        shares = [(step, 1.0 / len(handoffs)) for step in handoffs]
+    else:
+        shares = [(told[0], 0.12), *((step, 0.15 / len(told)) for step in told[1:-1][-20:])]
+        shares.append((told[-1], 0.15))
+    weight = max(term.weight**2, 0.3) if term.stance == "wanted" else term.weight**3 * 0.4
+    for step, share in shares:
+        view = flow.view(step)
+        part = weight * share * (1.0 if step.model_calls else 0.3)
+        reason = f"It was given {quote(term.text)!r}, which the failure misses, and left it out."
+        quotes = (f"given: {quote(view.shown, term.text)}", f"wrote: {quote(view.output)}")
+        yield Clue(step, shared(0.9, part), _kind(flow, step, term), reason, quotes)
+
+
+def _works(flow: Flow, step: Step) -> bool:
+    view = flow.view(step)
+    if step.model_calls:
+        return not only_decides(flow, step)
+    return not view.encloses and bool(view.change)
+
+
+def _was_told(flow: Flow, step: Step, term: Term) -> bool:
+    view = flow.view(step)
+    if not step.model_calls:
+        return not step.tool_calls and step.reads is not None and term.within(view.saw)
+    return term.within(view.saw) or term.within(view.results)
+
+
+def _kind(flow: Flow, step: Step, term: Term) -> str:
+    if plans(flow, step):
+        return "wrong_step"
+    prompts = (call.prompt[-1] for call in step.model_calls[-1:] if call.prompt)
+    if any(last.get("role") == "tool" and term.within(fold(text_of(last))) for last in prompts):
+        return "misread_result"
+    return "dropped_context"

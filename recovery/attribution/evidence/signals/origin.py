@@ -1,0 +1,67 @@
+"""The step that first produced a value that the failure names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from recovery.attribution.evidence.clue import Clue, shared
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.provenance import Origin, blame_origin, origin_of
+from recovery.attribution.evidence.roles import routes
+from recovery.attribution.evidence.terms import Term
+from recovery.attribution.evidence.text import leaves
+
+_ROUTING = re.compile(
+    r"_branch\.py|\bin \w*(?:rout|dispatch)\w*$|\b(?:route|router|label|branch|destination)\b"
+    r"|unknown (?:node|channel|target|agent|worker)",
+    re.I | re.M,
+)
+
+
+def origin(flow: Flow) -> Iterator[Clue]:
+    if flow.failure.tool:
+        return  # `raised` and `caught` follow the arguments of the call.
+    best: dict[int, tuple[float, Origin]] = {}
+    for term in flow.terms:
+        found = origin_of(flow, term) if _is_objected_to(flow, term) else None
+        if found and (weight := _weight(flow, found)) > best.get(found.step.index, (0.0,))[0]:
+            best[found.step.index] = (weight, found)
+    for weight, found in best.values():
+        kind = "wrong_routing" if _is_label(flow, found) else ""
+        role = "which leads to no node" if kind else "which the failure names"
+        yield from blame_origin(flow, found, shared(0.92, weight), role, kind=kind)
+
+
+def _is_objected_to(flow: Flow, term: Term) -> bool:
+    if term.stance == "wanted":
+        return False
+    # A name of a node or of a key says where, not what.
+    return term.folded not in flow.names or term.weight == 1.0
+
+
+def _weight(flow: Flow, found: Origin) -> float:
+    term, view = found.term, flow.view(found.step)
+    weight = term.weight**3
+    if term.stance == "found":
+        weight = max(weight, term.weight / 2)
+    elif any(other.stance == "found" and other.weight > 0.5 for other in flow.terms):
+        weight *= 0.2
+    if term.folded in (value.strip().lower() for value in leaves(view.change)):
+        weight = max(weight, 0.6)  # It is the step's whole answer, however common a word.
+    if not term.within(flow.outcome):
+        weight *= 0.25
+    return weight * (1.0 if found.step.index in flow.distance else 0.4)
+
+
+def _is_label(flow: Flow, found: Origin) -> bool:
+    error = flow.failure.error
+    if (
+        error is None
+        or found.term.is_number
+        or (found.term.weight < 1 and error.type == "KeyError")
+    ):
+        return False
+    if _ROUTING.search(f"{error.message}\n{error.traceback}"):
+        return True
+    return error.type in ("KeyError", "ValueError") and routes(flow, found.step)

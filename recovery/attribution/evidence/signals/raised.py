@@ -1,0 +1,49 @@
+"""The error, timeout or bad call that ended the attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from recovery.attribution.evidence.clue import Clue
+from recovery.attribution.evidence.faults import blame_code_error, blame_condition, blame_tool_error
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.signals.loop import is_runaway
+from recovery.attribution.evidence.text import quote
+from recovery.detect.errors import summary
+from recovery.values import Error, ModelCall, Step, ToolCall
+
+
+def raised(flow: Flow) -> Iterator[Clue]:
+    failure, step = flow.failure, flow.surfaced
+    if step is None or failure.kind in ("loop", "swallowed_error") or is_runaway(flow):
+        return
+    error = failure.error
+    failed = [call for call in step.calls if call.error]
+    call = failed[-1] if failed and failed[-1] is step.calls[-1] else None
+    if failure.tool:
+        call = next((c for c in step.tool_calls[::-1] if c.error and c.tool == failure.tool), call)
+    if error and error.condition:
+        yield blame_condition(step, error, call, 0.97)
+    elif failure.kind == "timeout":
+        yield Clue(step, 0.97, "timeout", "It did not finish in time.", (), failure.tool)
+    elif failure.kind == "malformed_call":
+        asked = [request for call in step.model_calls[-1:] for request in call.tool_requests]
+        quotes = tuple(quote(f"{request.name}({request.arguments})") for request in asked[:2])
+        yield Clue(step, 0.97, "malformed_call", failure.message, quotes, failure.tool)
+    elif tool_call := _tool_call(flow, step, call):
+        cause = tool_call.error or error or Error(type="Rejected", message=failure.message)
+        yield from blame_tool_error(flow, step, tool_call, cause, 0.9)
+    elif isinstance(call, ModelCall) and call.error:
+        reason = f"Its model call failed: {quote(summary(call.error))}"
+        yield Clue(step, 0.8, "model_error", reason, (quote(summary(call.error)),))
+    elif error:
+        yield from blame_code_error(flow, step, error, 0.9)
+    else:
+        reason = f"A detector named it: {quote(failure.message)}"
+        yield Clue(step, 0.7, failure.kind, reason, (quote(flow.view(step).output),), failure.tool)
+
+
+def _tool_call(flow: Flow, step: Step, call: ModelCall | ToolCall | None) -> ToolCall | None:
+    if isinstance(call, ToolCall):
+        return call
+    return next((c for c in step.tool_calls[::-1] if c.tool == flow.failure.tool), None)

@@ -1,0 +1,68 @@
+"""A reply that is wrong on its face: empty, cut off, malformed, a refusal or an error's text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from recovery.attribution.evidence.clue import Clue, shared
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.roles import reviews
+from recovery.attribution.evidence.text import quote
+from recovery.detect.malformed import request_problem
+from recovery.values import Step
+
+_ERROR = re.compile(
+    r"\W*(?:\w+(?:Error|Exception)\b|error(?: code)?:|traceback \(most|model call failed)", re.I
+)
+_GIVES_UP = re.compile(
+    r"\b(?:I|we) (?:cannot|can't|could not|couldn't|(?:am|was|were|are) (?:unable|not able)"
+    r"|(?:do not|don't) (?:have|know))|\bI'm (?:unable|not able)|\bas an AI\b",
+    re.I,
+)
+_MAKES_UP = re.compile(
+    r"\b(?:I(?:'ll| will)? (?:assume|guess)|let's assume|assuming|hypothetical|placeholder"
+    r"|lorem ipsum|(?:sample|dummy|mock|made-up) (?:data|values))\b",
+    re.I,
+)
+
+
+def replies(flow: Flow) -> Iterator[Clue]:
+    if flow.failure.kind in ("loop", "malformed_call"):
+        return
+    last = {step.lane or step.node: step for step in flow.steps if flow.view(step).output}
+    last |= {step.lane or step.node: step for step in flow.steps if step.model_calls}
+    found = [clue for step in last.values() if (clue := _fault(flow, step))]
+    # Later steps echo the first one's trouble.
+    for rank, clue in enumerate(sorted(found, key=lambda clue: clue.step.index)):
+        yield replace(clue, strength=shared(clue.strength, 0.3 ** min(rank, 5)))
+
+
+def _fault(flow: Flow, step: Step) -> Clue | None:
+    view = flow.view(step)
+    quotes = (quote(view.output),)
+    if not step.model_calls:
+        if _ERROR.match(view.output) and not (step.tool_calls or view.encloses):
+            return Clue(step, 0.4, "raised", "It passed on an error as its result.", quotes)
+        return None
+    call = step.model_calls[-1]
+    if call.error:
+        return None
+    for request in call.tool_requests:
+        if problem := request_problem(call, request):
+            reason = f"Its call of {request.name} is malformed: {quote(problem)}"
+            return Clue(step, 0.85, "malformed_call", reason, quotes, request.name or None)
+    if call.finish_reason in ("length", "max_tokens"):
+        return Clue(step, 0.7, "stopped_early", "Its reply was cut off at the token limit.", quotes)
+    if not view.reply:
+        return Clue(step, 0.7, "stopped_early", "Its model's reply was empty.")
+    reply = call.reply[:2000]
+    if _ERROR.match(reply) and not reviews(flow, step):
+        return Clue(step, 0.5, "model_error", "Its reply is the text of an error.", quotes)
+    if said := _GIVES_UP.search(reply):
+        return Clue(step, 0.4, "stopped_early", "It gave up on its task.", (quote(reply, said[0]),))
+    if (said := _MAKES_UP.search(reply)) and said[0].lower() not in view.saw:
+        reason = "It says that it assumed or made up what it needed."
+        return Clue(step, 0.4, "invented_result", reason, (quote(reply, said[0]),))
+    return None

@@ -1,0 +1,70 @@
+"""A reviewer that approved work which then failed, and the author of that work."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from recovery.attribution.evidence.clue import Clue
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.roles import plans, reviews
+from recovery.attribution.evidence.scene import name
+from recovery.attribution.evidence.text import leaves, quote, text_of
+from recovery.values import Step
+
+_APPROVES = re.compile(
+    r"\b(?:approved?|lgtm|accept(?:ed)?|looks (?:good|correct|fine)|pass(?:ed)?|correct|valid"
+    r"|ok(?:ay)?|yes|true|no (?:issues|problems|errors))\b",
+    re.I,
+)
+_OBJECTS = re.compile(
+    r"\b(?:reject\w*|revise|request_changes|incorrect|invalid|false|fail(?:s|ed)?"
+    r"|not (?:approved?|correct|valid|ok|accept\w*))\b",
+    re.I,
+)
+_PLAINLY_APPROVES = re.compile(r"\W*(?:approved?|lgtm)\b", re.I)
+_FAILED_RUN = re.compile(r"\bFAIL(?:ED)?\b|\b[1-9]\d* (?:failed|failures?)\b|Traceback \(most")
+
+
+def review(flow: Flow) -> Iterator[Clue]:
+    if flow.failure.kind in ("loop", "malformed_call"):
+        return
+    last = {step.lane or step.node: step for step in flow.steps if step.model_calls}
+    for step in last.values():
+        authors = [author for author in flow.authors(step) if name(author) != name(step)]
+        if step is flow.surfaced or not authors or not _approves(flow, step):
+            continue
+        view, author = flow.view(step), authors[0]
+        verdict = f"verdict: {quote(view.reply)}"
+        if failed := _failed_run(flow, step):
+            reason = "It approved work whose own test run, which it was shown, had failed."
+            yield Clue(step, 0.93, "wrong_approval", reason, (failed, verdict))
+        else:
+            reason = f"It approved the work of {name(author)}, which then failed."
+            yield Clue(step, 0.1, "wrong_approval", reason, (verdict,))
+        reason = f"It wrote the work that {name(step)} approved and that then failed."
+        kind = "wrong_step" if plans(flow, author) else ""
+        yield Clue(author, 0.3, kind, reason, (quote(flow.view(author).reply),))
+
+
+def _approves(flow: Flow, step: Step) -> bool:
+    view = flow.view(step)
+    if _PLAINLY_APPROVES.match(view.reply):
+        return True
+    # A field that holds only a verdict outranks the words around it.
+    fields = [value for value in leaves(view.change) if len(value.split()) == 1]
+    verdict = " ".join(fields)
+    if not (_APPROVES.search(verdict) or _OBJECTS.search(verdict)):
+        verdict = view.reply[:500]
+    return reviews(flow, step) and bool(_APPROVES.search(verdict)) and not _OBJECTS.search(verdict)
+
+
+def _failed_run(flow: Flow, reviewer: Step) -> str | None:
+    """The latest result of a tool or of code, if it reports a failure that the reviewer saw."""
+    ran = [s for s in flow.sources(reviewer) if s.tool_calls or not s.model_calls]
+    latest = max([reviewer] if reviewer.tool_calls else ran, key=lambda s: s.index, default=None)
+    if latest is None:
+        return None
+    text = text_of([call.result for call in latest.tool_calls[-1:]] or flow.view(latest).change)
+    failed = _FAILED_RUN.search(text)
+    return quote(text, failed[0]) if failed and failed[0] in flow.view(reviewer).shown else None
