@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from recovery.cli import diagnose, eval, train
 from recovery.cli.output import print_error
 from recovery.errors import RecoveryError, RecoveryFailed
 
@@ -53,3 +54,6 @@ def _recovery(
 
 
 # One line for each command: app.command("name")(module.function)
+app.command("diagnose")(diagnose.diagnose)
+app.command("eval")(eval.evaluate)
+app.command("train")(train.train)

@@ -31,7 +31,18 @@ class Fitter(NamedTuple):
     applies: Callable[[Context], bool]
 
 
-FITTERS: list[Fitter] = []
+FITTERS: list[Fitter] = [
+    Fitter(
+        "sequence",
+        "recovery.attribution.sequence.training:refit",
+        lambda context: context.method == "sequence",
+    ),
+    Fitter(
+        "coverage",
+        "recovery.attribution.coverage:refit",
+        lambda context: context.coverage is not None,
+    ),
+]
 
 
 def assign_folds(groups: Iterable[str], folds: int = FOLDS) -> dict[str, int]:

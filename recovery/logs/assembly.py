@@ -15,7 +15,7 @@ from typing import Any
 from recovery.logs import payloads
 from recovery.logs.files import decoded, no_content
 from recovery.logs.messages import Result
-from recovery.logs.results import reported_error
+from recovery.logs.results import condition_of, reported_error
 from recovery.logs.spans import Span, in_execution_order, label
 from recovery.values import Error, ModelCall, Step, ToolCall, ToolRequest, Trace, Verdict
 
@@ -44,6 +44,8 @@ def span_trace(
         span.input, span.output = decoded(span.input), decoded(span.output)
         if span.error and span.error.type.endswith(_CONTROL_FLOW):
             span.error = None
+        elif span.error:
+            span.error.condition = condition_of(span.error)
     wrapper = _wrapper(ordered)
     assembly = _Assembly({parent for _, parent in ordered if parent}, wrapper)
     for span, parent in ordered:
@@ -55,7 +57,7 @@ def span_trace(
     trace = Trace(steps=steps, source=source)
     if wrapper:
         inputs, output = inputs or wrapper.input, output or wrapper.output
-        if (error := wrapper.error) and not any(step.error for step in steps):
+        if error := wrapper.error:
             trace.checks = [Verdict(False, f"{error.type}: {error.message}", check=wrapper.name)]
     trace.inputs = payloads.simplified(decoded(inputs)) or _task(steps)
     trace.output = payloads.simplified(decoded(output)) or steps[-1].output

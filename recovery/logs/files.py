@@ -14,13 +14,14 @@ MAX_DEPTH = 200
 MAX_STEPS = 20_000
 
 _SPACE = re.compile(r"\s*")
+_OPENS_AS_JSON = re.compile(r'[\s\[]*(?:[{"\]]|$)')
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 # What is left of a number, a literal or an escape when the file stops in the middle of one.
 _UNFINISHED = re.compile(r"[-+.\w\\]{0,12}\s*")
 
 
 def read_records(path: Path) -> list[Any]:
-    """The file's top-level values. An array counts as its items, so it equals JSON Lines."""
+    """The file's top-level values. A lone array counts as its items, like JSON Lines."""
     text = _text(path)
     decoder = json.JSONDecoder(strict=False)
     records: list[Any] = []
@@ -36,8 +37,10 @@ def read_records(path: Path) -> list[Any]:
             raise _too_deep(path) from None
         except ValueError:
             raise UsageError(f"{path} holds a number too long to read. Quote it.") from None
-        records.extend(value if isinstance(value, list) else [value])
+        records.append(value)
         position = _skip_space(text, position)
+    if len(records) == 1 and isinstance(records[0], list):
+        records = records[0]
     if _deeper_than(records, MAX_DEPTH):
         raise _too_deep(path)
     return _repair_surrogates(records, text)  # type: ignore[no-any-return]
@@ -125,7 +128,7 @@ def _skip_space(text: str, position: int) -> int:
 
 
 def _explain(error: json.JSONDecodeError) -> str:
-    if error.doc.lstrip()[0] not in '{["':
+    if not _OPENS_AS_JSON.match(error.doc):
         return "is not JSON, so its format is unknown. Export the log as JSON or JSON Lines."
     if error.msg.startswith("Unterminated string") or _UNFINISHED.fullmatch(error.doc, error.pos):
         line = error.doc.rstrip().count("\n") + 1

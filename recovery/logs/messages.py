@@ -25,6 +25,7 @@ _RESULT_BLOCKS = (
     "tool_call_response",
     "function_call_output",
 )
+_PLAIN_TEXT_KEYS = {"text", "thought", "thought_signature", "thoughtSignature"}
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri")
 
 
@@ -85,7 +86,7 @@ def read_message(data: dict[str, Any]) -> LoggedMessage:
             data.get("finish_reason") or as_dict(data.get("response_metadata")).get("finish_reason")
         ),
     )
-    content = first(data, "content", "parts", "contents", "text", "refusal", "summary")
+    content = first(data, "content", "parts", "contents", "text", "refusal", "summary", "output")
     if data.get("type") in (*_REQUEST_BLOCKS, *_RESULT_BLOCKS):
         content, message.name = data, None
     _read_content(content, message)
@@ -123,13 +124,21 @@ def _unwrap(data: dict[str, Any]) -> dict[str, Any]:
 def _role(data: dict[str, Any]) -> str | None:
     role, kind = data.get("role"), data.get("type")
     if isinstance(role, str) and role:
-        known = role.lower() in ("user", "assistant", "system", "tool", *_ROLES)
-        return _ROLES.get(role.lower(), role.lower()) if known else role
+        # Any other word, such as `Developer`, is an agent's name.
+        if role.lower() in ("user", "assistant", "system", "tool", "human", "ai"):
+            role = role.lower()
+        return _ROLES.get(role, role)
     if kind in _LANGCHAIN_TYPES and "content" in data:
         return _ROLES.get(kind, str(kind))
-    if kind in ("function_call", "reasoning", "AIMessageChunk"):
+    if kind in ("reasoning", "AIMessageChunk") or _is_call_item(data):
         return "assistant"
-    return "tool" if kind == "function_call_output" else None
+    return "tool" if str(kind).endswith("_call_output") else None
+
+
+def _is_call_item(data: dict[str, Any]) -> bool:
+    """The Responses API lists calls, also of its built-in tools, between the messages."""
+    kind = str(data.get("type"))
+    return kind.endswith("_call") and kind != "tool_call"
 
 
 def _read_content(content: Any, message: LoggedMessage) -> None:
@@ -145,6 +154,7 @@ def _read_block(block: Any, message: LoggedMessage) -> str | None:
     """The block's text; calls and results go to `message`. None if it is no content block."""
     if not isinstance(block, dict):
         return (block or "") if isinstance(block, str | None) else None
+    block = {key: value for key, value in block.items() if value is not None}
     kind = str(first(block, "type", "part_kind") or "")
     if call := first(block, "function_call", "functionCall", "toolUse"):
         message.requests.append(_request(as_dict(call)))
@@ -156,7 +166,7 @@ def _read_block(block: Any, message: LoggedMessage) -> str | None:
         message.results.append(_result(block))
     elif kind.endswith("text") or kind in ("thinking", "reasoning", "refusal"):
         return text_of(first(block, "text", "content", kind))
-    elif not kind and isinstance(block.get("text"), str) and len(block) <= 3:
+    elif isinstance(block.get("text"), str) and block.keys() <= _PLAIN_TEXT_KEYS:
         return str(block["text"])
     elif medium := next((name for name in _MEDIA if name in kind.split("_")), None):
         return None if message.role == "tool" and "name" in block else f"[{medium}]"

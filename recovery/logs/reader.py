@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 from recovery.errors import UsageError
 from recovery.logs import agentrx, langfuse, langsmith, openai, otel, who_and_when
 from recovery.logs.files import no_content, read_records
 from recovery.logs.importer import Found, Importer
+from recovery.logs.messages import is_message
 from recovery.values import Step, Trace
 
 # The first importer that finds a trace wins, so the loosest shape stands last.
@@ -34,13 +36,25 @@ def read_log(path: str | os.PathLike[str], *, trace: str | int | None = None) ->
     if not any(records):
         raise UsageError(f"{path} is empty: it holds no messages or spans. Export the log again.")
     try:
-        found = _find([record for record in records if isinstance(record, dict)], len(records))
+        found = _find(_unlisted(records))
         return _with_content(_choose(found, None if trace is None else str(trace)).build())
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _find(records: list[dict[str, object]], total: int) -> list[Found]:
+def _unlisted(entries: list[Any]) -> list[Any]:
+    """A list of messages is a conversation of its own; a list of anything else is one batch."""
+    records = []
+    for entry in entries:
+        if not isinstance(entry, list):
+            records.append(entry)
+        else:
+            records += [{"messages": entry}] if any(map(is_message, entry)) else entry
+    return records
+
+
+def _find(entries: list[Any]) -> list[Found]:
+    records, total = [entry for entry in entries if isinstance(entry, dict)], len(entries)
     if records and len(records) < total:
         raise UsageError(
             f"{total - len(records)} of its {total} entries are not JSON objects. Remove them."

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
+from recovery.detect import describe_error
 from recovery.logs.files import as_dict
 from recovery.logs.messages import text_of
-from recovery.values import Error
+from recovery.values import Condition, Error
 
 MAX_MESSAGE = 2_000
 
@@ -35,17 +36,26 @@ def reported_error(text: str, *, failed: bool = False) -> Error | None:
     return None
 
 
-def error_from(text: str, kind: str | None = None, default: str = "ToolError") -> Error:
+def error_from(text: str, default: str = "ToolError") -> Error:
     """An error from its logged text, which may end in a traceback."""
     text = text.strip()
-    names = _ERROR_TYPE.findall(text)
-    message, marker, rest = text.partition("Traceback (most recent call last)")
+    before, marker, rest = text.partition("Traceback (most recent call last)")
     traceback = marker + rest
-    if traceback:
-        last = [*_ERROR_TYPE.finditer(traceback)][-1:]
-        message = traceback[last[0].start() :] if last else message or text
+    raised = [*_ERROR_TYPE.finditer(traceback)][-1:] or [*_ERROR_TYPE.finditer(text)][:1]
+    message = before or text
+    if raised and (traceback or raised[0].start() == 0):
+        after = raised[0].string[raised[0].end() :]
+        if after.startswith(":"):
+            # Python 3.11 prints an exception's notes after its message.
+            message = after[1:].partition("\n\n\n")[0].partition("\nDuring task with name")[0]
     return Error(
-        type=kind or (names[-1] if names else default),
+        type=raised[0][1] if raised else default,
         message=message.strip()[:MAX_MESSAGE],
         traceback=traceback,
     )
+
+
+def condition_of(error: Error) -> Condition | None:
+    """What a provider meant by a logged error, told by its class and text as for a live one."""
+    stand_in = type(error.type if error.type.isidentifier() else "Error", (Exception,), {})
+    return describe_error(stand_in(error.message)).condition

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from recovery.logs.conversation import conversation_trace, read_messages
-from recovery.logs.files import as_list
 from recovery.logs.importer import Found
 from recovery.logs.messages import LoggedMessage, Result
 from recovery.logs.results import exit_code
@@ -26,11 +25,7 @@ def find(records: list[dict[str, Any]]) -> list[Found]:
 
 def build(record: dict[str, Any]) -> Trace:
     """Reads only the question and the history, so that no label reaches the trace."""
-    history = [
-        {"role": "assistant", **item} if isinstance(item, dict) and "name" in item else item
-        for item in as_list(record["history"])
-    ]
-    messages = read_messages(history)
+    messages = read_messages([_named(item) for item in record["history"]])
     for message in messages:
         _name_speaker(message)
     _mark_executors(messages)
@@ -40,6 +35,16 @@ def build(record: dict[str, Any]) -> Trace:
 def agent_name(speaker: str) -> str:
     """The name without a note such as ` (thought)` or ` (-> Coder)`."""
     return speaker.partition(" (")[0].strip() or speaker
+
+
+def _named(item: Any) -> Any:
+    """The speaker is in `name`, or else in `role`, where a capital marks a name."""
+    if not isinstance(item, dict):
+        return item
+    if item.get("name"):
+        return {"role": "assistant", **item}
+    role = item.get("role")
+    return {**item, "name": role} if isinstance(role, str) and not role.islower() else item
 
 
 def _name_speaker(message: LoggedMessage) -> None:
