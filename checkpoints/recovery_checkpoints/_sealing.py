@@ -1,0 +1,57 @@
+"""The form of bytes at rest: compressed, perhaps encrypted, and checksummed."""
+
+from __future__ import annotations
+
+import zlib
+
+from langgraph.checkpoint.serde.base import CipherProtocol
+
+from recovery_checkpoints._errors import Unusable, corrupt
+
+_RAW, _DEFLATED, _ENCRYPTED = b"r", b"z", b"e"
+_WORTH_COMPRESSING = 160
+
+
+def seal(data: bytes, cipher: CipherProtocol | None, covering: bytes = b"") -> bytes:
+    """`covering` is stored elsewhere, and included in the checksum."""
+    body = _RAW + data
+    if len(data) >= _WORTH_COMPRESSING:
+        # A small window and table: setting up the default ones costs more than compressing.
+        compressor = zlib.compressobj(1, zlib.DEFLATED, -12, 4)
+        deflated = compressor.compress(data) + compressor.flush()
+        if len(deflated) < len(data):
+            body = _DEFLATED + deflated
+    if cipher is not None:
+        name, ciphertext = cipher.encrypt(body)
+        body = b"".join((_ENCRYPTED, name.encode(), b"\0", ciphertext))
+    return _checksum(body, covering) + body
+
+
+def unseal(sealed: object, cipher: CipherProtocol | None, covering: bytes = b"") -> bytes:
+    if not isinstance(sealed, bytes) or sealed[:4] != _checksum(sealed[4:], covering):
+        raise corrupt("a value fails its checksum")
+    body = sealed[4:]
+    if body.startswith(_ENCRYPTED):
+        body = _decrypt(body[1:], cipher)
+    return zlib.decompress(body[1:], -15) if body.startswith(_DEFLATED) else body[1:]
+
+
+def _decrypt(body: bytes, cipher: CipherProtocol | None) -> bytes:
+    remedy = "Pass the EncryptedSerializer that wrote it as `serde`."
+    if cipher is None:
+        raise Unusable(f"this checkpoint is encrypted. {remedy}")
+    name, _, ciphertext = body.partition(b"\0")
+    wrong_key = Unusable(f"this checkpoint was encrypted with another key. {remedy}")
+    try:
+        plain = cipher.decrypt(name.decode(), ciphertext)
+    except OSError:
+        raise  # A key service that cannot be reached says nothing about the key.
+    except Exception as error:
+        raise wrong_key from error
+    if not plain.startswith((_RAW, _DEFLATED)):
+        raise wrong_key
+    return plain
+
+
+def _checksum(body: bytes, covering: bytes) -> bytes:
+    return zlib.crc32(body, zlib.crc32(covering)).to_bytes(4, "big")
