@@ -16,6 +16,9 @@ _PATCHES = {
     "concurrent.futures.thread": "threads",
     "langchain_core.language_models.chat_models": "chat_models",
     "langchain_core.tools.base": "tools",
+    "litellm": "litellm_calls",
+    "openai._base_client": "sdk_calls",
+    "anthropic._base_client": "sdk_calls",
 }
 _lock = threading.Lock()
 _installed = False

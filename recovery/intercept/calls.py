@@ -90,21 +90,23 @@ class Pending:
         """Makes the layers beneath this one pass the call through."""
         return Setting(calling_model, self.scope)
 
-    def send(self, request: Callable[[], T]) -> T:
-        """Make the request. The call is finished only if that fails."""
+    def send(self, request: Callable[[], T], read: Callable[[], Reply] | None = None) -> T:
+        """Make the request. The call is finished only if that fails, with what `read` finds."""
         try:
             with self.outermost():
                 return request()
         except BaseException as error:
-            self.finish(None, error)
+            self.finish(read, error)
             raise
 
-    async def asend(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def asend(
+        self, request: Callable[[], Awaitable[T]], read: Callable[[], Reply] | None = None
+    ) -> T:
         try:
             with self.outermost():
                 return await request()
         except BaseException as error:
-            await self.afinish(None, error)
+            await self.afinish(read, error)
             raise
 
     def follow(self, chunks: Iterator[T], read: Callable[[list[T]], Reply]) -> Iterator[T]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.language_models.chat_models import BaseChatModel
 
 from recovery.intercept.calls import Pending
 from recovery.intercept.parameters import tool_name
 from recovery.intercept.providers import (
+    ENDPOINT,
     LANGCHAIN_NAMES,
     for_litellm,
     same_provider,
@@ -19,7 +20,6 @@ from recovery.intercept.providers import (
 )
 
 _NAME_FIELDS = ("model_name", "model", "model_id")
-_ENDPOINT = ("api_key", "api_base", "base_url", "organization", "extra_headers")
 Call = tuple[BaseChatModel, dict[str, Any]]
 
 
@@ -74,26 +74,23 @@ def _through_litellm(
     if not hasattr(model, "router"):
         target, same = same_provider(current, target, getattr(model, "custom_llm_provider", None))
         if not same:
-            # One provider's key and address must never be used for another.
-            unset = (*_ENDPOINT, "custom_llm_provider")
-            cleared: dict[str, Any] = {key: None for key in unset if key in vars(model)}
+            cleared: dict[str, Any] = dict.fromkeys(vars(model).keys() & set(ENDPOINT) - {"client"})
             extras = getattr(model, "model_kwargs", None) or {}
-            cleared["model_kwargs"] = {k: v for k, v in extras.items() if k not in unset}
+            cleared["model_kwargs"] = {k: v for k, v in extras.items() if k not in ENDPOINT}
             model = model.model_copy(update=cleared)
-            options = {key: value for key, value in options.items() if key not in unset}
+            options = {key: value for key, value in options.items() if key not in ENDPOINT}
     return _renamed(pending, model, options, target)
 
 
 def _create(target: str) -> BaseChatModel:
     """A client with the provider's default settings, and its key from the environment."""
     provider, name = split_model(target)
-    model: BaseChatModel
     try:
         create = importlib.import_module("langchain.chat_models").init_chat_model
         model = create(name, model_provider=LANGCHAIN_NAMES[str(provider)])
     except ImportError:
         model = importlib.import_module("langchain_litellm").ChatLiteLLM(model=for_litellm(target))
-    return model
+    return cast(BaseChatModel, model)
 
 
 def _rebind(model: BaseChatModel, options: dict[str, Any]) -> Call:

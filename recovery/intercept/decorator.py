@@ -76,7 +76,7 @@ def effect(
     if name is not None and not (isinstance(name, str) and name):
         raise UsageError(f"effect() was given name={name!r}. Pass some text, or leave it out.")
     mark = Mark(Declaration(kind, _key_names(key), undo, check), name)
-    return lambda target: cast(Target, _decorate(target, mark))
+    return functools.partial(_decorate, mark=mark)
 
 
 def _key_names(key: str | Iterable[str] | None) -> tuple[str, ...] | None:

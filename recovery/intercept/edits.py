@@ -6,10 +6,12 @@ A message here is a LangChain message, or a dict of any provider's API.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from recovery.intercept.prompts import role_of
 from recovery.intercept.scope import ModelPlan
+from recovery.values import plain
 
 _ROLES = {"human": "user", "ai": "assistant"}
 _MARKER = "\n[... {} characters left out ...]\n"
@@ -21,6 +23,8 @@ def revise(
     messages: Sequence[Any],
     plan: ModelPlan,
     system: Callable[[str], Any] = lambda text: {"role": "system", "content": text},
+    *,
+    in_system: bool = False,
 ) -> list[Any]:
     """Trim and guide a prompt. `system` makes a system message of the prompt's own kind."""
     revised = list(messages)
@@ -31,7 +35,7 @@ def revise(
         return revised
     # Never a new last message: providers reject a late system message, and a user message
     # there would end a prefill or hide a tool result from code that looks for one.
-    if revised and role(revised[-1]) == "user":
+    if revised and role(revised[-1]) == "user" and not in_system:
         revised[-1] = extend(revised[-1], plan.guidance)
     elif revised and role(revised[0]) == "system":
         revised[0] = extend(revised[0], plan.guidance)
@@ -132,7 +136,7 @@ def _size(message: Any) -> int:
         blocks = content if isinstance(content, list) else []
         arguments = [message.get("arguments")]
         arguments += [block.get("input") for block in blocks if isinstance(block, dict)]
-        calls = message.get("tool_calls") or ()
+        calls = plain(message.get("tool_calls") or ())
         arguments += [call.get("function", {}).get("arguments") for call in calls]
     else:
         arguments = [call["args"] for call in getattr(message, "tool_calls", ())]
@@ -155,7 +159,7 @@ def _keep_turns(messages: list[Any], limit: int) -> list[int]:
     tasks = {*asked[:1], *asked[-1:]}
     excess = sum(map(_size, messages)) - limit
     dropped: set[int] = set()
-    for start, end in zip(starts, starts[1:], strict=False):
+    for start, end in pairwise(starts):
         if excess <= 0:
             break
         turn = [i for i in range(start, end) if roles[i] != "system" and i not in tasks]

@@ -61,6 +61,8 @@ def _snapshot(value: Any) -> Any:
         return type(value)(map(_snapshot, value))
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, BaseModel):
+        return value.model_copy(deep=True)
     return object()  # It could change unseen, so it never matches.
 
 
@@ -141,12 +143,10 @@ def _blocks(content: Any) -> list[dict[str, Any]]:
 
 def _wire_message(message: dict[str, Any]) -> Message:
     content = message.get("content", message.get("output"))
-    calls = [
-        call.get("function") or call.get("custom") for call in _blocks(message.get("tool_calls"))
-    ]
-    calls += [message.get("function_call")]
-    calls += [part for part in (message, *_blocks(content)) if part.get("type") in _CALL_BLOCKS]
-    calls = [call for call in calls if isinstance(call, dict)]
+    parts = [c.get("function") or c.get("custom") for c in _blocks(message.get("tool_calls"))]
+    parts += [message.get("function_call")]
+    parts += [part for part in (message, *_blocks(content)) if part.get("type") in _CALL_BLOCKS]
+    calls = _blocks(parts)
     if content is None and not calls and "role" not in message:
         content = [message]
     normal: Message = {"role": role_of(message), "content": _content(content)}

@@ -34,6 +34,19 @@ _PROVIDERS = {
     "amazon_bedrock": "bedrock",
     "azure": "azure",
 }
+# LiteLLM's options that belong to one provider, and must never be used for another.
+ENDPOINT = (
+    "api_key",
+    "api_base",
+    "api_version",
+    "base_url",
+    "client",
+    "custom_llm_provider",
+    "deployment_id",
+    "extra_headers",
+    "headers",
+    "organization",
+)
 _PREFIXED = re.compile(r"(\w+)([/:])(.+)")
 
 

@@ -1,0 +1,206 @@
+"""Reads the JSON that providers answer with, whole or as a stream's events."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from recovery.intercept.bodies import ANTHROPIC, CHAT, Api
+from recovery.intercept.calls import Reply, tool_request
+from recovery.values import ToolRequest
+
+Json = dict[str, Any]
+_RESPONSE_ENDS = ("response.completed", "response.incomplete")
+_PIECES = ("content", "reasoning_content", "arguments", "text", "partial_json", "thinking", "delta")
+_PER_EVENT = ("sequence_number", "obfuscation", "created")
+
+
+def read_body(api: Api, body: Json) -> Reply:
+    reply = _read(api, body)
+    reply.recording = {"body": body}
+    return reply
+
+
+def read_events(api: Api, events: Sequence[Json]) -> Reply:
+    """Only a stream that came to its end is recorded."""
+    fold = _fold_chat if api is CHAT else _fold_anthropic if api is ANTHROPIC else _fold_responses
+    joined = _join(events)
+    reply = _read(api, fold(joined))
+    if reply.finish_reason:
+        reply.recording = {"events": joined}
+    return reply
+
+
+def is_last(event: Json) -> bool:
+    return event.get("type") in (*_RESPONSE_ENDS, "message_stop")
+
+
+def error_in(event: Json) -> str | None:
+    """What an event says went wrong, if it says so."""
+    if event.get("type") == "response.failed":
+        return str(event.get("response", {}).get("error"))
+    if event.get("error") or event.get("type") == "error":
+        return str(event.get("error") or event.get("message"))
+    return None
+
+
+def _read(api: Api, body: Json) -> Reply:
+    read = _read_chat if api is CHAT else _read_anthropic if api is ANTHROPIC else _read_responses
+    reply = read(body, body.get("usage") or {})
+    reply.model = body.get("model")
+    return reply
+
+
+def _read_chat(body: Json, usage: Json) -> Reply:
+    choice = (body.get("choices") or [{}])[0]
+    message = choice.get("message") or {}
+    calls = [*(message.get("tool_calls") or ())]
+    if message.get("function_call"):
+        calls.append({"function": message["function_call"]})
+    content = message.get("content") or message.get("refusal") or ""
+    return Reply(
+        text=content if isinstance(content, str) else _text(content),
+        tool_requests=[_request(call.get("function") or call["custom"]) for call in calls],
+        finish_reason=choice.get("finish_reason"),
+        input_tokens=usage.get("prompt_tokens") or 0,
+        output_tokens=usage.get("completion_tokens") or 0,
+        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+        caching_tokens=usage.get("cache_creation_input_tokens") or 0,
+    )
+
+
+def _read_responses(body: Json, usage: Json) -> Reply:
+    items = body.get("output") or ()
+    calls = (item for item in items if item.get("type") in ("function_call", "custom_tool_call"))
+    return Reply(
+        text="".join(_text(item["content"]) for item in items if item.get("type") == "message"),
+        tool_requests=[_request(call) for call in calls],
+        finish_reason=(body.get("incomplete_details") or {}).get("reason") or body.get("status"),
+        input_tokens=usage.get("input_tokens") or 0,
+        output_tokens=usage.get("output_tokens") or 0,
+        cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
+    )
+
+
+def _read_anthropic(body: Json, usage: Json) -> Reply:
+    blocks = body.get("content") or ()
+    cached = usage.get("cache_read_input_tokens") or 0
+    caching = usage.get("cache_creation_input_tokens") or 0
+    return Reply(
+        text=_text(blocks),
+        tool_requests=[
+            tool_request(block.get("name"), block.get("partial_json") or block.get("input"))
+            for block in blocks
+            if block.get("type") == "tool_use"
+        ],
+        finish_reason=body.get("stop_reason"),
+        input_tokens=(usage.get("input_tokens") or 0) + cached + caching,
+        output_tokens=usage.get("output_tokens") or 0,
+        cached_tokens=cached,
+        caching_tokens=caching,
+    )
+
+
+def _text(blocks: Sequence[Json]) -> str:
+    return "".join(block.get("text") or block.get("refusal") or "" for block in blocks)
+
+
+def _request(call: Json) -> ToolRequest:
+    if "input" in call:  # A custom tool takes free text.
+        return ToolRequest(name=call.get("name") or "", arguments=call["input"])
+    return tool_request(call.get("name"), call.get("arguments"))
+
+
+def _append(whole: Json, piece: Json, keys: Sequence[str]) -> None:
+    for key in keys:
+        if isinstance(piece.get(key), str):
+            whole[key] = (whole.get(key) or "") + piece[key]
+
+
+def _fold_chat(events: Sequence[Json]) -> Json:
+    body: Json = {}
+    message: Json = {}
+    calls: dict[Any, Json] = {}
+    finish_reason = None
+    for event in events:
+        body.update({key: event[key] for key in ("model", "usage") if event.get(key)})
+        for choice in event.get("choices") or ():
+            if choice.get("index"):
+                continue
+            delta = choice.get("delta") or {}
+            finish_reason = choice.get("finish_reason") or finish_reason
+            _append(message, delta, ("content", "refusal"))
+            legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
+            for call in delta.get("tool_calls") or legacy:
+                whole = calls.setdefault(call.get("index", call.get("id")), {"name": ""})
+                piece = call.get("function") or call.get("custom") or {}
+                whole["name"] = piece.get("name") or whole["name"]
+                _append(whole, piece, ("arguments", "input"))
+    message["tool_calls"] = [{"function": call} for call in calls.values()]
+    return {**body, "choices": [{"message": message, "finish_reason": finish_reason}]}
+
+
+def _fold_responses(events: Sequence[Json]) -> Json:
+    if events and events[-1].get("type") in _RESPONSE_ENDS:
+        return dict(events[-1]["response"])
+    pieces = [{"text": e["delta"]} for e in events if e.get("type") == "response.output_text.delta"]
+    return {"output": [{"type": "message", "content": pieces}]}
+
+
+def _fold_anthropic(events: Sequence[Json]) -> Json:
+    body: Json = {}
+    usage: Json = {}
+    blocks: dict[int, Json] = {}
+    for event in events:
+        kind = event.get("type")
+        if kind == "message_start":
+            body.update(event["message"])
+            usage.update(body.get("usage") or {})
+        elif kind == "content_block_start":
+            blocks[event["index"]] = dict(event["content_block"])
+        elif kind == "content_block_delta":
+            _append(blocks[event["index"]], event["delta"], ("text", "partial_json"))
+        elif kind == "message_delta":
+            body.update(event["delta"])
+            usage.update({k: v for k, v in (event.get("usage") or {}).items() if v is not None})
+    return {**body, "usage": usage, "content": list(blocks.values())}
+
+
+def _join(events: Sequence[Json]) -> list[Json]:
+    """The same stream in few events: neighbours that differ only in their piece of text join."""
+    runs: list[tuple[Json, list[str]]] = []
+    previous = None
+    for original in events:
+        event = copy.deepcopy(original)
+        slot, shape, piece = _slot(event), None, ""
+        if slot is not None:
+            holder, key = slot
+            piece, holder[key] = holder[key], ""
+            shape = {name: value for name, value in event.items() if name not in _PER_EVENT}
+        if shape is not None and shape == previous:
+            runs[-1][1].append(piece)
+        else:
+            runs.append((event, [piece]))
+        previous = shape
+    for event, pieces in runs:
+        if (slot := _slot(event)) is not None:
+            slot[0][slot[1]] = "".join(pieces)
+    return [event for event, _ in runs]
+
+
+def _slot(event: Json) -> tuple[Json, str] | None:
+    """Where an event keeps its one piece of text, if it holds nothing else that adds up."""
+    holder = event
+    if len(event.get("choices") or ()) == 1:
+        holder = event["choices"][0]
+    if holder.get("logprobs") or "delta" not in holder:
+        return None
+    if isinstance(holder["delta"], dict):
+        holder = holder["delta"]
+    if calls := holder.get("tool_calls"):
+        if len(calls) > 1 or holder.get("content"):
+            return None
+        holder = calls[0].get("function") or {}
+    keys = [key for key in _PIECES if isinstance(holder.get(key), str)]
+    return (holder, keys[0]) if len(keys) == 1 else None

@@ -1,0 +1,159 @@
+"""Listens to an HTTP response while an SDK reads it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import sys
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from recovery.intercept import replies
+from recovery.intercept.bodies import Api
+from recovery.intercept.calls import Pending, Reply
+
+_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+
+
+class StreamError(Exception):
+    """A provider reported an error inside a stream, and its SDK raised none."""
+
+
+class Listener:
+    """Collects a reply, and finishes the call when the SDK has read all of it or gives up."""
+
+    def __init__(self, pending: Pending, api: Api) -> None:
+        self.waiting = False
+        """Whether the reply is yet to be read by the caller."""
+        self.echo: dict[str, Any] = {}
+        """Fields that the reply repeats from the request, as the workflow wrote them."""
+        self._pending, self._api = pending, api
+        self._streamed = self._ended = self._reading = False
+        self._buffer = b""
+        self._events: list[replies.Json] = []
+        self._error: str | None = None
+
+    def read(self) -> Reply:
+        if self._streamed:
+            return replies.read_events(self._api, self._events)
+        return replies.read_body(self._api, json.loads(self._buffer)) if self._ended else Reply()
+
+    def attach(self, response: Any, *, streamed: bool) -> None:
+        self._streamed = streamed
+        if not streamed and hasattr(response, "_content"):
+            self._buffer = response.content
+            response._content = b"".join(self._rest())
+            return
+        if "amazon.eventstream" in response.headers.get("content-type", ""):
+            return  # Bedrock frames its events in binary; the call is noted without its reply.
+        self.waiting = True
+        chunks, close = response.iter_bytes, response.close
+        achunks, aclose = response.aiter_bytes, response.aclose
+
+        def on_close() -> None:
+            close()
+            if not self._reading:
+                self._pending.finish(self.read, self._why_closed())
+
+        async def on_aclose() -> None:
+            await aclose()
+            if not self._reading:
+                await self._pending.afinish(self.read, self._why_closed())
+
+        response.iter_bytes = lambda *args, **kwargs: self._follow(chunks(*args, **kwargs))
+        response.aiter_bytes = lambda *args, **kwargs: self._afollow(achunks(*args, **kwargs))
+        response.close, response.aclose = on_close, on_aclose
+
+    def _why_closed(self) -> BaseException:
+        if self._error is None:
+            return GeneratorExit()
+        raised = sys.exception()  # An SDK closes the response as it raises the event's error.
+        return raised if isinstance(raised, Exception) else StreamError(self._error)
+
+    def _failure(self) -> Exception | None:
+        return None if self._error is None else StreamError(self._error)
+
+    def _follow(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            more = True
+            while more:
+                with self._read():
+                    chunk = next(chunks, None)
+                more = chunk is not None
+                for piece in self._rest() if chunk is None else self._pieces(chunk):
+                    # A reader stops at the last event, without asking for another.
+                    if self._ended:
+                        self._pending.finish(self.read, self._failure())
+                    yield piece
+        except GeneratorExit:
+            self._pending.finish(self.read, self._why_closed())
+            raise
+        except BaseException as error:
+            self._pending.finish(self.read, error)
+            raise
+
+    async def _afollow(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        try:
+            more = True
+            while more:
+                with self._read():
+                    chunk = await anext(chunks, None)
+                more = chunk is not None
+                for piece in self._rest() if chunk is None else self._pieces(chunk):
+                    if self._ended:
+                        await self._pending.afinish(self.read, self._failure())
+                    yield piece
+        except GeneratorExit:
+            self._pending.finish(self.read, self._why_closed())
+            raise
+        except BaseException as error:
+            await self._pending.afinish(self.read, error)
+            raise
+
+    @contextlib.contextmanager
+    def _read(self) -> Iterator[None]:
+        # A response closes itself at its end, before its last bytes are handed over.
+        self._reading = True
+        try:
+            yield
+        finally:
+            self._reading = False
+
+    def _pieces(self, chunk: bytes) -> Iterator[bytes]:
+        """Whole events, one at a time, so that only what the caller took counts as read."""
+        self._buffer += chunk
+        start = 0
+        for end in _EVENT_END.finditer(self._buffer) if self._streamed else ():
+            yield self._event(self._buffer[start : end.end()])
+            start = end.end()
+        self._buffer = self._buffer[start:]
+
+    def _rest(self) -> Iterator[bytes]:
+        self._ended = True
+        if self._streamed:
+            yield self._event(self._buffer)
+            return
+        if self.echo:
+            with contextlib.suppress(ValueError, TypeError):
+                self._buffer = json.dumps({**json.loads(self._buffer), **self.echo}).encode()
+        yield self._buffer
+
+    def _event(self, text: bytes) -> bytes:
+        lines = text.splitlines()
+        data = b"\n".join(line[5:].strip() for line in lines if line.startswith(b"data:"))
+        try:
+            event = json.loads(data)
+        except ValueError:
+            self._ended = self._ended or data.startswith(b"[DONE]")
+            return text
+        if not isinstance(event, dict) or event.get("type") == "ping":
+            return text
+        self._events.append(event)
+        self._error = self._error or replies.error_in(event)
+        self._ended = self._ended or replies.is_last(event)
+        if self.echo and isinstance(event.get("response"), dict):
+            event["response"].update(self.echo)
+            fields = [line for line in lines if line and not line.startswith(b"data:")]
+            return b"\n".join([*fields, b"data: " + json.dumps(event).encode(), b"\n"])
+        return text
