@@ -31,6 +31,10 @@ class Context:
     """Asks for a `rewind_to` that lies at or before the cause in this share of failures."""
     attributors: Mapping[str, Attributor] = field(default_factory=dict)
     """The user's own methods, by name."""
+    calibration: Sequence[float] | None = None
+    """Scores of labelled failures for `coverage`. Default: `RECOVERY_CALIBRATION`, else ours."""
+    log_weights: Mapping[str, float] | None = None
+    """How `evidence` weighs the turns of an imported log. Default: the shipped weights."""
 
 
 Attributor = Callable[[Trace, Failure, Context], Diagnosis]

@@ -86,7 +86,7 @@ class Judge:
 
     def shrink(self, refused: int) -> bool:
         """Learn that a request of `refused` tokens was too long. False if none can be shorter."""
-        self._window = max(SMALLEST_WINDOW, min(self.window, refused * 2 // 3))
+        self._window = max(SMALLEST_WINDOW, min(self.window, refused // 2))
         return self._window < refused
 
     @property
@@ -119,7 +119,8 @@ class Judge:
     def count(self, text: str) -> int:
         """A high estimate of the tokens in `text`."""
         # Naming the model would make LiteLLM download a tokenizer for some.
-        return math.ceil(_litellm().token_counter(text=text) * _TOKENIZER_MARGIN)
+        tokens: int = _litellm().token_counter(text=text)
+        return math.ceil(tokens * _TOKENIZER_MARGIN)
 
     def complete(
         self,

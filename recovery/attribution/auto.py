@@ -1,0 +1,79 @@
+"""The default method: evidence first, and a judge only for what evidence leaves open."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from recovery.attribution.briefing import repaired_steps
+from recovery.attribution.context import Context
+from recovery.attribution.hearing import Hearing
+from recovery.attribution.methods.search import ROUNDS, search
+from recovery.attribution.opinion import FOCUS, Opinion, ranked, rule
+from recovery.attribution.steps import is_live
+from recovery.values import Category, Diagnosis, Suspect, Trace
+
+DECISIVE = 0.8
+_MOST_TOKENS = 16_000
+_CHARS_PER_TOKEN = 3
+# A trace that fits when cut by half is still better read at once than searched.
+_TOLERABLE_CUT = 2
+# Models overstate their confidence; alone, a judge never makes a suspect decisive.
+_JUDGE_ALONE = 0.7
+_SOLID_EVIDENCE = 0.5
+
+
+def is_decisive(trace: Trace, context: Context, leads: Diagnosis) -> bool:
+    if not leads.suspects:
+        return False
+    best = leads.suspects[0]
+    return best.confidence >= DECISIVE and best.step not in repaired_steps(trace, context)
+
+
+def allowance(trace: Trace, context: Context) -> Context:
+    """A live diagnosis may spend half of what is left; the repair needs the rest."""
+    if not is_live(trace):
+        return context
+    return replace(
+        context,
+        tokens=context.tokens and context.tokens // 2,
+        cost_usd=context.cost_usd and context.cost_usd / 2,
+        seconds=context.seconds and context.seconds / 2,
+    )
+
+
+def weigh(hearing: Hearing) -> tuple[str, Opinion]:
+    """Have the judge weigh the evidence. Returns the method chosen, and the merged ranking."""
+    hearing.shows_leads = True
+    hearing.most_tokens = _MOST_TOKENS
+    leads = {lead.step: lead for lead in hearing.leads.suspects}
+    too_long = hearing.view.chars > _TOLERABLE_CUT * _CHARS_PER_TOKEN * hearing.window
+    if too_long and hearing.budget.affordable(1000, ROUNDS) >= min(hearing.window, 4000):
+        method, found = "search", search(hearing)
+    else:
+        question = "Which step caused the failure? The checks may be wrong."
+        weights = dict.fromkeys(list(leads)[:3], FOCUS / 4)
+        method, found = "all-at-once", rule(hearing, question, weights=weights)
+    if found.obstacle and leads and is_live(hearing.trace):
+        hearing.warnings.append(f"The judge thinks that {found.obstacle}.")
+        return method, Opinion()
+    if not found.suspects:
+        return method, found
+    judged = [_merge(suspect, leads.get(suspect.step)) for suspect in found.suspects]
+    return method, Opinion(ranked([*judged, *leads.values()]))
+
+
+def _merge(judged: Suspect, lead: Suspect | None) -> Suspect:
+    confidence = judged.confidence * _JUDGE_ALONE
+    if lead is None:
+        return judged.model_copy(update={"confidence": confidence})
+    # What was observed, such as a malformed call, outranks an opinion of it.
+    observed = lead.category is not Category.UNKNOWN and lead.confidence >= _SOLID_EVIDENCE
+    base = lead if observed or judged.category is Category.UNKNOWN else judged
+    return base.model_copy(
+        update={
+            "confidence": 1 - (1 - confidence) * (1 - lead.confidence),
+            "tool": lead.tool or base.tool,
+            "evidence": tuple(dict.fromkeys([*lead.evidence, *judged.evidence])),
+            "guidance": judged.guidance,
+        }
+    )

@@ -1,0 +1,59 @@
+"""Turns a judge's opinion, or its lack of one, into a diagnosis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from recovery.attribution import auto
+from recovery.attribution.budget import NoAnswer
+from recovery.attribution.context import Context
+from recovery.attribution.hearing import Hearing
+from recovery.attribution.judge import Judge
+from recovery.attribution.opinion import Opinion, ranked
+from recovery.attribution.steps import is_live
+from recovery.values import Diagnosis, Failure, Trace
+
+Method = Callable[[Hearing], Opinion]
+
+
+def judged(
+    method: Method | None,
+    trace: Trace,
+    failure: Failure,
+    context: Context,
+    judge: Judge,
+    leads: Diagnosis,
+) -> Diagnosis:
+    """Run `method`, or `auto` for None. `leads` is the evidence ranking to fall back on."""
+    if method is None:
+        if auto.is_decisive(trace, context, leads):
+            return leads
+        context = auto.allowance(trace, context)
+    hearing = Hearing(trace, failure, context, judge, leads)
+    try:
+        if method is None:
+            chosen, found = auto.weigh(hearing)
+            diagnosis = _diagnosis(hearing, f"evidence+{chosen}", found, may_be_unsure=False)
+        else:
+            diagnosis = _diagnosis(hearing, context.method, method(hearing), not is_live(trace))
+    except NoAnswer as problem:
+        hearing.warnings.append(f"The judge {judge.model} {problem}. The evidence ranking stands.")
+        diagnosis = leads
+    if context.cost_usd is not None and judge.prices is None and hearing.budget.spent.tokens:
+        hearing.warnings.append(
+            f"No price is known for {judge.model}, so cost_usd is not enforced."
+        )
+    warnings = list(dict.fromkeys([*leads.warnings, *hearing.warnings]))
+    return diagnosis.model_copy(update={"usage": hearing.budget.spent, "warnings": warnings})
+
+
+def _diagnosis(hearing: Hearing, method: str, found: Opinion, may_be_unsure: bool) -> Diagnosis:
+    if found.suspects:
+        # A live run goes on to evidence's suspects when the judge's have been tried.
+        reserves = hearing.leads.suspects if is_live(hearing.trace) else []
+        return Diagnosis(method=method, suspects=ranked([*found.suspects, *reserves]))
+    if found.obstacle:
+        return Diagnosis(method=method, abstained=f"The judge found that {found.obstacle}.")
+    if may_be_unsure:
+        return Diagnosis(method=method, abstained="The judge found no step to blame.")
+    raise NoAnswer("found no step to blame")
