@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from recovery.cli import diagnose, eval, train
+from recovery.cli import diagnose, eval, policy, train
 from recovery.cli.output import print_error
 from recovery.errors import RecoveryError, RecoveryFailed
 
@@ -57,3 +57,4 @@ def _recovery(
 app.command("diagnose")(diagnose.diagnose)
 app.command("eval")(eval.evaluate)
 app.command("train")(train.train)
+app.add_typer(policy.app, name="policy")

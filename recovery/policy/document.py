@@ -118,7 +118,7 @@ def _compose(yaml: YAML, content: bytes) -> Node | None:
     except RecursionError:
         raise Unreadable(_TOO_DEEP) from None
     except MarkedYAMLError as error:
-        raise _syntax_error(error) from None
+        raise _syntax_error(error, content) from None
     except (YAMLError, AssertionError, ValueError) as error:
         line = content[: getattr(error, "position", 0)].count(b"\n") + 1
         why = getattr(error, "reason", None) or error
@@ -126,17 +126,21 @@ def _compose(yaml: YAML, content: bytes) -> Node | None:
     return root
 
 
-def _syntax_error(error: MarkedYAMLError) -> Unreadable:
+def _syntax_error(error: MarkedYAMLError, content: bytes) -> Unreadable:
     said = ", ".join(filter(None, (error.context, error.problem)))[:300]
     mark = error.problem_mark or error.context_mark
     if error.context_mark and re.search("flow|quoted|simple key", error.context or ""):
         mark = error.context_mark  # Where the bracket or quote was opened.
     if "'\\t'" in said:
         remedy = "Indent with spaces, not tabs."
+    elif "'`'" in said:
+        remedy = "Remove the Markdown fence, or quote the text."
     elif "alias" in said:
         remedy = 'Put a glob that begins with * in quotes: "*_search".'
     elif "single document" in said:
         remedy = "Remove the second `---`."
+    elif "\u00a0".encode() in content:
+        remedy = "The file holds no-break spaces. Replace them with plain ones."
     else:
         remedy = "Check indentation and brackets, and quote text that holds `: ` or `{`."
     return Unreadable(f"not valid YAML ({said}). {remedy}", mark.line + 1 if mark else None)
@@ -193,6 +197,9 @@ class _Builder:
             elif key.value in lines:
                 first = lines[key.value]
                 self._refuse(key, f"duplicate key {key.value!r}, first on line {first}. Keep one.")
+            elif depth == 1 and canonical(key.value) == "extends" and child.value == "":
+                # Read as null, a blank would silently drop every rule of the default pack.
+                self._refuse(key, "`extends` is blank. Name a pack or a file, or write null.")
             else:
                 own[key.value], lines[key.value] = value, key.start_mark.line + 1
         return merged | own

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from recovery.errors import PolicyError
 from recovery.policy.document import Document, Problem, read_document
-from recovery.policy.model import Policy, Registered
+from recovery.policy.model import EffectRule, Policy, Registered
 from recovery.policy.spelling import Section, canonical, nearest
 from recovery.policy.validate import validate
 
@@ -161,6 +161,8 @@ def _override(parent: _S, child: _S) -> _S:
     changed = {}
     for name in child.model_fields_set:
         value = getattr(child, name)
+        if value is None and isinstance(child, EffectRule):
+            continue  # A blank that is not filled in yet must not undeclare an effect.
         nested = isinstance(value, Section)
         changed[name] = _override(getattr(parent, name), value) if nested else value
     return parent.model_copy(update=changed)

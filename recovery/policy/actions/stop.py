@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from recovery.policy.guidance import failure_text, fill_template, remark
 from recovery.policy.options import Stop
 from recovery.policy.situation import Situation
-from recovery.values import Repair
+from recovery.values import Repair, Trace
 
 BEYOND_REPAIR = {
     "auth": "The credentials were refused, and no rewind mends that. Check the key",
@@ -34,9 +34,9 @@ def _reason(situation: Situation, usual: str) -> str:
 def stop_reason(situation: Situation, why: str) -> str:
     """Why the run stops, what was tried, and how it last failed."""
     tried = [
-        repair.action + (f" on {repair.suspect.agent}" if repair.suspect else "")
-        for attempt in situation.attempts
-        if (repair := attempt.repair)
+        _label(following.repair, failed.trace)
+        for failed, following in pairwise(situation.attempts)
+        if following.repair
     ]
     runs = [(name, len(list(same))) for name, same in groupby(tried)]
     listed = ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in runs)
@@ -45,3 +45,11 @@ def stop_reason(situation: Situation, why: str) -> str:
         + (f" Tried {listed}." if listed else "")
         + f" The failure: {remark(failure_text(situation.failure))}"
     )
+
+
+def _label(repair: Repair, trace: Trace) -> str:
+    aimed_at = {change.step for change in repair.changes} or set(repair.steps)
+    agents = dict.fromkeys(
+        step.agent or step.node for step in trace.steps if step.index in aimed_at
+    )
+    return f"{repair.action} on {' + '.join(agents)}" if agents else repair.action
