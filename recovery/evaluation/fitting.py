@@ -33,6 +33,11 @@ class Fitter(NamedTuple):
 
 FITTERS: list[Fitter] = [
     Fitter(
+        "evidence",
+        "recovery.attribution.evidence.logs.fitting:refit",
+        lambda context: context.method in ("auto", "evidence"),
+    ),
+    Fitter(
         "sequence",
         "recovery.attribution.sequence.training:refit",
         lambda context: context.method == "sequence",

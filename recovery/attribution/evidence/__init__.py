@@ -12,6 +12,5 @@ __all__ = ["evidence"]
 
 def evidence(trace: Trace, failure: Failure, context: Context) -> Diagnosis:
     """Rank the steps that may have caused `failure`. Confidences add up to less than 1."""
-    if not trace.steps:
-        return Diagnosis(abstained="No step ran.")
-    return Diagnosis(suspects=rank(Flow(trace, failure, context)))
+    suspects = rank(Flow(trace, failure, context)) if trace.steps else []
+    return Diagnosis(suspects=suspects, abstained=None if suspects else "No agent took a step.")

@@ -11,12 +11,14 @@ from collections import defaultdict
 
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.logs import likely_turns
 from recovery.attribution.evidence.repairs import Lesson, lessons, place
 from recovery.attribution.evidence.roles import only_decides, plans
 from recovery.attribution.evidence.scene import name
 from recovery.attribution.evidence.signals import SIGNALS
 from recovery.attribution.evidence.signals.raised import raised
 from recovery.attribution.evidence.text import quote
+from recovery.attribution.steps import is_live
 from recovery.values import Category, Step, Suspect
 
 MAX_SUSPECTS = 64
@@ -30,10 +32,18 @@ def rank(flow: Flow) -> list[Suspect]:
     external = failure.kind == "timeout" or (failure.error and failure.error.condition)
     settled = bool(external and flow.surfaced and failure.kind != "swallowed_error")
     clues: dict[int, list[Clue]] = defaultdict(list)
-    for signal in (raised,) if settled else SIGNALS:
+    odds: dict[int, float] = defaultdict(float)
+    if not settled and is_live(flow.trace):
+        odds.update(_priors(flow))
+    elif not settled:
+        for probability, clue in likely_turns(flow.trace, flow.context.log_weights):
+            odds[clue.step.index] = _PRIOR * probability
+            clues[clue.step.index].append(clue)
+    # A bare list of messages, with no word of what failed, gives the signals nothing to follow.
+    bare = failure.kind == "log" and not failure.message and flow.trace.steps[0].role
+    for signal in (raised,) if settled else () if bare else SIGNALS:
         for clue in signal(flow):
             clues[clue.step.index].append(clue)
-    odds = defaultdict(float, {} if settled else _priors(flow))
     for index, found in clues.items():
         found.sort(key=lambda clue: -clue.strength)
         odds[index] += sum(clue.odds for clue in found)

@@ -1,0 +1,113 @@
+"""A log as the turns that its agents took."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from recovery.attribution.evidence.scene import name, reply_text
+from recovery.attribution.evidence.terms import COMMON
+from recovery.attribution.evidence.text import clip, fold, name_parts, text_of
+from recovery.values import Step, Trace
+
+_MAX_TEXT = 6000
+_WORD = re.compile(r"\d+(?:\.\d+)?|[^\W\d]{3,}")
+_CODE = re.compile(r"```(?:python|py|sh|bash|shell|sql|javascript|js)\b", re.I)
+_LOOKUPS = {"get", "list", "find", "search", "read", "lookup", "fetch", "query", "think", "check"}
+_FEWEST_WORDS = 4
+
+
+@dataclass
+class Turn:
+    """One message of an agent, and what others answered before an agent spoke again."""
+
+    step: Step
+    text: str
+    directs: bool
+    """Its speaker hands out work to others."""
+    answers: list[Step] = field(default_factory=list)
+    follows_result: bool = False
+
+    @cached_property
+    def words(self) -> set[str]:
+        return words_of(self.text)
+
+    @cached_property
+    def tools(self) -> list[str]:
+        return [request.name for call in self.step.model_calls for request in call.tool_requests]
+
+    @cached_property
+    def code(self) -> bool:
+        return _CODE.search(self.text) is not None
+
+    @cached_property
+    def looks_up(self) -> bool:
+        return bool(self.tools) and all(_LOOKUPS & set(name_parts(tool)) for tool in self.tools)
+
+    @cached_property
+    def idle(self) -> bool:
+        """It says next to nothing, or only asks a person for something."""
+        if self.tools or self.code:
+            return False
+        asks = any(step.role == "user" for step in self.answers) and not self.follows_result
+        return asks or (len(self.words) < _FEWEST_WORDS and not self.follows_result)
+
+    @property
+    def acts(self) -> bool:
+        return not (self.directs or self.idle or self.looks_up)
+
+
+@dataclass(frozen=True)
+class Log:
+    turns: list[Turn]
+    task: set[str]
+    first_said: dict[str, int]
+    """For each word, the step in which it first appears; -1 for the task."""
+    answer: set[str]
+    """The words of the final answer that the task does not hold."""
+
+
+def words_of(text: str) -> set[str]:
+    return set(_WORD.findall(fold(text))) - COMMON
+
+
+def read(trace: Trace) -> Log:
+    agents = {name(step) for step in trace.steps if step.role == "assistant"}
+    directors = {name(step) for step in trace.steps if step.role and step.goto}
+    if directors >= agents:
+        directors = set()  # Peers that address each other all do the work.
+    task = words_of(text_of(trace.inputs, keys=False))
+    first_said = dict.fromkeys(task, -1)
+    turns: list[Turn] = []
+    has_models = any(step.model_calls for step in trace.steps)
+    parents = {step.parent for step in trace.steps}
+    after_result = False
+    for step in trace.steps:
+        if step.model_calls or (not has_models and _speaks(step) and step.index not in parents):
+            text = "\n".join(map(reply_text, step.model_calls)) or text_of(step.output)
+            turn = Turn(step, clip(text, _MAX_TEXT), name(step) in directors, [], after_result)
+            turns.append(turn)
+            words = turn.words
+        elif step.index in parents:
+            continue  # Its output was made by the steps inside it.
+        else:
+            words = words_of(text_of(step.output, limit=_MAX_TEXT))
+            if turns:
+                turns[-1].answers.append(step)
+        after_result = bool(step.tool_calls)
+        first_said.update(dict.fromkeys(words - first_said.keys(), step.index))
+    return Log(turns, task, first_said, _final_answer(turns) - task)
+
+
+def _speaks(step: Step) -> bool:
+    return step.role not in ("user", "system")
+
+
+def _final_answer(turns: list[Turn]) -> set[str]:
+    """The words after the last mention of an answer, else those of the last turn that has any."""
+    for turn in turns[:-4:-1]:
+        stated = re.findall(r"\banswer\b(?: is|\W*:)\W*(.{1,200})", turn.text, re.I)
+        if stated:
+            return set(_WORD.findall(fold(stated[-1]))) - COMMON
+    return next((turn.words for turn in reversed(turns) if turn.acts and not turn.code), set())
