@@ -94,6 +94,15 @@ class Journal(Protocol):
     ) -> list[RunSummary]:
         """Runs, the most recently created first."""
 
+    def find(self, prefix: str) -> str:
+        """The id that is `prefix`, else the only one that begins with it; or a `UsageError`."""
+
+    def save_launch(self, run_id: str, options: dict[str, Any]) -> None:
+        """Remember how the command line started a run: JSON data, without secrets."""
+
+    def load_launch(self, run_id: str) -> dict[str, Any] | None:
+        """What `save_launch` stored, if anything."""
+
     def try_lock(self, name: str) -> Lock | None:
         """Take a lock that dies with its process; None while any other holder lives.
 
@@ -111,6 +120,9 @@ class Journal(Protocol):
         keep: int | None = None,
         dry_run: bool = False,
     ) -> list[str]:
-        """Delete the finished runs that meet every condition given; return their ids."""
+        """Delete the finished runs that meet every condition given; return their ids.
+
+        `keep` spares that many of the newest finished runs with one of the `statuses`.
+        """
 
     def close(self) -> None: ...

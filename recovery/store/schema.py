@@ -1,0 +1,109 @@
+"""The journal's tables. A released migration never changes: add another below it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+MIGRATION_SET = "recovery"
+
+RUN_TABLES = (
+    "attempts",
+    "attempt_states",
+    "steps",
+    "model_calls",
+    "tool_calls",
+    "checks",
+    "contents",
+    "ledger",
+    "launches",
+)
+"""The tables whose rows belong to a run, by `run_id`."""
+
+
+def _create_journal(db: Database) -> None:
+    def create(name: str, pk: Any, /, **columns: type) -> None:
+        db.table(name).create(columns, pk=pk)
+
+    usage = {"model_calls": int, "input_tokens": int, "output_tokens": int, "cost_usd": float}
+    step = {"run_id": str, "attempt": int, "step": int}
+
+    # fmt: off
+    create(
+        "runs", "number",
+        number=int, id=str, name=str, thread_id=str, status=str, reason=str, repairs=int,
+        started_at=str, updated_at=str, escalation=str, warnings=str, output=str, extra=str,
+        progress=str, inputs_type=str, inputs=bytes,
+    )
+    create(
+        "attempts", ("run_id", "attempt"),
+        run_id=str, attempt=int, **usage, kept_from=str, repair=str, failure=str, diagnosis=str,
+        source=str, extra=str,
+    )
+    create(
+        "attempt_states", ("run_id", "attempt"),
+        run_id=str, attempt=int, inputs=str, output=str,
+    )
+    create(
+        "steps", tuple(step),
+        **step, node=str, path=str, agent=str, parent=int, lane=str, visit=int, turn=int,
+        role=str, status=str, ran_in=int, kept=int, cached=int, seconds=float, reads=str,
+        goto=str, error=str, input=str, input_id=int, output=str, output_id=int, site=str,
+        extra=str,
+    )
+    create(
+        "model_calls", (*step, "position"),
+        **step, position=int, call_order=int, model=str, prompt=str, prompt_id=int, guidance=str,
+        tools=str, reply=str, tool_requests=str, finish_reason=str, error=str, **usage,
+        replayed=int, identity=str, recording=str, extra=str,
+    )
+    create(
+        "tool_calls", (*step, "position"),
+        **step, position=int, call_order=int, tool=str, arguments=str, result=str, error=str,
+        effect=str, outcome=str, extra=str,
+    )
+    create("checks", None, **step, position=int, name=str, passed=int, message=str)
+    create("contents", ("run_id", "id"), run_id=str, id=int, kind=str, base_id=int, data=str)
+    create(
+        "ledger", ("run_id", "id"),
+        run_id=str, id=int, attempt=int, kind=str, tool=str, effect=str, state=str, arguments=str,
+        result=str, key=str, detail=str, payload_type=str, payload=bytes, extra=str,
+    )
+    create("launches", "run_id", run_id=str, options=str)
+    # fmt: on
+
+    db.table("runs").create_index(["id"], unique=True)
+    db.table("runs").create_index(["thread_id"])
+    db.table("checks").create_index(list(step))
+    totals = ",\n".join(
+        f"(SELECT sum({column}) FROM attempts WHERE run_id = runs.id) AS {column}"
+        for column in usage
+    )
+    db.create_view(
+        "run_summaries",
+        "SELECT number, id, name, thread_id, status, reason, repairs, started_at, updated_at,\n"
+        f"{totals}\nFROM runs",
+    )
+    db.create_view(
+        "effects",
+        """SELECT run_id, id, attempt, kind, tool, effect, state, arguments, result FROM ledger
+        WHERE kind IN ('tool', 'node', 'nested') AND state != 'void'""",
+    )
+    db.create_view(
+        "suspects",
+        """SELECT run_id, attempt, suspect.key + 1 AS rank,
+            json_extract(suspect.value, '$.step') AS step,
+            json_extract(suspect.value, '$.agent') AS agent,
+            json_extract(suspect.value, '$.category') AS category,
+            json_extract(suspect.value, '$.kind') AS kind,
+            json_extract(suspect.value, '$.confidence') AS confidence,
+            json_extract(suspect.value, '$.reason') AS reason
+        FROM attempts, json_each(attempts.diagnosis, '$.suspects') AS suspect""",
+    )
+
+
+MIGRATIONS: dict[str, Callable[[Database], None]] = {"0001_journal": _create_journal}
+"""The store's format version is the number of its last migration."""
