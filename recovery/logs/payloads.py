@@ -80,7 +80,9 @@ def simplified(value: Any) -> Any:
         return [simplified(item) for item in value]
     if not isinstance(value, dict):
         return value
-    if is_message(value) and value.keys() & {"additional_kwargs", "kwargs", "data", "parts"}:
+    # A user's record may have a `role` too, so a framework's mark must be there as well.
+    marks = value.keys() & {"additional_kwargs", "lc", "parts"}
+    if (marks or "additional_kwargs" in as_dict(value.get("data"))) and is_message(value):
         return read_message(value).plain()
     return {key: simplified(item) for key, item in value.items()}
 

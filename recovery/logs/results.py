@@ -17,7 +17,10 @@ _OPENS_WITH_ERROR = re.compile(
     r"|An error occurred\b|Traceback \(most recent call last\))"
 )
 _EXIT_CODE = re.compile(r"[^\n]{0,40}?\bexit ?code:\s*(-?\d{1,10})\b", re.IGNORECASE)
-_ERROR_TYPE = re.compile(r"^(?:Error: )?(?:\w+\.)*([A-Z]\w*(?:Error|Exception))\b", re.MULTILINE)
+_ERROR_TYPE = re.compile(
+    r"^(?:Error: )?(?:\w+\.)*([A-Z]\w*(?:Error|Exception|Interrupt|Timeout)|ParentCommand)\b",
+    re.MULTILINE,
+)
 
 
 def exit_code(text: str) -> int | None:

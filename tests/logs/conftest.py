@@ -1,0 +1,27 @@
+import json
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).parents[3] / "shared" / "data"
+
+
+@pytest.fixture
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the public data is not here")
+    return SHARED
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, *, lines=False):
+        path = tmp_path / "log.json"
+        if lines:
+            content = "".join(json.dumps(record) + "\n" for record in content)
+        elif not isinstance(content, str | bytes):
+            content = json.dumps(content, indent=1, ensure_ascii=False)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
