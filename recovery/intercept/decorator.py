@@ -6,6 +6,7 @@ import functools
 import inspect
 import re
 import sys
+import weakref
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -36,6 +37,14 @@ class Mark:
 
 entered: ContextVar[tuple[Mark, ...]] = ContextVar("recovery_entered", default=())
 """Marks of the functions whose call the enclosing tool has already put to the scope."""
+
+_declared: weakref.WeakValueDictionary[str, Mark] = weakref.WeakValueDictionary()
+
+
+def find_declaration(name: str) -> Declaration | None:
+    """The latest declaration under this name, to undo a call that another process made."""
+    mark = _declared.get(name)
+    return mark.declaration if mark else None
 
 
 def effect(
@@ -120,7 +129,7 @@ def _decorate(target: Any, mark: Mark) -> Any:
     if tools is not None and isinstance(target, tools.BaseTool):
         _require_key(mark, target.name, {**target.args, **dict.fromkeys(_fields(target))})
         marked = target.model_copy()
-        vars(marked)[MARK] = mark
+        vars(marked)[MARK] = _declared[mark.name or target.name] = mark
         return marked
     if isinstance(target, type) or not callable(target):
         raise UsageError(
@@ -188,7 +197,7 @@ def _decorate_function(function: Callable[..., Any], mark: Mark) -> Callable[...
     is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
     chosen = async_wrapper if is_async else wrapper
     functools.update_wrapper(chosen, function)
-    vars(chosen)[MARK] = mark
+    vars(chosen)[MARK] = _declared[name] = mark
     return chosen
 
 
