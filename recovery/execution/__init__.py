@@ -1,0 +1,1 @@
+"""Watches and steers a running attempt: its steps, calls, effects and checks."""

@@ -1,0 +1,1 @@
+"""All that knows LangGraph's internals. Tests pin each one that is relied on."""

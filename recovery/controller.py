@@ -1,0 +1,252 @@
+"""The verbs of the supervisor's loop, for one run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from langgraph.errors import GraphRecursionError
+
+from recovery.attribution import Context, attribute
+from recovery.detect import describe_error, failure_from_error
+from recovery.errors import StoreError
+from recovery.execution import faults, questions
+from recovery.execution.recorder import Recorder, Services
+from recovery.execution.session import Halt
+from recovery.graph.chunks import Chunks
+from recovery.graph.execution import Execution, Start
+from recovery.graph.timeline import Timeline
+from recovery.graph.timeout import StepTimeout
+from recovery.graph.workflow import Workflow
+from recovery.intercept.scope import current_scope
+from recovery.policy import decide
+from recovery.settings import Settings
+from recovery.values import Failure, Repair, Status, plain
+
+
+class Controller:
+    def __init__(
+        self, settings: Settings, workflow: Workflow, services: Services, timeline: Timeline
+    ) -> None:
+        self._settings = settings
+        self._workflow = workflow
+        self.services = services
+        self.session = services.session
+        self.timeline = timeline
+        self.start: Start = "call"
+        self.input: Any = workflow.call.input
+        self.chosen: Repair | None = None
+        """A repair that a person chose or approved."""
+        self.giving_up = False
+        self.execution: Execution | None = None
+        self.error: Exception | None = None
+        """What the workflow raised, if that is the latest failure."""
+        self.cause: BaseException | None = None
+        """The exception behind the run's end, which may also be a check's or an undo's."""
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.session.attempt.failure
+
+    @property
+    def needs_execution(self) -> bool:
+        if self.session.progress.failing is not None:
+            raise Halt(self.session.progress.failing)
+        return self.failure is None
+
+    def begin_execution(self) -> Execution:
+        self.execution = self.timeline.execution(self.start, self.input)
+        return self.execution
+
+    def detect(self, execution: Execution) -> None:
+        """Set the attempt's failure, if it has one."""
+        session, recorder = self.session, execution.recorder
+        if not isinstance(recorder.cause, StoreError):
+            execution.finish()
+        recorder.close()
+        if isinstance(recorder.cause, Halt | StoreError):
+            raise recorder.cause
+        self._note_unreached_changes(recorder)
+        self.error = execution.error if recorder.cause is None else None
+        failure = recorder.cause
+        if failure is None and execution.error is not None:
+            failure = self._failure_from(execution.error, recorder)
+        elif failure is None:
+            session.run.output = execution.output
+            if execution.paused:
+                return
+            recorder.trace.output = plain(execution.output)
+            failure = self._check(execution)
+        for warning in recorder.watch.warnings(recorder.trace):
+            session.warn(warning)
+        if failure is not None:
+            session.start_clock()
+            session.attempt.failure = failure
+            session.save()
+            faults.reached("after_failure")
+            session.emit("failure", _describe(failure), failure=failure)
+
+    def _failure_from(self, error: Exception, recorder: Recorder) -> Failure:
+        # No step raised what a reducer or the state's schema refuses, but the last one wrote it.
+        last = recorder.trace.steps[-1] if recorder.trace.steps else None
+        failure = failure_from_error(describe_error(error), recorder.origin(error) or last)
+        if isinstance(error, StepTimeout):
+            failure.kind = "timeout"
+        elif isinstance(error, GraphRecursionError):
+            failure.kind = "loop"
+        return failure
+
+    def _check(self, execution: Execution) -> Failure | None:
+        session, recorder = self.session, execution.recorder
+        if session.progress.verified or execution.signal is not None:
+            return None
+        try:
+            noticed = recorder.watch.at_end(recorder.trace)
+        except Exception as error:
+            raise Halt(f"a detector raised {type(error).__name__}: {error}") from error
+        extras, bridge = self.services.extras, self.services.bridge
+        checks = [verify(execution.output, extras, bridge) for verify in self._settings.verifiers]
+        recorder.trace.checks = checks
+        noticed = noticed or (recorder.noticed if session.observing else None)
+        failed = [verdict for verdict in checks if not verdict.passed]
+        if noticed is not None or not failed:
+            return noticed
+        message = "\n".join(verdict.message for verdict in failed if verdict.message)
+        return Failure(kind="verifier", message=message)
+
+    def _note_unreached_changes(self, recorder: Recorder) -> None:
+        repair, trace = recorder.attempt.repair, recorder.trace
+        for target, agent in recorder.steering.newest if repair else ():
+            steps = [step for step in trace.steps if not step.kept and target.covers(trace, step)]
+            ended = all(step.status in ("ok", "error") for step in steps)
+            note = f"{agent} made no model call that the repair could reach, and ran unchanged."
+            if repair and steps and ended and not any(step.model_calls for step in steps):
+                repair.notes = list(dict.fromkeys([*repair.notes, note]))
+                self.session.warn(note)
+
+    def attribute(self) -> None:
+        session, settings = self.session, self._settings
+        *earlier, attempt = session.run.attempts
+        if attempt.diagnosis is not None or attempt.failure is None:
+            return
+        # No judge is paid for a diagnosis that no repair can follow.
+        affordable = session.observing or self._exhausted() is None
+        context = Context(
+            method=session.policy.attribution.method if affordable else "evidence",
+            judge=settings.judge if affordable else None,
+            earlier=earlier,
+            repair=attempt.repair,
+            planner=session.policy.planner,
+            coverage=session.policy.attribution.coverage,
+            attributors=settings.attributors,
+            **session.left(),
+        )
+        # The judge's calls are not those of a supervised step that this run may be part of.
+        token = current_scope.set(None)
+        try:
+            diagnosis = attempt.diagnosis = attribute(attempt.trace, attempt.failure, context)
+        finally:
+            current_scope.reset(token)
+        attempt.usage += diagnosis.usage
+        for warning in diagnosis.warnings:
+            session.warn(warning)
+        session.save()
+        faults.reached("after_diagnosis")
+        top = diagnosis.suspects[0] if diagnosis.suspects else None
+        blame = f"{top.agent} ({top.category}): {top.reason}" if top else "no step is suspected"
+        session.emit("diagnosis", blame, diagnosis=diagnosis)
+
+    def _exhausted(self) -> str | None:
+        limit = self.session.policy.budget.repairs
+        if len(self.session.run.attempts) > limit:
+            return f"the repair budget is spent (budget.repairs is {limit})"
+        return self.session.overdrawn()
+
+    def decide(self) -> Repair:
+        """The next repair. Raises `Halt` when there is none, or a person must choose."""
+        session, failure = self.session, self.failure
+        assert failure is not None
+        if self.chosen is not None:
+            repair, self.chosen = self.chosen, None
+            return repair
+        if session.observing:
+            raise Halt(_describe(failure))
+        if not session.attempt.trace.steps:
+            raise Halt(f"{_describe(failure)} (no step had run, so there is nothing to repair)")
+        try:
+            repair = decide(
+                session.policy,
+                session.run.attempts,
+                actions=self._settings.actions,
+                effects=self.services.ledger.effects(),
+            )
+        except Exception as error:
+            raise Halt(f"choosing a repair raised {type(error).__name__}: {error}") from error
+        if repair.action == "escalate":
+            raise Halt.ask(questions.by_policy(repair))
+        if repair.action == "abort":
+            raise Halt(repair.reason or _describe(failure))
+        if spent := self._exhausted() or session.overdrawn(after_seconds=repair.wait):
+            raise Halt(f"{spent}. The last failure: {_describe(failure)}")
+        if session.policy.mode == "approve":
+            raise Halt.ask(questions.approval(repair, self._agents(repair)))
+        return repair
+
+    def _agents(self, repair: Repair) -> list[str]:
+        steps = self.session.attempt.trace.steps
+        agents = [] if repair.restart else [steps[index].agent for index in repair.steps]
+        return list(dict.fromkeys(agents)) or ["the whole run"]
+
+    def rewind(self, repair: Repair) -> list[Any]:
+        """Begin the next attempt, and return the chunks that announce it."""
+        session, agents = self.session, self._agents(repair)
+        self.timeline.rewind(repair)
+        self.start, self.input = "rewind", None
+        faults.reached("after_rewind")
+        session.emit("rewind", f"{repair.action}: {', '.join(agents)}", repair=repair)
+        announcement = {
+            "type": "rewind",
+            "run_id": session.run.id,
+            "attempt": session.attempt.number,
+            "action": repair.action,
+            "agents": agents,
+            "kept_steps": len(session.attempt.kept_from),
+        }
+        return Chunks(self._workflow).custom({"recovery": announcement})
+
+    def pause(self) -> None:
+        self.timeline.commit(memory=False)
+        self.end(Status.PAUSED)
+
+    def win(self) -> None:
+        session = self.session
+        session.progress.verified = True
+        self.services.effects.settle(won=True)
+        self.timeline.commit(memory=True)
+        if self.execution is not None:
+            self.execution.recorder.won = True
+        self.end(Status.RECOVERED if session.attempt.number > 1 else Status.SUCCEEDED)
+
+    def stop(self, halt: Halt) -> None:
+        session = self.session
+        self.cause = halt.__cause__ or self.error
+        if halt.escalation is None and not session.observing:
+            session.progress.failing = halt.reason
+            session.save()
+            try:
+                self.services.effects.settle(won=False, giving_up=self.giving_up)
+            except Halt as unsettled:
+                halt = unsettled
+        session.run.escalation = halt.escalation
+        self.end(Status.ESCALATED if halt.escalation else Status.FAILED, halt.reason)
+
+    def end(self, status: Status, reason: str | None = None) -> None:
+        session, run = self.session, self.session.run
+        run.status, run.reason = status, reason
+        run.effects = self.services.ledger.effects()
+        session.save()
+        session.emit("run_finished", f"{status}: {reason}" if reason else status, status=status)
+
+
+def _describe(failure: Failure) -> str:
+    message = failure.message or "the check said only False"
+    return f"{failure.kind}: {message if len(message) <= 500 else message[:500] + '…'}"

@@ -1,0 +1,245 @@
+"""A run in the hands of its owner: what is stored of it, its budget and its events."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from recovery.errors import StoreError
+from recovery.masking import mask
+from recovery.policy import Policy
+from recovery.store.journal import Entry, RunWriter
+from recovery.values import Attempt, Escalation, Event, Run, Step, Usage
+
+log = logging.getLogger("recovery")
+log.addHandler(logging.NullHandler())
+
+_LEVELS = {
+    "step_started": logging.DEBUG,
+    "step_finished": logging.DEBUG,
+    "warning": logging.WARNING,
+}
+
+
+class Halt(Exception):
+    """No repair can go on: the run fails for this reason, or waits for a person."""
+
+    def __init__(self, reason: str, escalation: Escalation | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.escalation = escalation
+
+    @classmethod
+    def ask(cls, escalation: Escalation) -> Halt:
+        return cls(escalation.question, escalation)
+
+
+class Cut(BaseModel):
+    """What a repair's branch no longer sees of the attempt before it."""
+
+    pins: dict[str, str | None] = Field(default_factory=dict)
+    """The checkpoint that each namespace goes back to; None empties it."""
+    reopened: list[str] = Field(default_factory=list)
+    """Tasks around the rewind point: their writes are dropped, their subgraphs go on."""
+    discarded: list[str] = Field(default_factory=list)
+    """Tasks at the pinned checkpoints that start over, subgraphs and all."""
+
+
+class Progress(BaseModel):
+    """What a new owner must know besides the `Run`. Part of the stored format."""
+
+    cuts: list[Cut] = Field(default_factory=list)
+    """One for each repair."""
+    has_thread: bool = False
+    """The run commits to a thread in the user's checkpointer."""
+    nested: bool = False
+    """The run is part of a step of another graph."""
+    base: str | None = None
+    """The head of the user's thread when the run began."""
+    thread_head: str | None = None
+    """The head of the user's thread when this run last read or wrote it."""
+    adopted: bool = False
+    """The run went on with work that the bare graph had begun."""
+    turn_limit: int | None = None
+    """The last superstep that the caller's recursion limit allows."""
+    seconds: float = 0.0
+    """Time spent on repairs."""
+    verified: bool = False
+    committing: bool = False
+    failing: str | None = None
+    """Set once the run is bound to fail, while its effects are undone."""
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """The user's functions that an attempt calls."""
+
+    on_event: Callable[[Event], object] | None
+    tool_checks: Mapping[str, Callable[..., Any]]
+    undo: Mapping[str, Callable[..., Any]]
+    detectors: Sequence[Callable[..., Any]]
+    clock: Callable[[], float]
+
+
+class Session:
+    def __init__(
+        self, run: Run, progress: Progress, writer: RunWriter, policy: Policy, hooks: Hooks
+    ) -> None:
+        self.run = run
+        self.progress = progress
+        self.policy = policy
+        self.hooks = hooks
+        self.observing = policy.mode == "observe"
+        self.lock = threading.RLock()
+        """Guards the trace and the ledger. Never held while a user's code runs."""
+        self._writer: RunWriter | None = writer
+        self._write_lock = threading.RLock()
+        self._unsaved_steps: dict[int, Step] = {}
+        self._unsaved_entries: dict[int, Entry] = {}
+        self._timed_at = hooks.clock()
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.run.attempts[-1]
+
+    def close(self) -> None:
+        """Stop writing: a step that lives on in its thread must not touch the next owner's run."""
+        with self._write_lock:
+            self._writer = None
+
+    # Storage
+
+    def touch_step(self, step: Step) -> None:
+        with self.lock:
+            self._unsaved_steps[step.index] = step
+
+    def touch_entry(self, entry: Entry) -> None:
+        with self.lock:
+            self._unsaved_entries[entry.id] = entry
+
+    def flush(self, *, durable: bool = False) -> None:
+        """Store the steps and entries that changed, in one transaction."""
+        with self._write_lock:
+            with self.lock:
+                attempt = self.attempt
+                steps = [_as_of_now(step) for _, step in sorted(self._unsaved_steps.items())]
+                entries = [entry.model_copy() for entry in self._unsaved_entries.values()]
+                self._unsaved_steps, self._unsaved_entries = {}, {}
+            if steps or entries:
+                self._write(lambda to: to.record(attempt, steps, entries, durable=durable))
+            if attempt.number > 1 and self.hooks.clock() - self._timed_at > 1:
+                self._save_run(())
+
+    def save(self) -> None:
+        """Store everything, the run's own fields and its last two attempts included."""
+        with self._write_lock:
+            self.flush()
+            self._save_run(self.run.attempts[-2:])
+
+    def begin_attempt(self, attempt: Attempt, cut: Cut) -> None:
+        with self._write_lock:
+            self.flush()
+            self.run.attempts.append(attempt)
+            self.progress.cuts.append(cut)
+            self.save()
+
+    def _save_run(self, attempts: Sequence[Attempt]) -> None:
+        run = self.run
+        self.progress.seconds = self._seconds()
+        self._timed_at = self.hooks.clock()
+        run.repairs = len(run.attempts) - 1
+        run.usage = Usage.total(attempt.usage for attempt in run.attempts)
+        run.updated_at = datetime.now(UTC)
+        self._write(lambda to: to.save(run, self.progress.model_dump(), attempts))
+
+    def _write(self, write: Callable[[RunWriter], None]) -> None:
+        if self._writer is None:
+            return
+        try:
+            write(self._writer)
+        except StoreError as error:
+            if not self.observing:
+                raise
+            self._writer = None
+            self.warn(f"The rest of this run is not stored: {error}")
+
+    # Budget
+
+    def start_clock(self) -> None:
+        """Repairs are timed from the first failure."""
+        if not self._repairing:
+            self._timed_at = self.hooks.clock()
+
+    @property
+    def _repairing(self) -> bool:
+        return self.run.attempts[0].failure is not None
+
+    def _seconds(self) -> float:
+        running = self.hooks.clock() - self._timed_at if self._repairing else 0.0
+        return self.progress.seconds + running
+
+    def left(self) -> dict[str, Any]:
+        """What remains of the budget's `tokens`, `cost_usd` and `seconds`; None is no limit."""
+        first, *repairs = self.run.attempts
+        usages = [attempt.usage for attempt in repairs]
+        if first.diagnosis:
+            usages.append(first.diagnosis.usage)
+        spent = {
+            "tokens": sum(usage.tokens for usage in usages),
+            "cost_usd": sum(usage.cost_usd for usage in usages),
+            "seconds": self._seconds(),
+        }
+        limits = {name: getattr(self.policy.budget, name) for name in spent}
+        return {
+            name: None if limit is None else max(0, limit - spent[name])
+            for name, limit in limits.items()
+        }
+
+    def overdrawn(self, *, after_seconds: float = 0.0) -> str | None:
+        """Why nothing more may be spent on repairs, if so."""
+        for name, left in self.left().items():
+            if left is not None and left <= (after_seconds if name == "seconds" else 0):
+                limit = getattr(self.policy.budget, name)
+                return f"the repair budget is spent (budget.{name} is {limit:g})"
+        return None
+
+    # Events
+
+    def emit(self, type: Any, message: str, **fields: Any) -> None:
+        level = _LEVELS.get(type, logging.INFO)
+        if log.isEnabledFor(level):
+            log.log(level, "run %s: %s", self.run.id, mask(message))
+        if self.hooks.on_event is None:
+            return
+        event = Event(
+            type=type,
+            run_id=self.run.id,
+            attempt=self.attempt.number,
+            message=mask(message),
+            **fields,
+        )
+        try:
+            self.hooks.on_event(event)
+        except Exception as error:
+            self.warn(f"on_event raised {error!r}; the run went on.")
+
+    def warn(self, message: str) -> None:
+        with self.lock:
+            if message in self.run.warnings:
+                return
+            self.run.warnings.append(message)
+        self.emit("warning", message)
+
+
+def _as_of_now(step: Step) -> Step:
+    """A running step goes on changing in its own thread while it is written."""
+    if step.status != "running":
+        return step
+    calls = {"model_calls": step.model_calls[:], "tool_calls": step.tool_calls[:]}
+    return step.model_copy(update={"site": dict(step.site), **calls})

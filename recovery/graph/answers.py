@@ -1,0 +1,104 @@
+"""Reuses a person's answer to `interrupt` only for the very question that it answered."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from dataclasses import replace
+from typing import Any
+
+from recovery.execution.scope import StepScope
+from recovery.graph import keys
+from recovery.store.journal import Entry
+from recovery.values import digest, plain
+
+
+class Answers:
+    """Stands in a task's scratchpad. LangGraph itself matches answers by position alone."""
+
+    def __init__(self, scope: StepScope, scratchpad: Any) -> None:
+        self._scope = scope
+        self._original = scratchpad
+        self._positions = itertools.count()
+        self._withheld = False
+
+    def scratchpad(self, **changes: Any) -> Any:
+        return replace(
+            self._original,
+            interrupt_counter=self._on_interrupt,
+            get_null_resume=self._unaddressed,
+            **changes,
+        )
+
+    def _unaddressed(self, consume: bool = False) -> Any:
+        return None if self._withheld else self._original.get_null_resume(consume)
+
+    def _on_interrupt(self) -> int:
+        # `interrupt` is imported by name and offers no hook, but this is the first thing it calls.
+        value = plain(sys._getframe(1).f_locals.get("value", object()))
+        position = next(self._positions)
+        self._scope.enlist()
+        with self._scope.recorder.session.lock:
+            changed = self._prepare(position, value)
+        if changed:
+            self._scope.warn(
+                f"The interrupt in {self._scope.step.node} changed its value between the pause "
+                "and the answer. Compute what is approved in an earlier node."
+            )
+        return position
+
+    def _prepare(self, position: int, value: Any) -> bool:
+        """Arrange the scratchpad's answers. True if a new one goes to a changed question."""
+        step, answers = self._scope.step, self._original.resume
+        asked, answered = step.site.get("asked", []), step.site.get("answered", 0)
+        question = digest(value)
+        changed = position < len(asked) and asked[position] != question
+        if changed and position < answered:
+            self._ask_again(position, asked, answered)
+            asked, answered, changed = asked[:position], position, False
+
+        recorded = self._recorded(question)
+        new = answers[position] if position < len(answers) else self._unaddressed()
+        is_new = new is not None and position >= answered
+        if recorded is not None and not is_new:
+            ledger = self._scope.recorder.services.ledger
+            ledger.hold(recorded, step)
+            if position == len(answers):
+                answers.append(ledger.values(recorded).get("answer"))
+        elif new is not None:
+            self._record(question, value, new, held=True)
+        if position < len(answers) or new is not None:
+            answered = max(answered, position + 1)
+        asked = [*asked[:position], question, *asked[position + 1 :]]
+        step.site = {**step.site, "asked": asked, "answered": answered}
+        return changed and is_new
+
+    def _ask_again(self, position: int, asked: list[str], answered: int) -> None:
+        answers = self._original.resume
+        # The answer that came with this resume is for a later question. Keep it for that one.
+        latest = answers[answered] if answered < len(answers) else self._unaddressed(True)
+        if latest is not None and answered < len(asked):
+            self._record(asked[answered], None, latest, held=False)
+        self._withheld = True
+        del answers[position:]
+        self._scope.send([(keys.RESUME, answers[:])])
+
+    def _recorded(self, question: str) -> Entry | None:
+        """The first answer to this question that no step of the branch has used."""
+        ledger = self._scope.recorder.services.ledger
+        loose = ledger.loose("answer", self._scope.step.lane)
+        usable = (e for e in loose if e.key == question and "answer" in ledger.values(e))
+        return next(usable, None)
+
+    def _record(self, question: str, value: Any, answer: Any, *, held: bool) -> None:
+        ledger, step = self._scope.recorder.services.ledger, self._scope.step
+        entry = ledger.add(
+            step if held else None,
+            kind="answer",
+            tool=step.lane,
+            key=question,
+            arguments=value,
+            result=plain(answer),
+            state="done",
+        )
+        ledger.keep(entry, answer=answer)

@@ -1,0 +1,190 @@
+"""One execution of the graph, from the head of the attempt's branch to its next stop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, closing, contextmanager
+from dataclasses import replace
+from typing import Any, Literal, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.types import GraphOutput
+
+from recovery import intercept
+from recovery.execution.recorder import Recorder
+from recovery.execution.scope import StepScope
+from recovery.graph import hooks, keys
+from recovery.graph.branch import Branch
+from recovery.graph.chunks import Chunks
+from recovery.graph.memory import HeldStore
+from recovery.graph.saver import AttemptSaver
+from recovery.graph.task import TaskScope
+from recovery.graph.workflow import Workflow
+from recovery.intercept.scope import Stop, current_scope
+
+Start = Literal["call", "answer", "rewind", "takeover"]
+"""What sets an execution off: a new call, a reply to a pause, a repair, or a new owner."""
+
+
+class Execution:
+    def __init__(
+        self,
+        workflow: Workflow,
+        recorder: Recorder,
+        branch: Branch | None,
+        input: Any,
+        start: Start,
+    ) -> None:
+        """With no branch the graph is only observed, on its own checkpointer and store."""
+        hooks.install()
+        intercept.install()
+        session = recorder.session
+        self._workflow = workflow
+        self._input = input
+        self._start = start
+        self.recorder = recorder
+        self.saver = AttemptSaver(branch, recorder) if branch else None
+        self.by_caller = start in ("call", "answer")
+        self.adopting = start == "call" and session.progress.adopted
+        self.agent_name = workflow.agent_name
+        self.step_timeout = session.policy.detect.step_timeout if branch else None
+        around = current_scope.get()
+        self.host = around if isinstance(around, StepScope) else None
+        self.running: dict[str, set[asyncio.Event]] = {}
+        """The async steps under way, by checkpoint."""
+        self._chunks = Chunks(workflow)
+        self._graph, self._config = self._prepare()
+
+        self.result: Any = None
+        """What `invoke` returned."""
+        self.error: Exception | None = None
+        self.paused = False
+        self.signal: GraphBubbleUp | None = None
+        """A pause or a command that the graph around this one must receive."""
+
+    def _prepare(self) -> tuple[Any, RunnableConfig]:
+        workflow = self._workflow
+        config = cast(dict[str, Any], dict(workflow.call.config or {}))
+        conf = config["configurable"] = {**workflow.configurable, keys.EXECUTION: self}
+        if self.saver is None:
+            return workflow.graph, cast(RunnableConfig, config)
+        store = HeldStore(workflow.store, self.recorder) if workflow.store is not None else None
+        if keys.CHECKPOINTER in conf:
+            conf[keys.CHECKPOINTER] = self.saver
+        if keys.RUNTIME in conf:
+            conf[keys.RUNTIME] = replace(conf[keys.RUNTIME], store=store)
+        if self._start != "call":
+            for key in ("checkpoint_id", keys.REPLAY_STATE):
+                conf.pop(key, None)
+            if workflow.nested and (self._input is None or self._start == "answer"):
+                conf[keys.RESUMING] = True
+        if self._start == "rewind":
+            conf.pop(keys.RESUME_MAP, None)
+            # It names one trace, and this is another.
+            config.pop("run_id", None)
+        graph = workflow.graph.copy({"checkpointer": self.saver, "store": store})
+        return graph, cast(RunnableConfig, config)
+
+    def _options(self) -> dict[str, Any]:
+        options = dict(self._workflow.call.options)
+        if self.saver is not None:
+            # Otherwise a node that mutates the state in place spoils the checkpoint before it.
+            options["durability"] = "sync"
+        if self._workflow.call.streaming:
+            options["stream_mode"] = self._chunks.modes
+        return options
+
+    # Running
+
+    def chunks(self) -> Iterator[Any]:
+        with self._outcome():
+            if not self._workflow.call.streaming:
+                self.result = self._graph.invoke(self._input, self._config, **self._options())
+                return
+            with closing(
+                self._graph.stream(self._input, self._config, **self._options())
+            ) as stream:
+                for chunk in stream:
+                    yield from self._chunks.pass_on(chunk)
+
+    async def achunks(self) -> AsyncGenerator[Any, None]:
+        with self._outcome():
+            options = self._options()
+            if not self._workflow.call.streaming:
+                self.result = await self._graph.ainvoke(self._input, self._config, **options)
+                return
+            async with aclosing(
+                self._graph.astream(self._input, self._config, **options)
+            ) as stream:
+                async for chunk in stream:
+                    for own in self._chunks.pass_on(chunk):
+                        yield own
+
+    @contextmanager
+    def _outcome(self) -> Iterator[None]:
+        """Keep what the workflow raised. Cancellation is no failure, and passes."""
+        try:
+            yield
+        except (GraphInterrupt, ParentCommand) as signal:
+            self.signal, self.paused = signal, isinstance(signal, GraphInterrupt)
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            self.error = error
+        except (Stop, BaseExceptionGroup):
+            if self.recorder.cause is None:
+                raise
+
+    def finish(self) -> None:
+        """Blocks. Settles what the execution left open, once the graph has returned or raised."""
+        ran_through = self.error is None and self.recorder.cause is None
+        if self.saver is not None and not ran_through:
+            self.saver.save_stragglers()
+        workflow = self._workflow
+        has_state = self.saver is not None or workflow.thread is not None
+        if ran_through and has_state and workflow.has_static_pauses and not workflow.nested:
+            conf = {"thread_id": "", **self._config["configurable"]}
+            conf.pop("checkpoint_id", None)
+            state = workflow.bridge.call_either(self._graph, "get_state", {"configurable": conf})
+            self.paused = self.paused or bool(state.next)
+
+    @property
+    def output(self) -> Any:
+        if self._workflow.call.streaming:
+            return self._chunks.output
+        return self.result.value if isinstance(self.result, GraphOutput) else self.result
+
+    # Asked by the steps
+
+    def expect_writes(self, scope: TaskScope) -> None:
+        site = scope.step.site
+        if self.saver is not None and not site["unsaved"] and scope.task.writes:
+            at: RunnableConfig = {
+                "configurable": {"checkpoint_ns": site["ns"], "checkpoint_id": site["checkpoint"]}
+            }
+            self.saver.unsaved[site["task"]] = (at, list(scope.task.writes), site["task_path"])
+
+    def must_pause_before(self, scope: TaskScope) -> bool:
+        """LangGraph takes any resume for a person's go-ahead, even a rewind or a takeover."""
+        step, saver, recorder = scope.step, self.saver, self.recorder
+        if self.by_caller or saver is None or scope.is_called:
+            return False
+        if saver.loaded.get(step.site["ns"]) != step.site["checkpoint"]:
+            return False
+        if earlier := recorder.recorded(step.site["task"]):
+            return bool(earlier.site.get("gate"))
+        repair, cuts = recorder.attempt.repair, recorder.session.progress.cuts
+        if repair and step.site["task"] in cuts[-1].discarded:
+            # A plain retry does what was approved. Any other repair may do something else.
+            return repair.action != "retry" and self._workflow.pauses("before", step.path)
+        before = (
+            each
+            for each in recorder.trace.steps
+            if each.site["ns"] == step.site["ns"] and each.turn == step.turn - 1
+        )
+        return self._workflow.pauses("before", step.path) or (
+            self._start == "takeover"
+            and any(self._workflow.pauses("after", s.path) for s in before)
+        )

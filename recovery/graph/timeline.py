@@ -1,0 +1,109 @@
+"""A run's checkpoints over all its attempts: executing on them, rewinding and committing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from recovery.errors import StoreError
+from recovery.execution import faults
+from recovery.execution.recorder import Recorder, Services
+from recovery.graph.branch import Branch
+from recovery.graph.commit import Commit
+from recovery.graph.execution import Execution, Start
+from recovery.graph.memory import held_writes
+from recovery.graph.rewind import plan_rewind
+from recovery.graph.workflow import Workflow
+from recovery.values import Attempt, Repair
+from recovery_checkpoints import CheckpointStoreError
+
+
+class Timeline:
+    def __init__(self, workflow: Workflow, services: Services, saver: Any) -> None:
+        self._workflow = workflow
+        self._services = services
+        self._session = services.session
+        self._branch = Branch(self._session, saver, workflow.thread, workflow.ns)
+
+    def execution(self, start: Start, input: Any) -> Execution:
+        recorder = Recorder(self._services)
+        if self._session.observing:
+            return Execution(self._workflow, recorder, None, input, start)
+        if start == "answer":
+            self._take_in_edits()
+        if start == "takeover":
+            self._set_aside_unsaved_steps(recorder)
+            input = None if self._has_begun() else self._services.extras["inputs"]
+        return Execution(self._workflow, recorder, self._branch, input, start)
+
+    def _has_begun(self) -> bool:
+        """Whether a checkpoint holds the run's input."""
+        progress = self._session.progress
+        if progress.adopted or progress.cuts:
+            return True
+        head = self._branch.get(self._branch.root)
+        return head is not None and head.checkpoint["id"] != progress.base
+
+    def _set_aside_unsaved_steps(self, recorder: Recorder) -> None:
+        """A graph's first steps run while their checkpoint is still being written."""
+        steps = recorder.trace.steps
+        saved: set[str] = set()
+        for step in reversed(steps):
+            site = step.site
+            finished_around = step.parent is not None and steps[step.parent].status == "ok"
+            if site["ns"] in saved or site["unsaved"] or finished_around:
+                continue
+            if self._branch.get(site["ns"], site["checkpoint"]) is None:
+                recorder.supersede([step])
+            else:
+                saved.add(site["ns"])
+
+    def _take_in_edits(self) -> None:
+        """During a pause a person may have called `update_state` on the thread."""
+        thread, branch = self._workflow.thread, self._branch
+        if thread is None:
+            return
+        paused = (step for step in self._session.attempt.trace.steps if step.status == "paused")
+        inside = (each for step in paused for each in self._session.attempt.trace.within(step))
+        for ns in {branch.root, *(step.site["ns"] for step in inside)}:
+            theirs, ours = thread.get(ns), branch.get(ns)
+            if theirs is None or ours is None or theirs.metadata.get("source") != "update":
+                continue
+            if theirs.checkpoint["id"] > ours.checkpoint["id"]:
+                try:
+                    branch.take_in(ns, theirs)
+                except CheckpointStoreError as error:
+                    raise StoreError(str(error)) from error
+
+    def rewind(self, repair: Repair) -> None:
+        """Begin the attempt that makes this repair."""
+        failed = self._session.attempt
+        plan = plan_rewind(failed.trace, repair, self._branch)
+        repair.notes += plan.notes
+        trace = failed.trace.branch(plan.kept)
+        attempt = Attempt(number=failed.number + 1, repair=repair, trace=trace, kept_from=plan.kept)
+        self._session.begin_attempt(attempt, plan.cut)
+        with self._session.lock:
+            self._services.ledger.follow(trace)
+        for note in plan.notes:
+            self._session.warn(note)
+
+    def commit(self, *, memory: bool) -> None:
+        """Make the branch's head the head of the user's thread, and release held memory."""
+        session, workflow = self._session, self._workflow
+        writes = list(held_writes(self._services).values()) if memory else []
+        if session.observing or (workflow.thread is None and not writes):
+            return
+        session.progress.committing = True
+        session.save()
+        faults.reached("before_commit")
+        if workflow.thread is not None:
+            steps = session.attempt.trace.steps
+            namespaces = [step.site["ns"] for step in steps if not step.site["unsaved"]]
+            namespaces += [ns for cut in session.progress.cuts for ns in cut.pins]
+            Commit(self._branch, workflow.thread, workflow.task_ids).run(namespaces)
+            session.progress.thread_head = workflow.thread.head(workflow.ns)
+        faults.reached("before_memory_commit")
+        if writes and workflow.store is not None:
+            workflow.bridge.call_either(workflow.store, "batch", writes)
+        faults.reached("after_commit")
+        session.progress.committing = False

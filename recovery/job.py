@@ -1,0 +1,340 @@
+"""One call of a supervisor: finds or makes its run, owns it, and gives the caller the result."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+from langgraph.types import Command
+
+from recovery.controller import Controller
+from recovery.decisions import apply_decision, read_decision
+from recovery.drivers import Loop, Wait
+from recovery.errors import RecoveryFailed, RunBusy, StoreError, UsageError
+from recovery.execution import faults
+from recovery.execution.bridge import Bridge
+from recovery.execution.effects import Effects
+from recovery.execution.ledger import Ledger
+from recovery.execution.recorder import Services
+from recovery.execution.session import Progress, Session
+from recovery.graph.timeline import Timeline
+from recovery.graph.workflow import Call, Source, Workflow, build, default_name
+from recovery.loop import supervise
+from recovery.settings import Settings
+from recovery.store.journal import Blob, Journal, RunWriter
+from recovery.values import Attempt, Decision, Run, RunSummary, Status, Trace, plain
+
+THREAD_WAIT_SECONDS = 600.0
+_POLL_SECONDS = 0.02
+_RUN_ID = re.compile(r"[\w.:@-]{1,128}")
+
+
+class Job:
+    def __init__(
+        self,
+        source: Source,
+        settings: Settings,
+        journal: Callable[[], Journal],
+        call: Call,
+        bridge: Bridge,
+    ) -> None:
+        self._source = source
+        self._settings = settings
+        self._open_journal = journal
+        self._call = call
+        self._bridge = bridge
+        self._owned = ExitStack()
+        self._controller: Controller | None = None
+        self.run: Run
+
+    # The two ways in
+
+    def start(self, run_id: str | None) -> Loop:
+        """Run the call's input, which may continue the thread's unfinished run."""
+        if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
+            raise UsageError(
+                f"{run_id!r} cannot be a run's id. Use up to 128 letters, digits and `_.:@-`."
+            )
+        with self._owned:
+            self._prepare()
+            yield from self._own_thread()
+            last = self._last_run()
+            if last is not None and self._continues(last):
+                self._own_run(last.id)
+                yield from self._go_on(self._journal.load(last.id), self._decision_in_input())
+                return
+            if last is not None:
+                self._close_out(last)
+            yield from self._supervise(self._create(run_id))
+
+    def resume(self, run_id: str, decision: Any) -> Loop:
+        with self._owned:
+            self._journal = self._open_journal()
+            self._own_run(run_id)
+            run = self.run = self._journal.load(run_id)
+            if not run.status.resumable and decision is None and self._call.input is None:
+                return
+            self._call = self._call_on_thread_of(run)
+            self._prepare()
+            if run.name != self._name:
+                raise UsageError(
+                    f"Run {run.id} belongs to the workflow {run.name!r}, not {self._name!r}. "
+                    f"Resume it with its own graph, or pass name={run.name!r} if this is it."
+                )
+            if self._call.input is not None and run.status != Status.PAUSED:
+                raise UsageError(
+                    f"Run {run.id} is {run.status} and waits for no answer. Leave it out."
+                )
+            yield from self._own_thread()
+            yield from self._go_on(run, decision)
+
+    # Ownership
+
+    def _prepare(self) -> None:
+        graph = build(self._source, self._call.config, self._bridge)
+        self._workflow = Workflow(graph, self._call, self._bridge)
+        self._name = self._settings.name or default_name(graph)
+        self._journal = self._open_journal()
+
+    def _own_run(self, run_id: str) -> None:
+        lock = self._journal.try_lock(f"run/{run_id}")
+        if lock is None:
+            raise RunBusy(
+                f"Run {run_id} has a live owner. Wait for it to end, or stop its process."
+            )
+        self._owned.callback(lock.release)
+
+    def _own_thread(self) -> Generator[Wait, None, None]:
+        """Runs on one thread take turns, since each starts from the head that the last one left."""
+        workflow = self._workflow
+        if workflow.thread is None or workflow.nested or self._settings.policy.mode == "observe":
+            return
+        for _ in range(int(THREAD_WAIT_SECONDS / _POLL_SECONDS)):
+            if lock := self._journal.try_lock(f"thread/{self._name}/{workflow.thread_id}"):
+                self._owned.callback(lock.release)
+                return
+            yield Wait(_POLL_SECONDS, real=True)
+        raise RunBusy(
+            f"Another run has held the thread {workflow.thread_id!r} for "
+            f"{THREAD_WAIT_SECONDS:g} seconds. Try again once it has ended."
+        )
+
+    # Finding the run
+
+    def _last_run(self) -> RunSummary | None:
+        """The thread's latest run, if it is unfinished."""
+        if self._workflow.thread_id is None:
+            return None
+        runs = self._journal.runs(name=self._name, thread_id=self._workflow.thread_id, limit=1)
+        return runs[0] if runs and runs[0].status.resumable else None
+
+    def _continues(self, last: RunSummary) -> bool:
+        workflow, given = self._workflow, self._call.input
+        if workflow.nested:
+            return True
+        if given is not None and not isinstance(given, Command):
+            return False
+        progress = self._progress(last.id)[0]
+        travels = workflow.configurable.get("checkpoint_id") not in (None, progress.thread_head)
+        return not travels and not self._thread_has_moved(progress)
+
+    def _thread_has_moved(self, progress: Progress) -> bool:
+        """Whether something besides this run, or a person's edit, has gone on with the thread."""
+        thread = self._workflow.thread
+        if thread is None or progress.committing or self._settings.policy.mode == "observe":
+            return False
+        head = thread.get(self._workflow.ns)
+        if head is None or head.checkpoint["id"] == progress.thread_head:
+            return False
+        return head.metadata.get("source") != "update"
+
+    def _decision_in_input(self) -> Any:
+        """Through a server there is no `resume`, so a decision may come as `Command(resume=…)`."""
+        answer = getattr(self._call.input, "resume", None)
+        is_decision = isinstance(answer, Decision) or (
+            isinstance(answer, dict) and "choice" in answer
+        )
+        last = self._last_run()
+        return answer if is_decision and last and last.status == Status.ESCALATED else None
+
+    def _call_on_thread_of(self, run: Run) -> Call:
+        config: Any = dict(self._call.config or {})
+        given = config.get("configurable", {}).get("thread_id")
+        if run.thread_id is None or self._progress(run.id)[0].nested:
+            return self._call
+        if given is not None and str(given) != run.thread_id:
+            raise UsageError(
+                f"Run {run.id} is on the thread {run.thread_id!r}, not {given!r}. "
+                "Leave thread_id out of the config."
+            )
+        config["configurable"] = {"thread_id": run.thread_id, **config.get("configurable", {})}
+        return replace(self._call, config=config)
+
+    def _progress(self, run_id: str) -> tuple[Progress, Blob | None]:
+        progress, inputs = self._journal.load_progress(run_id)
+        return Progress.model_validate(progress), inputs
+
+    # Making and reopening runs
+
+    def _create(self, run_id: str | None) -> Controller:
+        workflow, given = self._workflow, self._call.input
+        continuing = given is None or isinstance(given, Command) or workflow.resuming
+        if getattr(given, "resume", None) is not None and workflow.thread is None:
+            raise UsageError(
+                "Command(resume=…) found no paused run. Pass the thread_id that the run began "
+                "with, or call resume(run_id, answer=…)."
+            )
+        run_id = run_id or uuid.uuid4().hex[:12]
+        self._own_run(run_id)
+        attempt = Attempt(trace=Trace(inputs=plain(given)))
+        run = Run(id=run_id, name=self._name, thread_id=workflow.thread_id, attempts=[attempt])
+        head = workflow.thread.head(workflow.ns) if workflow.thread else None
+        progress = Progress(
+            has_thread=workflow.thread is not None,
+            nested=workflow.nested,
+            base=head,
+            thread_head=head,
+            adopted=continuing and head is not None,
+        )
+        inputs = None
+        # The first checkpoint will say which key cannot be stored.
+        with suppress(Exception):
+            inputs = self._serializer.dumps_typed(given)
+        writer = self._journal.create(run, progress.model_dump(), inputs)
+        faults.reached("run_created")
+        controller = self._control(run, progress, writer, given, [])
+        controller.session.emit("run_started", f"started {self._name}")
+        if workflow.saver is not None and workflow.thread is None:
+            controller.session.warn(
+                "The config has no thread_id, so nothing is saved to the graph's own checkpointer."
+            )
+        return controller
+
+    @property
+    def _serializer(self) -> Any:
+        return (self._workflow.saver or self._journal.checkpointer()).serde
+
+    def _reopen(self, run: Run) -> Controller:
+        progress, blob = self._progress(run.id)
+        inputs = self._serializer.loads_typed(blob) if blob else run.attempts[0].trace.inputs
+        entries = self._journal.load_entries(run.id)
+        return self._control(run, progress, self._journal.writer(run.id), inputs, entries)
+
+    def _control(
+        self, run: Run, progress: Progress, writer: RunWriter, inputs: Any, entries: list[Any]
+    ) -> Controller:
+        settings, workflow = self._settings, self._workflow
+        session = Session(run, progress, writer, settings.policy, settings.hooks)
+        self._owned.callback(session.close)
+        ledger = Ledger(session, entries, self._serializer)
+        extras = {"inputs": inputs, "config": self._call.config or {}, "context": workflow.context}
+        effects = Effects(session, ledger, self._bridge)
+        services = Services(session, ledger, effects, self._bridge, extras)
+        timeline = Timeline(workflow, services, self._journal.checkpointer())
+        return Controller(settings, workflow, services, timeline)
+
+    def _close_out(self, last: RunSummary) -> None:
+        """A new turn ends the thread's paused run, and completes a commit that a crash cut off."""
+        progress, thread = self._progress(last.id)[0], self._workflow.thread
+        paused = last.status == Status.PAUSED
+        if thread is None or not (paused or progress.committing):
+            return
+        if paused and thread.head(self._workflow.ns) != progress.thread_head:
+            return
+        self._own_run(last.id)
+        controller = self._reopen(self._journal.load(last.id))
+        if progress.verified:
+            controller.win()
+        else:
+            # The thread keeps the paused work, so its effects and memories stand too.
+            controller.timeline.commit(memory=True)
+            controller.end(Status.FAILED, "its thread went on with new input during the pause")
+
+    def _go_on(self, run: Run, given: Any) -> Loop:
+        self.run = run
+        decision = None if given is None else read_decision(run, given)
+        if run.status == Status.ESCALATED and decision is None:
+            return
+        controller = self._reopen(run)
+        session, escalation = controller.session, run.escalation
+        giving_up = decision is not None and decision.choice == "give_up"
+        detached = self._is_detached(session.progress)
+        if not giving_up:
+            self._check_resumable(run, session.progress, detached and decision is None)
+        controller.start = "answer" if run.status == Status.PAUSED else "takeover"
+        if controller.start == "takeover":
+            # An answer that was given before the crash must not go to a later question.
+            controller.input = None
+        run.status, run.reason, run.escalation = Status.RUNNING, None, None
+        if decision is not None and escalation is not None:
+            apply_decision(controller, escalation, decision)
+        if detached and controller.chosen is not None:
+            controller.rewind(controller.chosen)
+        session.save()
+        session.emit("run_resumed", f"resumed {self._name}")
+        if not detached or session.progress.failing is not None:
+            yield from self._supervise(controller)
+
+    def _is_detached(self, progress: Progress) -> bool:
+        """Whether the run's thread is with a server or an outer graph, out of this call's reach."""
+        if progress.nested:
+            return not self._workflow.nested
+        return progress.has_thread and self._workflow.thread is None
+
+    def _check_resumable(self, run: Run, progress: Progress, out_of_reach: bool) -> None:
+        if out_of_reach:
+            raise UsageError(
+                f"Run {run.id} began on a checkpointer that this graph does not have. "
+                "Continue it where it began, by invoking its thread with None as the input."
+            )
+        if self._settings.policy.mode == "observe" and self._workflow.thread is None:
+            raise UsageError(
+                f"Run {run.id} was only observed, and its graph has no checkpointer to resume "
+                "from. Run it again."
+            )
+        if not self._workflow.nested and self._thread_has_moved(progress):
+            remedy = 'End it with the decision "give_up"' if run.escalation else "Start a new run"
+            raise UsageError(
+                f"The thread {run.thread_id!r} has gone on since run {run.id} stopped, and "
+                f"resuming it would drop those turns. {remedy}."
+            )
+
+    def _supervise(self, controller: Controller) -> Loop:
+        self._controller, self.run = controller, controller.session.run
+        try:
+            yield from supervise(controller)
+        except BaseException as error:
+            if controller.execution is not None:
+                controller.execution.recorder.close()
+            with suppress(StoreError):
+                controller.session.save()
+            if isinstance(error, Exception):
+                error.add_note(f"Run {self.run.id} is unfinished, and can be resumed.")
+            raise
+
+    # The result
+
+    def result(self) -> Any:
+        """What the graph's own `invoke` would return, or raise."""
+        run, controller = self.run, self._controller
+        execution = controller.execution if controller else None
+        if controller and controller.session.observing and execution is not None:
+            if execution.error is not None:
+                raise execution.error
+        elif run.status == Status.FAILED and controller and controller.error:
+            controller.error.add_note(str(RecoveryFailed(run)))
+            raise controller.error
+        elif run.status in (Status.FAILED, Status.ESCALATED):
+            raise RecoveryFailed(run) from (controller.cause if controller else None)
+        self.pass_signal_on()
+        return execution.result if execution else run.output
+
+    def pass_signal_on(self) -> None:
+        """As a node of another graph, a pause or a command for that graph is raised."""
+        execution = self._controller.execution if self._controller else None
+        if execution is not None and execution.signal is not None:
+            raise execution.signal
