@@ -12,7 +12,6 @@ from __future__ import annotations
 import hashlib
 import os
 import sqlite3
-import zlib
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
@@ -226,7 +225,7 @@ class Chunks:
     def _find_or_create_key(self) -> bytes:
         query = "SELECT sealed FROM checkpoint_digest_keys ORDER BY rowid"
         for [sealed] in self.connection.execute(query).fetchall():
-            with suppress(Unusable, zlib.error):  # Another cipher's key.
+            with suppress(Unusable):  # Another cipher's key.
                 if (plain := unseal(sealed, self.cipher)).startswith(_KEY_MARK):
                     return plain.removeprefix(_KEY_MARK)
         key = os.urandom(32)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
+from collections.abc import Hashable
+from functools import lru_cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import ormsgpack
 from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
@@ -16,17 +17,30 @@ from recovery_checkpoints._errors import UnserializableValue
 
 _CACHE_BYTES = 16 << 20
 _ENTRY_OVERHEAD = 250
+_LONG_LIST = 16
 
 _fields = attrgetter("__dict__", "__pydantic_extra__")
-# Refuses all but plain data, and tells 1 from True from 1.0, which == does not.
-_pack_plain = partial(
-    ormsgpack.packb,
-    option=ormsgpack.OPT_PASSTHROUGH_DATACLASS
+# Packing tells 1 from True from 1.0, which == does not.
+_PLAIN_ONLY = (
+    ormsgpack.OPT_PASSTHROUGH_DATACLASS
     | ormsgpack.OPT_PASSTHROUGH_DATETIME
     | ormsgpack.OPT_PASSTHROUGH_ENUM
     | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
-    | ormsgpack.OPT_PASSTHROUGH_UUID,
+    | ormsgpack.OPT_PASSTHROUGH_UUID
 )
+
+
+class _DumpedList(NamedTuple):
+    types: list[type]
+    packed: bytes
+    dumps: bytes
+
+    @property
+    def size(self) -> int:
+        return 8 * len(self.types) + len(self.packed) + len(self.dumps) + _ENTRY_OVERHEAD
+
+
+_NOTHING = _DumpedList([], b"", b"")
 
 
 def split_cipher(serde: SerializerProtocol) -> tuple[SerializerProtocol, CipherProtocol | None]:
@@ -50,50 +64,73 @@ class Encoder:
     """
 
     def __init__(self) -> None:
-        # Threads share this without a lock: a race can only lose an entry or miscount one.
+        # Threads share these without a lock: a race can only lose an entry or miscount one.
         self._dumps: dict[tuple[type, bytes | None], bytes] = {}
+        self._lists: dict[Hashable, _DumpedList] = {}
         self._size = 0
 
     def encode(
-        self, serde: SerializerProtocol, value: Any, channel: str, task_id: str | None = None
+        self,
+        serde: SerializerProtocol,
+        scope: Hashable,
+        value: Any,
+        channel: str,
+        task_id: str | None = None,
     ) -> bytes:
+        """`scope` is a hint: a channel's value is likely to extend its last one in that scope."""
         serde = split_cipher(serde)[0]
         try:
             if _is_list_of_models(value) and type(serde) is JsonPlusSerializer:
-                dumps = self._dump_models(serde, value.copy())
-                if dumps is not None:
-                    return b"".join([b"msgpack\0", _array_header(len(dumps)), *dumps])
+                models = value.copy()
+                if items := self._dump_list(serde, models, (scope, channel, task_id is None)):
+                    return b"".join((b"msgpack\0", _array_header(len(models)), items))
             kind, data = serde.dumps_typed(value)
         except Exception as error:
             raise UnserializableValue(channel, str(error) or repr(error), task_id) from error
         return b"".join((kind.encode(), b"\0", data))
 
-    def _dump_models(self, serde: SerializerProtocol, models: list[Any]) -> list[bytes] | None:
+    def _dump_list(
+        self, serde: SerializerProtocol, models: list[Any], place: Hashable
+    ) -> bytes | None:
+        """The items' dumps, joined. A list that only grew is checked in one comparison."""
         types = list(map(type, models))
         if not all(map(_dump_depends_on_fields_alone, set(types))):
             return None
-        fingerprints: list[bytes | None]
-        try:
-            fingerprints = list(map(_pack_plain, map(_fields, models)))
-        except ormsgpack.MsgpackEncodeError:
-            fingerprints = list(map(_fingerprint, models))
-        dumps: list[Any] = list(map(self._dumps.get, zip(types, fingerprints, strict=True)))
-        for index in [i for i, dump in enumerate(dumps) if dump is None]:
-            kind, dumps[index] = serde.dumps_typed(models[index])
-            if kind != "msgpack":
-                return None
-            # Checked again: without durability="sync", a node may be changing it right now.
-            if (fingerprint := fingerprints[index]) and fingerprint == _fingerprint(models[index]):
-                self._remember(types[index], fingerprint, dumps[index])
-        return dumps
+        if len(models) < _LONG_LIST or (packed := _pack_fields(models)) is None:
+            return self._dump_each(serde, models)
+        last = self._lists.get(place, _NOTHING)
+        is_prefix = types[: len(last.types)] == last.types and packed.startswith(last.packed)
+        kept = last if is_prefix else _NOTHING
+        added = models[len(kept.types) :]
+        if (dumps := self._dump_each(serde, added)) is None:
+            return None
+        dumped = _DumpedList(types, packed, kept.dumps + dumps)
+        # Checked again: without durability="sync", a node may be changing them right now.
+        if _pack_fields(added) == packed[len(kept.packed) :] and dumped.size < _CACHE_BYTES // 2:
+            if replaced := self._lists.pop(place, None):
+                self._size -= replaced.size
+            self._make_room(dumped.size)
+            self._lists[place] = dumped
+        return dumped.dumps
 
-    def _remember(self, model_type: type, fingerprint: bytes, dump: bytes) -> None:
-        size = len(fingerprint) + len(dump) + _ENTRY_OVERHEAD
-        if size > _CACHE_BYTES // 16:
-            return
+    def _dump_each(self, serde: SerializerProtocol, models: list[Any]) -> bytes | None:
+        dumps = []
+        for model in models:
+            packed = _pack_fields([model])
+            if (dump := self._dumps.get((type(model), packed))) is None:
+                kind, dump = serde.dumps_typed(model)
+                if kind != "msgpack":
+                    return None
+                size = 2 * len(dump) + _ENTRY_OVERHEAD
+                if packed and size < _CACHE_BYTES // 16 and packed == _pack_fields([model]):
+                    self._make_room(size)
+                    self._dumps[type(model), packed] = dump
+            dumps.append(dump)
+        return b"".join(dumps)
+
+    def _make_room(self, size: int) -> None:
         if self._size + size > _CACHE_BYTES:
-            self._dumps, self._size = {}, 0
-        self._dumps[model_type, fingerprint] = dump
+            self._dumps, self._lists, self._size = {}, {}, 0
         self._size += size
 
 
@@ -101,11 +138,13 @@ def _is_list_of_models(value: Any) -> bool:
     return type(value) is list and len(value) > 0 and isinstance(value[0], BaseModel)
 
 
-def _fingerprint(model: BaseModel) -> bytes | None:
+def _pack_fields(models: list[Any]) -> bytes | None:
+    """The models' fields as they stand, one after another, or None unless all are plain data."""
     try:
-        return _pack_plain(_fields(model))
+        packed = ormsgpack.packb(list(map(_fields, models)), option=_PLAIN_ONLY)
     except ormsgpack.MsgpackEncodeError:
         return None
+    return packed[len(_array_header(len(models))) :]
 
 
 @lru_cache(maxsize=256)

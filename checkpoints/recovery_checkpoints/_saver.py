@@ -104,7 +104,7 @@ class RecoverySaver(ThreadedSaver):
         """Store a checkpoint as it stands now, whatever `new_versions` says has changed."""
         key = _key(config)._replace(checkpoint_id=checkpoint["id"])
         parent_id = config["configurable"].get("checkpoint_id")
-        encode = partial(self._encoder.encode, self.serde)
+        encode = partial(self._encoder.encode, self.serde, key.thread_id)
         values, changes = {}, []
         for channel, value in checkpoint["channel_values"].items():
             if _transcripts.is_transcript(value):
@@ -141,12 +141,11 @@ class RecoverySaver(ThreadedSaver):
         task_path: str = "",
     ) -> None:
         """Store a task's writes. Their checkpoint need not be stored yet."""
-        encoded = [
-            Write(task_id, channel, self._encoder.encode(self.serde, value, channel, task_id))
-            for channel, value in writes
-        ]
+        key = _key(config)
+        encode = partial(self._encoder.encode, self.serde, key.thread_id)
+        encoded = [Write(task_id, name, encode(value, name, task_id)) for name, value in writes]
         with self._transaction(write=True) as chunks:
-            _states.insert_writes(chunks, _key(config), encoded, task_path)
+            _states.insert_writes(chunks, key, encoded, task_path)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """The checkpoint that `config` names, or else its thread's latest."""

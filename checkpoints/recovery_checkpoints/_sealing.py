@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import threading
 import zlib
 
+import zstandard
 from langgraph.checkpoint.serde.base import CipherProtocol
 
 from recovery_checkpoints._errors import Unusable, corrupt
 
-_RAW, _DEFLATED, _ENCRYPTED = b"r", b"z", b"e"
+_RAW, _COMPRESSED, _ENCRYPTED = b"r", b"z", b"e"
 _WORTH_COMPRESSING = 160
+
+
+class _Zstd(threading.local):
+    """Contexts are slow to make, and not safe to share between threads."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
 
 
 def seal(data: bytes, cipher: CipherProtocol | None, covering: bytes = b"") -> bytes:
     """`covering` is stored elsewhere, and included in the checksum."""
     body = _RAW + data
     if len(data) >= _WORTH_COMPRESSING:
-        # A small window and table: setting up the default ones costs more than compressing.
-        compressor = zlib.compressobj(1, zlib.DEFLATED, -12, 4)
-        deflated = compressor.compress(data) + compressor.flush()
-        if len(deflated) < len(data):
-            body = _DEFLATED + deflated
+        compressed = _zstd.compressor.compress(data)
+        if len(compressed) < len(data):
+            body = _COMPRESSED + compressed
     if cipher is not None:
         name, ciphertext = cipher.encrypt(body)
         body = b"".join((_ENCRYPTED, name.encode(), b"\0", ciphertext))
@@ -33,7 +44,10 @@ def unseal(sealed: object, cipher: CipherProtocol | None, covering: bytes = b"")
     body = sealed[4:]
     if body.startswith(_ENCRYPTED):
         body = _decrypt(body[1:], cipher)
-    return zlib.decompress(body[1:], -15) if body.startswith(_DEFLATED) else body[1:]
+    try:
+        return _zstd.decompressor.decompress(body[1:]) if body[:1] == _COMPRESSED else body[1:]
+    except zstandard.ZstdError as error:
+        raise corrupt("a value cannot be decompressed") from error
 
 
 def _decrypt(body: bytes, cipher: CipherProtocol | None) -> bytes:
@@ -48,7 +62,7 @@ def _decrypt(body: bytes, cipher: CipherProtocol | None) -> bytes:
         raise  # A key service that cannot be reached says nothing about the key.
     except Exception as error:
         raise wrong_key from error
-    if not plain.startswith((_RAW, _DEFLATED)):
+    if not plain.startswith((_RAW, _COMPRESSED)):
         raise wrong_key
     return plain
 

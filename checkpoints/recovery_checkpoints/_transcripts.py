@@ -12,6 +12,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ormsgpack
+from langgraph.checkpoint import base
+from langgraph.checkpoint.serde import types
 
 from recovery_checkpoints._chunks import Chunks
 from recovery_checkpoints._schema import AT_CHECKPOINT, IN_NAMESPACE
@@ -20,10 +22,7 @@ from recovery_checkpoints._states import Key
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef, _TranscriptWrite
 
-# Older releases of LangGraph have no transcripts, so these names are looked up only when used.
-from langgraph.checkpoint import base
-from langgraph.checkpoint.serde import types
-
+# Older releases of LangGraph have no transcripts, so their names are looked up only when used.
 _KINDS = (
     (types._TranscriptWrite, types._TranscriptRef) if hasattr(types, "_TranscriptWrite") else ()
 )
@@ -216,10 +215,8 @@ def _original(chunks: Chunks, key: Key, change: Change) -> _Stored | None:
     ).fetchall()
     for [thread_id] in threads:
         twin = key._replace(thread_id=thread_id)
-        if (_pointers(chunks, twin) or {}).get(change.channel) == [
-            transcript_id,
-            change.write.head,
-        ]:
+        pointers = _pointers(chunks, twin) or {}
+        if pointers.get(change.channel) == [transcript_id, change.write.head]:
             return _load(chunks, twin, transcript_id)
     return None
 
