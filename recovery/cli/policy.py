@@ -145,10 +145,20 @@ def init(
 
 def _inventory(target: str) -> Inventory:
     from recovery.cli.target import load_supervisor
+    from recovery.execution.bridge import Bridge
     from recovery.graph.inventory import take_inventory
+    from recovery.graph.workflow import build
 
     with stdout_to_stderr():
-        return take_inventory(load_supervisor(target).graph)
+        source = load_supervisor(target).graph
+        try:
+            graph = build(source, None, Bridge())
+        except Exception as error:
+            raise UsageError(
+                f"Calling {target} with an empty config raised {type(error).__name__}: {error}."
+                " Name a compiled graph, or a function that needs no config."
+            ) from error
+    return take_inventory(graph)
 
 
 def _print_explanation(explanation: Explanation, trace: Trace) -> None:

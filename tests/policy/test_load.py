@@ -161,8 +161,8 @@ def test_a_missing_file_suggests_a_pack_or_a_neighbour(write):
 
 def test_extends_puts_own_rules_first_and_overrides_key_by_key(write):
     write("version: 1\nextends: frugal\ntools: {pay: {effect: irreversible}}", "team/base.yaml")
-    own = "extends: base.yaml\nbudget: {tokens: null}\ntools: {pay: {effect: , repeats: 9}}\nrules: [do: retry]"
-    policy = load_policy(write(f"version: 1\n{own}", "team/p.yaml"))
+    own = "extends: base.yaml\nbudget: {tokens: null}\ntools: {pay: {effect: , repeats: 9}}"
+    policy = load_policy(write(f"version: 1\n{own}\nrules: [do: retry]", "team/p.yaml"))
     assert (policy.budget.repairs, policy.budget.tokens) == (2, None)
     assert (policy.tool("pay").effect, policy.tool("pay").repeats) == ("irreversible", 9)
     assert policy.rules[0].source == "team/p.yaml:5"
