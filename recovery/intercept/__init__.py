@@ -13,7 +13,9 @@ __all__ = ["effect", "install"]
 
 # A library's module, and the module here whose `patch` is given it once it is imported.
 _PATCHES = {
+    "threading": "threads",
     "concurrent.futures.thread": "threads",
+    "multiprocessing.pool": "threads",
     "langchain_core.language_models.chat_models": "chat_models",
     "langchain_core.tools.base": "tools",
     "litellm": "litellm_calls",
@@ -35,8 +37,6 @@ def install() -> None:
     with _lock:
         if _installed:
             return
-        import concurrent.futures.thread  # noqa: F401
-
         from wrapt import register_post_import_hook
 
         for library, ours in _PATCHES.items():

@@ -21,7 +21,7 @@ from recovery.intercept.chat_switch import model_name, switch
 from recovery.intercept.context import model_scope
 from recovery.intercept.parameters import withhold
 from recovery.intercept.patching import wrap
-from recovery.intercept.scope import Scope
+from recovery.intercept.scope import Scope, Stop
 
 Original = Callable[..., Any]
 
@@ -30,6 +30,7 @@ def patch(module: ModuleType) -> None:
     base = module.BaseChatModel
     wrap(base, "_generate_with_cache", _generate)
     wrap(base, "_agenerate_with_cache", _agenerate)
+    wrap(base, "agenerate", _release_stop)
     # These lead straight to `_stream`, which each model class defines for itself.
     for name in ("_should_stream", "_iter_v2_events", "_aiter_v2_events"):
         wrap(base, name, _reach_streams)
@@ -106,7 +107,7 @@ class _Request:
 def _settings(model: BaseChatModel) -> dict[str, Any]:
     try:
         return {**getattr(model, "_default_params", {}), **model._identifying_params}
-    except TypeError:  # In some classes `_default_params` is a method.
+    except Exception:  # `_default_params` is a convention only; some classes differ.
         return dict(model._identifying_params)
 
 
@@ -131,11 +132,27 @@ def _generate(generate: Original, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+class _Stopped(Exception):
+    """Carries a `Stop` through `agenerate`, which takes all but an `Exception` for a reply."""
+
+
+async def _release_stop(agenerate: Original, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return await agenerate(*args, **kwargs)
+    except _Stopped as stopped:
+        raise stopped.args[0] from None
+
+
 async def _agenerate(generate: Original, /, *args: Any, **kwargs: Any) -> Any:
     if (scope := model_scope()) is None:
         return await generate(*args, **kwargs)
-    request = _Request(scope, False, *args, **kwargs)
+    try:
+        return await _asend(generate, _Request(scope, False, *args, **kwargs))
+    except Stop as stop:
+        raise _Stopped(stop) from None
 
+
+async def _asend(generate: Original, request: _Request) -> ChatResult:
     async def send() -> ChatResult:
         if request.plan.recording is None:
             keywords = request.prepare()

@@ -11,7 +11,7 @@ calling_model: ContextVar[Scope | None] = ContextVar("recovery_calling_model", d
 """The scope for which an outer layer is already handling a model call."""
 
 borrowed: ContextVar[Scope | None] = ContextVar("recovery_borrowed", default=None)
-"""The scope that this thread took from the step that started it."""
+"""The scope that this daemon thread took from the step that started it."""
 
 
 class Setting:
@@ -33,7 +33,7 @@ class Setting:
 def active_scope() -> Scope | None:
     """The running step, if there is one."""
     scope = current_scope.get()
-    # A thread that outlives its step may be a worker that goes on to serve other callers.
+    # A daemon that outlives its step is likely a worker, which goes on to serve other callers.
     if scope is not None and borrowed.get() is scope and getattr(scope, "returned", False):
         return None
     return scope

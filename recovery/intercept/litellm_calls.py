@@ -35,8 +35,7 @@ def patch(module: ModuleType) -> None:
             if type(function) is FunctionType and _is_litellm(function):
                 names = tuple(inspect.signature(function).parameters)
                 wrap_in_place(function, functools.partial(around, names))
-        for owner in module.Router.__mro__:
-            wrap(owner, name, routed)
+        wrap(module.Router, name, routed, inherited=True)
 
 
 def _is_litellm(function: FunctionType) -> bool:

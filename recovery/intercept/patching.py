@@ -15,10 +15,10 @@ Around = Callable[..., Any]
 _lock = threading.Lock()
 
 
-def wrap(owner: object, name: str, around: Around) -> None:
+def wrap(owner: object, name: str, around: Around, *, inherited: bool = False) -> None:
     """Replace a function of a class or module, once. One that this version lacks is skipped."""
     with _lock:
-        original = vars(owner).get(name)
+        original = getattr(owner, name, None) if inherited else vars(owner).get(name)
         if not isinstance(original, FunctionType) or getattr(original, "_around", None) is around:
             return
 

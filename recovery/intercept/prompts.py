@@ -82,7 +82,7 @@ def from_langchain(messages: Iterable[Any]) -> list[Message]:
                 _memo.put(key, normal, normal)
         else:
             source = (content, calls, invalid)
-            key = (head, fields["id"], None if fields["id"] else id(message))
+            key = (head, fields["id"] or (calls and calls[0].get("id")) or id(message), None)
             if (entry := seen(key)) is not None and entry[0] == source:
                 normal = entry[1]
             else:

@@ -71,6 +71,10 @@ class ToolInvocation:
 class Scope(Protocol):
     """The running step. Any method may raise `Stop`, which wrappers let pass."""
 
+    @property
+    def returned(self) -> bool:
+        """Whether the step's own code has returned or raised. False for one that was given up."""
+
     def plan_model_call(self, call: ModelCall) -> ModelPlan:
         """Begin a call whose `model`, `prompt`, `tools` and `identity` are set. Never blocks."""
 

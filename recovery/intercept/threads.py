@@ -1,7 +1,7 @@
 """Carries the running step into work that it hands to other threads.
 
-Only this package's variables travel. Copying the whole context would also hand over LangChain's
-config, and change how a healthy workflow behaves.
+Only variables named `recovery_*` travel. Copying the whole context would also hand over
+LangChain's config, and change how a healthy workflow behaves.
 """
 
 from __future__ import annotations
@@ -9,11 +9,12 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import copy_context
 from types import FrameType, ModuleType
 from typing import Any
 
-from recovery.intercept.context import Setting, active_scope, borrowed, calling_model
-from recovery.intercept.decorator import entered
+from recovery.intercept.context import Setting, active_scope, borrowed
 from recovery.intercept.patching import wrap
 from recovery.intercept.scope import Scope, current_scope
 
@@ -22,20 +23,23 @@ _POOLS = ("anyio", "asyncio", "concurrent", "multiprocessing", "trio")
 
 
 def patch(module: ModuleType) -> None:
-    wrap(module.ThreadPoolExecutor, "submit", _submit)
-    wrap(threading.Thread, "start", _start)
+    if module is threading:
+        wrap(threading.Thread, "start", _start)
+    elif hasattr(module, "ThreadPoolExecutor"):
+        wrap(module.ThreadPoolExecutor, "submit", _submit)
+    else:
+        for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+            wrap(module.ThreadPool, name, _submit, inherited=True)
 
 
-def _carry(work: Callable[..., Any], scope: Scope, lender: Scope | None) -> Callable[..., Any]:
-    model, function = calling_model.get(), entered.get()
+def _carry(work: Callable[..., Any], lender: Scope | None) -> Callable[..., Any]:
+    values = {v: value for v, value in copy_context().items() if v.name.startswith("recovery_")}
+    values[borrowed] = lender
 
     def carried(*args: Any, **kwargs: Any) -> Any:
-        with (
-            Setting(current_scope, scope),
-            Setting(borrowed, lender),
-            Setting(calling_model, model),
-            Setting(entered, function),
-        ):
+        with ExitStack() as settings:
+            for variable, value in values.items():
+                settings.enter_context(Setting(variable, value))
             return work(*args, **kwargs)
 
     return carried
@@ -47,7 +51,7 @@ def _submit(submit: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if scope is None or len(args) < 2 or type(args[0]).__name__ == "InterpreterPoolExecutor":
         return submit(*args, **kwargs)
     pool, work, *arguments = args
-    carried = _carry(work, scope, borrowed.get())
+    carried = _carry(work, borrowed.get())
     # The pool may start a worker now, and the worker must not inherit the scope.
     with Setting(current_scope, None):
         return submit(pool, carried, *arguments, **kwargs)
@@ -57,7 +61,7 @@ def _start(start: Callable[..., Any], thread: threading.Thread) -> Any:
     scope = active_scope()
     if scope is None or thread.ident is not None or _is_worker(thread, sys._getframe(2)):
         return start(thread)
-    carried = _carry(thread.run, scope, scope)
+    carried = _carry(thread.run, scope if thread.daemon else borrowed.get())
 
     def run() -> None:
         try:

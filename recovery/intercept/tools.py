@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from types import ModuleType, UnionType
 from typing import Any, Union, get_args, get_origin
+from weakref import WeakKeyDictionary
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
@@ -32,6 +33,7 @@ _HINTS = {
     for spelling in (hint, snake_case)
 }
 _SCALARS = (int, float, bool, str, type(None), datetime.date, datetime.datetime)
+_inferred: WeakKeyDictionary[type, Any] = WeakKeyDictionary()
 _running: ContextVar[_Call | None] = ContextVar("recovery_tool", default=None)
 
 
@@ -229,7 +231,7 @@ def _arguments(tool: BaseTool, given: Any, key: tuple[str, ...]) -> dict[str, An
     """The call's own arguments, written so that equal calls look equal."""
     if not isinstance(given, dict):
         given = {next(iter(tool.args), "input"): given}
-    schema = tool.args_schema or tool.get_input_schema()
+    schema = tool.args_schema or _inferred_schema(tool)
     injected = getattr(tool, "_injected_args_keys", ())
     if isinstance(schema, dict):
         properties = schema.get("properties", {}).items()
@@ -254,6 +256,13 @@ def _arguments(tool: BaseTool, given: Any, key: tuple[str, ...]) -> dict[str, An
     return arguments
 
 
+def _inferred_schema(tool: BaseTool) -> Any:
+    # LangChain would build it from `_run` anew on each call.
+    if type(tool) not in _inferred:
+        _inferred[type(tool)] = tool.get_input_schema()
+    return _inferred[type(tool)]
+
+
 @functools.lru_cache(maxsize=512)
 def _parameters(schema: Any) -> tuple[set[str], dict[str, Any], dict[str, TypeAdapter[Any]]]:
     """A schema's injected names, fixed defaults and coercions.
@@ -266,6 +275,8 @@ def _parameters(schema: Any) -> tuple[set[str], dict[str, Any], dict[str, TypeAd
     injected = {name for name, hint in annotations.items() if _is_injected_arg_type(hint)}
     defaults, adapters = {}, {}
     for name, field in getattr(schema, "model_fields", {}).items():
+        if name in ("args", "kwargs"):
+            continue  # These stand for the function's `*args` and `**kwargs`.
         if not field.is_required() and field.default_factory is None and not field.alias:
             defaults[name] = field.default
         if _is_scalar(field.annotation):

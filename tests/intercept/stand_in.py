@@ -11,6 +11,7 @@ RUN = object()
 class StandIn:
     def __init__(self, plan, recorded):
         self.plan, self.recorded = plan, recorded
+        self.returned = False
         self.planned, self.calls, self.priced, self.warnings = [], [], [], []
         self.invocations, self.reports, self.started = [], [], []
 
@@ -64,4 +65,5 @@ def step(recorded=RUN, **plan):
     try:
         yield scope
     finally:
+        scope.returned = True
         current_scope.reset(token)
