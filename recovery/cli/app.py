@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from recovery.cli import diagnose, eval, policy, train
+from recovery.cli import demo, diagnose, eval, policy, train
 from recovery.cli.output import print_error
 from recovery.errors import RecoveryError, RecoveryFailed
 
@@ -54,6 +54,7 @@ def _recovery(
 
 
 # One line for each command: app.command("name")(module.function)
+app.command("demo")(demo.demo)
 app.command("diagnose")(diagnose.diagnose)
 app.command("eval")(eval.evaluate)
 app.command("train")(train.train)

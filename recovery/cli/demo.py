@@ -1,0 +1,101 @@
+"""`recovery demo`: watch failing workflows being diagnosed and repaired."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from recovery.cli import options
+from recovery.cli.output import console, error_console, exit_status, print_json, safe
+from recovery.cli.progress import print_event
+from recovery.errors import UsageError
+
+if TYPE_CHECKING:
+    from recovery.values import Event, Run
+
+_SCRIPTED = (
+    "The agents are scripted: no model is called. In each demo one of them makes a mistake, and"
+    " mends it only if guidance about that mistake reaches its prompt. The tools, the diagnosis"
+    " and the repair are real, and the supervisor is not told where the mistake is. Use --model"
+    " for real agents."
+)
+
+
+def demo(
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[NAME]",
+            help="planning, coordination, tool_call, verification or effects. Default: all.",
+            show_default=False,
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help="A LiteLLM model for the agents and the judge. Default: scripted agents.",
+        ),
+    ] = None,
+    api_base: options.ApiBase = None,
+    db: options.Db = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Watch workflows fail and be repaired. Needs no key."""
+    if api_base and model is None:
+        raise UsageError("--api-base says where a model is served. Name that model with --model.")
+
+    # Type checkers know the package by its folder's name, and Python by its installed one.
+    if TYPE_CHECKING:
+        from demos import catalog, chat, story
+    else:
+        from recovery.demos import catalog, chat, story
+    from recovery.attribution import Judge
+
+    chosen = catalog.DEMOS if name is None else (catalog.find_demo(name),)
+    judge = None if model is None else Judge(model, api_base=api_base, timeout=600)
+    llm = None if judge is None else chat.LiteLLMChat(model=judge.model, api_base=api_base)
+    real = f"The agents and the judge are {model}. It may err anywhere, or not at all."
+    (error_console if as_json else console).print(safe(real if llm else _SCRIPTED))
+
+    runs: list[Run] = []
+    for each in chosen:
+        if not as_json:
+            console.print(story.opening(each))
+        with _progress(quiet=quiet, lasting=llm is not None) as on_event:
+            runs.append(catalog.run_demo(each, llm=llm, judge=judge, db=db, on_event=on_event))
+        if not as_json:
+            console.print(story.course(runs[-1], tokens=llm is not None))
+        if model and _model_never_answered(runs[-1]):
+            break
+    if as_json:
+        print_json(runs if name is None else runs[0])
+    else:
+        console.print(story.summary(list(zip(chosen, runs, strict=False))))
+        console.print(Text("\nFor the whole story of a run, with its guidance:"))
+        where = f" --db {shlex.quote(db)}" if db and "://" not in db else ""
+        console.print(safe(f"  recovery show {runs[-1].id}{where}", "cyan"), soft_wrap=True)
+    raise typer.Exit(max(map(exit_status, runs)))
+
+
+def _model_never_answered(run: Run) -> bool:
+    """After a wrong name, key or address, the other demos would only fail in the same way."""
+    steps = [step for attempt in run.attempts for step in attempt.trace.steps]
+    return all(call.error for step in steps for call in step.model_calls)
+
+
+@contextmanager
+def _progress(*, quiet: bool, lasting: bool) -> Iterator[Callable[[Event], None] | None]:
+    """A line for each step while a model is at work; for quick scripts, one that disappears."""
+    if quiet or lasting:
+        yield None if quiet else print_event
+        return
+    with error_console.status("") as status:
+        yield lambda event: status.update(safe(event.message, limit=70))
