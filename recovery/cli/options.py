@@ -25,3 +25,34 @@ Model = Annotated[
 ApiBase = Annotated[
     str | None, typer.Option("--api-base", metavar="URL", help="Where --model is served.")
 ]
+RunId = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's id, or as much of its start as is unique.")
+]
+Policy = Annotated[
+    str | None,
+    typer.Option("--policy", metavar="POLICY", help="A policy's file, or a built-in pack's name."),
+]
+Verify = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--verify", metavar="FILE.py:FN", help="A check of the final state. May be repeated."
+    ),
+]
+Config = Annotated[
+    str | None, typer.Option("--config", metavar="JSON", help="The graph's config, or @file.")
+]
+Context = Annotated[
+    str | None, typer.Option("--context", metavar="JSON", help="The graph's context, or @file.")
+]
+Async = Annotated[
+    bool | None,
+    typer.Option(
+        "--async/--sync",
+        help="How to call the graph. Default: async if a node or a tool is async only.",
+        show_default=False,
+    ),
+]
+Name = Annotated[
+    str | None,
+    typer.Option("--name", metavar="NAME", help="The workflow's name. Default: from the graph."),
+]

@@ -39,10 +39,7 @@ def printable(value: object, limit: int | None = None) -> str:
 
     With `limit`, it is one line of at most that many characters.
     """
-    if isinstance(value, str):
-        text = mask(value)
-    else:
-        text = json.dumps(mask_data(value), ensure_ascii=False, default=lambda x: mask(str(x)))
+    text = mask(value) if isinstance(value, str) else _dumps(value, ensure_ascii=False)
     if limit is not None:
         text = " ".join(text.split())
         if len(text) > limit:
@@ -57,7 +54,9 @@ def safe(value: object, style: str = "", limit: int | None = None) -> Text:
 
 def print_json(value: Any) -> None:
     """Print values, or lists and dicts of them, as masked JSON on stdout."""
-    sys.stdout.write(json.dumps(mask_data(json_data(value)), indent=2) + "\n")
+    # Indenting is several times slower, and only a person needs it.
+    indent = 2 if sys.stdout.isatty() else None
+    sys.stdout.write(_dumps(json_data(value), indent=indent) + "\n")
     sys.stdout.flush()
 
 
@@ -67,14 +66,23 @@ def json_data(value: Any) -> Any:
         try:
             return value.model_dump(mode="json")
         except ValueError:  # Pydantic refuses a lone surrogate in a key.
-            from recovery.values import plain
+            from recovery.store.encoding import storable
 
-            return plain(value.model_dump())
+            return storable(value.model_dump())
     if isinstance(value, dict):
         return {key: json_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [json_data(item) for item in value]
     return value
+
+
+def _dumps(data: Any, **options: Any) -> str:
+    try:
+        return json.dumps(mask_data(data), **options)
+    except (TypeError, ValueError):
+        from recovery.store.encoding import storable
+
+        return json.dumps(mask_data(storable(data)), **options)
 
 
 def print_error(message: str) -> None:
@@ -92,12 +100,15 @@ def print_diagnosis(diagnosis: Diagnosis, trace: Trace | None = None) -> None:
     console.print(diagnosis_view(diagnosis, trace))
 
 
-def print_run(run: Run, *, db: str | None = None) -> None:
-    """Print a run's story. `db` goes into the resume command that an unfinished run ends with."""
+def print_run(run: Run, *, db: str | None = None, has_target: bool = False) -> None:
+    """Print a run's story. An unfinished one ends with the command that resumes it.
+
+    `has_target` says that the store remembers where the run's graph is.
+    """
     from recovery.cli.render import resume_commands, run_view
 
     console.print(run_view(run))
-    for line in resume_commands(run, db):
+    for line in resume_commands(run, db, has_target=has_target):
         # Unwrapped, so that it can be pasted.
         console.print(line, soft_wrap=True)
 

@@ -75,9 +75,11 @@ def diagnosis_view(diagnosis: Diagnosis, trace: Trace | None = None) -> Table:
     return facts(_diagnosis(diagnosis, trace, full=True))
 
 
-def resume_commands(run: Run, db: str | None = None) -> Iterator[Text]:
+def resume_commands(run: Run, db: str | None, *, has_target: bool) -> Iterator[Text]:
     """How to go on with a run that has not ended."""
-    command = f"recovery resume {shlex.quote(run.id)}" + (f" --db {shlex.quote(db)}" if db else "")
+    command = f"recovery resume {shlex.quote(run.id)}"
+    command += "" if has_target else " FILE.py:GRAPH"
+    command += f" --db {shlex.quote(db)}" if db else ""
     if run.status is Status.ESCALATED and run.escalation:
         yield Text("\nTo decide", "bold")
         for choice, outcome in run.escalation.choices.items():

@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from recovery.errors import UsageError
-from recovery.store.journal import Journal
 
-__all__ = ["DEFAULT_DB", "Journal", "open_journal"]
+if TYPE_CHECKING:
+    from recovery.store.journal import Journal
+
+__all__ = ["DEFAULT_DB", "locate", "open_journal"]
 
 DEFAULT_DB = ".recovery/runs.db"
 
@@ -21,6 +24,11 @@ def open_journal(db: str | os.PathLike[str] | None = None, *, create: bool = Tru
     """
     from recovery.store.sqlite import SqliteJournal
 
+    return SqliteJournal(locate(db), create=create)
+
+
+def locate(db: str | os.PathLike[str] | None = None) -> Path:
+    """The absolute path of the store that `open_journal(db)` opens."""
     if db is not None and not isinstance(db, str | os.PathLike):
         raise UsageError(f"db is a {type(db).__name__}. Give the path of a SQLite file.")
     where = os.fspath(db or os.environ.get("RECOVERY_DB") or DEFAULT_DB)
@@ -35,4 +43,4 @@ def open_journal(db: str | os.PathLike[str] | None = None, *, create: bool = Tru
             f"db is {where!r}, but runs are kept in a file so that they can be resumed. "
             "Give a file's path; one in a temporary folder will do."
         )
-    return SqliteJournal(Path(os.path.realpath(Path(where).expanduser())), create=create)
+    return Path(os.path.realpath(os.path.expanduser(where)))  # noqa: PTH111 (never raises)

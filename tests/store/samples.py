@@ -1,5 +1,8 @@
 """Made-up runs, for tests of the store and the command line that need no graph."""
 
+import sqlite3
+from contextlib import closing
+
 from recovery.store.journal import Entry
 from recovery.values import (
     Attempt,
@@ -139,3 +142,10 @@ def start(journal, run_id="run-1", **fields):
     """A stored run with no steps yet, and its writer."""
     run = Run(id=run_id, attempts=[Attempt()], **fields)
     return run, journal.create(run, {}, None)
+
+
+def size(path):
+    """The bytes of the database, wherever its pages are now."""
+    with closing(sqlite3.connect(path)) as db:
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return db.execute(query).fetchone()[0]

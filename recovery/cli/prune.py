@@ -1,0 +1,69 @@
+"""`recovery prune`"""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from recovery.cli import options
+from recovery.cli.arguments import read_duration, read_status
+from recovery.cli.output import console, print_json, safe
+from recovery.errors import UsageError
+
+_MOST_LISTED = 20
+
+
+def prune(
+    older_than: Annotated[
+        str | None,
+        typer.Option(
+            "--older-than", metavar="AGE", help="Runs that ended this long ago, such as 30d or 12h."
+        ),
+    ] = None,
+    status: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--status", metavar="STATUS", help="succeeded, recovered or failed. May be repeated."
+        ),
+    ] = None,
+    keep: Annotated[
+        int | None,
+        typer.Option("--keep", min=0, metavar="N", help="Spare the newest N finished runs."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would go, and delete nothing.")
+    ] = False,
+    db: options.Db = None,
+    as_json: options.Json = False,
+) -> None:
+    """Delete finished runs and free their disk space.
+
+    A run goes if it meets every condition given. Runs that can be resumed always stay.
+    """
+    from recovery.cli.render import counted
+    from recovery.store import open_journal
+
+    if older_than is None and not status and keep is None:
+        raise UsageError(
+            "Say which runs to delete, with --older-than, --status or --keep. "
+            "--keep 0 deletes every finished run."
+        )
+    age = None if older_than is None else read_duration("--older-than", older_than)
+    statuses = [read_status(word) for given in status or () for word in given.split(",")]
+    if resumable := [each for each in statuses if each.resumable]:
+        raise UsageError(
+            f"A run that is {resumable[0]} can be resumed, so it is never pruned. Finish it with "
+            "`recovery resume`, or give --status succeeded, recovered or failed."
+        )
+    with closing(open_journal(db, create=False)) as journal:
+        ids = journal.prune(older_than=age, statuses=statuses, keep=keep, dry_run=dry_run)
+    if as_json:
+        print_json(ids)
+        return
+    console.print(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(ids), 'run')}.")
+    for run_id in ids[:_MOST_LISTED]:
+        console.print(safe(f"  {run_id}"), soft_wrap=True)
+    if ids[_MOST_LISTED:]:
+        console.print(f"  and {len(ids) - _MOST_LISTED:,} more")

@@ -1,0 +1,140 @@
+"""`recovery resume`"""
+
+from __future__ import annotations
+
+from contextlib import chdir, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_args
+
+import typer
+
+from recovery.cli import options
+from recovery.cli.arguments import read_json, read_object
+from recovery.cli.output import stdout_to_stderr
+from recovery.errors import UsageError
+
+if TYPE_CHECKING:
+    from recovery.values import Decision, Run
+
+
+def resume(
+    run_id: options.RunId,
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[FILE.py:GRAPH]", help="Needed unless `recovery run` started the run."
+        ),
+    ] = None,
+    decision: Annotated[
+        str | None,
+        typer.Option(
+            "--decision",
+            metavar="CHOICE",
+            help="For an escalated run: happened, run-anyway, guidance, approve or give-up.",
+        ),
+    ] = None,
+    guidance: Annotated[
+        str | None,
+        typer.Option("--guidance", metavar="TEXT", help="What to tell the blamed step."),
+    ] = None,
+    result: Annotated[
+        str | None,
+        typer.Option("--result", metavar="JSON", help="With happened: what the call returned."),
+    ] = None,
+    answer: Annotated[
+        str | None,
+        typer.Option("--answer", metavar="JSON", help="For a paused run: the interrupt's answer."),
+    ] = None,
+    policy: options.Policy = None,
+    verify: options.Verify = None,
+    model: options.Model = None,
+    api_base: options.ApiBase = None,
+    config: options.Config = None,
+    context: options.Context = None,
+    name: options.Name = None,
+    use_async: options.Async = None,
+    db: options.Db = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Go on with a run after a crash, a pause or an escalation.
+
+    Options that are left out are as `recovery run` had them.
+    """
+    from recovery.cli.launch import Launch, Launcher, finish
+    from recovery.store import locate, open_journal
+
+    reply = {"decision": _decision(decision, guidance, result), "answer": _answer(answer)}
+    given = Launch(
+        target=target,
+        policy=policy,
+        verify=verify,
+        model=model,
+        api_base=api_base,
+        name=name,
+        config=read_object("--config", config),
+        context=read_object("--context", context),
+        use_async=use_async,
+    )
+    path = str(locate(db))
+    with closing(open_journal(path, create=False)) as journal:
+        run = journal.load(journal.find(run_id))
+        launch = given.anchored().over(journal.load_launch(run.id) or {})
+    _check_reply(run, **reply)
+    if not run.status.resumable:
+        finish(run, db=db, as_json=as_json)
+    if launch.target is None:
+        raise UsageError(
+            f"Run {run.id} was started from Python, so its graph is not known. Name it, or its "
+            f"Supervisor: recovery resume {run.id} FILE.py:GRAPH"
+        )
+    if launch.withheld:
+        names = " and ".join(f"--{option.replace('_', '-')}" for option in launch.withheld)
+        raise UsageError(f"Secrets are not stored, and run {run.id} had one. Give {names} again.")
+    # The workflow's relative paths must mean what they meant.
+    folder = launch.folder if launch.folder and Path(launch.folder).is_dir() else "."
+    with stdout_to_stderr(), chdir(folder):
+        run = Launcher(launch, db=path, quiet=quiet).call("resume", run.id, **reply)
+    finish(run, db=db, as_json=as_json)
+
+
+def _decision(choice: str | None, guidance: str | None, result: str | None) -> Decision | None:
+    from recovery.values import Choice, Decision
+
+    word: Any = "guidance" if choice is None and guidance is not None else choice
+    word = word and word.strip().lower().replace("-", "_")
+    if word is not None and word not in get_args(Choice):
+        raise UsageError(f"--decision is {choice!r}. Give one of {_spelled(get_args(Choice))}.")
+    if result is not None and word != "happened":
+        raise UsageError("--result says what a call returned. Give it with --decision happened.")
+    if (word == "guidance") != bool(guidance and guidance.strip()):
+        raise UsageError("--decision guidance and --guidance TEXT go together. Give both.")
+    returned = None if result is None else read_json("--result", result)
+    return None if word is None else Decision(word, guidance=guidance, result=returned)
+
+
+def _answer(given: str | None) -> Any:
+    if given is None:
+        return None
+    if (answer := read_json("--answer", given)) is None:
+        raise UsageError("LangGraph takes null for no answer. Give --answer another value.")
+    return answer
+
+
+def _check_reply(run: Run, decision: Decision | None, answer: Any) -> None:
+    """Refuse a reply that does not fit, before the user's code is imported."""
+    if answer is not None and run.status != "paused":
+        raise UsageError(f"Run {run.id} is {run.status}, not paused. Leave --answer out.")
+    if decision is None:
+        return
+    if run.escalation is None:
+        raise UsageError(f"Run {run.id} is {run.status}, not escalated. Leave the decision out.")
+    if decision.choice not in run.escalation.choices:
+        raise UsageError(
+            f"Run {run.id} does not offer that decision. "
+            f"Give one of {_spelled(run.escalation.choices)}."
+        )
+
+
+def _spelled(choices: Any) -> str:
+    return ", ".join(choices).replace("_", "-")

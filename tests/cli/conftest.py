@@ -1,0 +1,31 @@
+import json
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from recovery.cli.app import app
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    for name in ("RECOVERY_DB", "RECOVERY_MODEL"):
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path
+
+
+@pytest.fixture
+def cli():
+    """Runs a command and checks its exit status; with --json, gives the parsed output."""
+
+    def call(*arguments, status=0, stdin=None):
+        result = CliRunner().invoke(app, arguments, input=stdin, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        if status == 2:
+            assert result.stdout == ""
+            return result.stderr
+        return json.loads(result.stdout) if "--json" in arguments else result.output
+
+    return call
