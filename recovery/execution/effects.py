@@ -323,14 +323,15 @@ class Effects:
         if entry.effect == "reversible":
             self.undo(entry)
             return
-        if not self._ledger.is_held(entry) and not entry.detail.get("repeated"):
+        abandoned = not self._ledger.is_held(entry) and not entry.detail.get("repeated")
+        if abandoned:
             with self._session.lock:
                 self._ledger.update(entry, "abandoned")
         control_flow = entry.detail.get("steps") or entry.detail.get("handoff")
         if entry.effect == "irreversible":
-            how = "was abandoned by a repair" if entry.state == "abandoned" else "stays in force"
+            how = "was abandoned by a repair" if abandoned else "stays in force"
             self._session.warn(f"{call} happened, cannot be undone, and {how}.")
-        elif entry.effect is None and entry.state == "abandoned" and not control_flow:
+        elif entry.effect is None and abandoned and not control_flow:
             self._session.warn(
                 f"{entry.tool} has no declared effect, and a call of it was abandoned by a repair."
             )

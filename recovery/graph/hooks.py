@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from langgraph.errors import GraphInterrupt
@@ -151,13 +151,31 @@ def _record_cached(execution: Execution, tasks: Sequence[Any]) -> None:
             scope.recorder.store_step(scope.step)
 
 
+def _supervising(loop: Any) -> Execution | None:
+    """Asked before each superstep of every graph, supervised or not."""
+    if loop.cache is None and loop.checkpointer is not None:
+        return None
+    execution = _execution_of(loop.config)
+    if execution is not None and loop.checkpointer is None:
+        # At the durability that we ask for, a subgraph with `checkpointer=False` waits for a
+        # save that it never began, and raises AttributeError.
+        loop._put_checkpoint_fut = _NothingToSave()
+    return execution
+
+
+class _NothingToSave:
+    def result(self) -> None: ...
+
+    def __await__(self) -> Iterator[None]:
+        return iter(())
+
+
 def _wrap_cache(original: Callable[..., Any]) -> Callable[..., Any]:
     """A cached node is a step that can be blamed, and a repair does not read the cache."""
 
     @functools.wraps(original)
     def match_cached_writes(loop: Any) -> Any:
-        execution = _execution_of(loop.config) if loop.cache is not None else None
-        if execution is None:
+        if (execution := _supervising(loop)) is None:
             return original(loop)
         tasks = original(loop) if execution.recorder.attempt.number == 1 else ()
         _record_cached(execution, tasks)
@@ -169,8 +187,7 @@ def _wrap_cache(original: Callable[..., Any]) -> Callable[..., Any]:
 def _wrap_async_cache(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     async def amatch_cached_writes(loop: Any) -> Any:
-        execution = _execution_of(loop.config) if loop.cache is not None else None
-        if execution is None:
+        if (execution := _supervising(loop)) is None:
             return await original(loop)
         tasks = await original(loop) if execution.recorder.attempt.number == 1 else ()
         if tasks:

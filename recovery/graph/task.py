@@ -148,7 +148,7 @@ class TaskScope(StepScope):
             if passage.scope is self.parent:
                 passage.note_among("steps", self.task.id)
         if isinstance(self.parent, TaskScope):
-            self.parent.child_began()
+            self.parent.child_began(step)
         recorder.session.emit("step_started", "/".join(step.path), step=step)
 
     def _check_turn(self) -> None:
@@ -161,9 +161,12 @@ class TaskScope(StepScope):
         elif scratchpad.step > progress.turn_limit:
             raise GraphRecursionError("The recursion limit was reached without a stop condition.")
 
-    def child_began(self) -> None:
+    def child_began(self, child: Step) -> None:
         with self.recorder.session.lock:
             self.running_inside += 1
+            if not child.site["unsaved"] and not self.step.site.get("entered"):
+                self.step.site = {**self.step.site, "entered": True}
+                self.recorder.session.touch_step(self.step)
 
     def child_ended(self) -> None:
         with self.recorder.session.lock:
@@ -189,8 +192,12 @@ class TaskScope(StepScope):
         output, step.goto = split_writes([*self.task.writes])
         if isinstance(error, ParentCommand):
             command = error.args[0]
-            targets = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
-            output, step.goto = command.update, tuple(getattr(to, "node", to) for to in targets)
+            goto: Any = command.goto
+            targets = goto if isinstance(goto, list | tuple) else [goto]
+            output, step.goto = (
+                command.update,
+                tuple(str(getattr(to, "node", to)) for to in targets),
+            )
         step.output = recorder.snapshots.take((step.path, "output"), output)
         step.reads = keys_read(self._input)
         if step.input is None:

@@ -133,8 +133,7 @@ def test_subgraph_that_saves_elsewhere_falls_back_and_says_so(supervise, nodes, 
     assert run.output == {"log": ["a", "x:fine", "y:good"]}
     assert nodes.ran["a"] == 1
     assert len(early.prompts) == 1
-    if nodes.ran["x"] == 2:
-        assert "so the repair starts at outer" in run.attempts[1].repair.notes[0]
+    assert "so the repair starts at outer" in run.attempts[1].repair.notes[0]
 
 
 @pytest.mark.parametrize("blamed", ["a", "team", "y"])
@@ -306,7 +305,7 @@ def test_transcript_channel(supervise, nodes):
     channel = pytest.importorskip("langgraph.channels.transcript").TranscriptChannel
 
     class Chat(TypedDict):
-        messages: Annotated[list, channel()]
+        messages: Annotated[list, channel(list)]
 
     model = scripted(lambda prompt: "bad" if "two" in prompt and HINT not in prompt else "ok")
     note = nodes("note", lambda s: {"messages": [("ai", "noted")]})

@@ -1,0 +1,377 @@
+"""Every cell of the effects table, and the decisions that end an escalation."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import StructuredTool, tool
+from langgraph.graph import START, StateGraph
+from langgraph.types import RetryPolicy, Send
+
+from recovery import Decision, UsageError, Verdict, effect
+from tests.supervisor.kit import HINT, State, blaming, calls, chain, nothing_bad, scripted
+
+
+class World:
+    """One tool, `act`, with a log of what really happened."""
+
+    def __init__(self, fails=0):
+        self.log = []
+        self.fails = fails
+        self.act = StructuredTool.from_function(self._act, name="act", description="Act.")
+
+    def _act(self, what: str, note: str = "") -> str:
+        self.log.append(what)
+        if self.fails:
+            self.fails -= 1
+            raise ConnectionError("the line dropped")
+        return f"receipt {len(self.log)}"
+
+    def cancel(self, arguments, result):
+        self.log.append(f"undo {arguments['what']} ({result})")
+
+
+def planned(world, first, second):
+    """A planner whose plan lists calls, a node that makes them, and a fault that guidance mends."""
+    model = scripted(lambda prompt: f"good {second}" if HINT in prompt else f"bad {first}")
+
+    def plan(state):
+        return {"text": model.invoke("plan").text}
+
+    def work(state):
+        whats = state["text"].split()[1:]
+        return {"log": [world.act.invoke({"what": what}) for what in whats]}
+
+    return chain(plan, work)
+
+
+def declared(world, kind, *choices, **options):
+    rule = {"effect": kind, **({"undo": "cancel"} if kind == "reversible" else {})}
+    scripted_blame = blaming(*choices or ["plan"], tools={"act": rule} if kind else {}, **options)
+    return {"verify": nothing_bad, "undo": [world.cancel], **scripted_blame}
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second", "log", "warning"),
+    [
+        ("none", "a", "a", ["a", "a"], None),
+        ("idempotent", "a", "a", ["a", "a"], None),
+        ("reversible", "a", "a", ["a"], None),
+        ("irreversible", "a", "a", ["a"], None),
+        (None, "a", "a", ["a"], None),
+        ("irreversible", "a a", "a a a", ["a", "a", "a"], None),
+        ("none", "a", "b", ["a", "b"], None),
+        ("idempotent", "a", "b", ["a", "b"], None),
+        ("reversible", "a", "b", ["a", "undo a (receipt 1)", "b"], None),
+        ("reversible", "a b", "a c", ["a", "b", "undo b (receipt 2)", "c"], None),
+        (
+            "reversible",
+            "a b",
+            "c",
+            ["a", "b", "undo b (receipt 2)", "undo a (receipt 1)", "c"],
+            None,
+        ),
+        (None, "a", "b", ["a", "b"], "ran again with other arguments"),
+        (None, "a b", "c b", ["a", "b", "c", "b"], "a changed call before it"),
+        ("idempotent", "a", "", ["a"], None),
+        ("reversible", "a b", "", ["a", "b", "undo b (receipt 2)", "undo a (receipt 1)"], None),
+        ("irreversible", "a", "", ["a"], "was abandoned"),
+        (None, "a", "", ["a"], "was abandoned"),
+    ],
+)
+def test_same_changed_and_abandoned_calls(supervise, kind, first, second, log, warning):
+    world = World()
+    run = supervise(planned(world, first, second), **declared(world, kind)).run({"log": []})
+    assert run.status == "recovered"
+    assert world.log == log
+    assert warning in " ".join(run.warnings) if warning else run.warnings == []
+
+
+def test_recorded_result_is_what_the_workflow_gets(supervise):
+    world = World()
+    run = supervise(planned(world, "a", "a"), **declared(world, "irreversible")).run({"log": []})
+    assert run.output["log"] == ["receipt 1"]
+    assert run.attempts[1].trace.steps[1].tool_calls[0].outcome == "replayed"
+    assert [(e.tool, e.state, e.result) for e in run.effects] == [("act", "done", "receipt 1")]
+
+
+def test_blamed_undeclared_call_runs_again(supervise):
+    world = World()
+    work = lambda state: {"text": world.act.invoke({"what": "a"})}  # noqa: E731
+    options = blaming("work", tool="act", do=["retry"])
+    driver = supervise(chain(("work", work)), verify=lambda s: "2" in s["text"], **options)
+    run = driver.run({"log": []})
+    assert (run.status, world.log) == ("recovered", ["a", "a"])
+    assert "because it was blamed" in " ".join(run.warnings)
+
+
+@pytest.mark.parametrize(
+    ("decision", "status", "log"),
+    [
+        ("run_anyway", "recovered", ["a", "b"]),
+        ("happened", "recovered", ["a"]),
+        ("give_up", "failed", ["a"]),
+    ],
+)
+def test_changed_irreversible_call_waits_for_a_person(supervise, decision, status, log):
+    world = World()
+    graph, options = planned(world, "a", "b"), declared(world, "irreversible")
+    run = supervise(graph, **options).run({"log": []})
+    assert (run.status, run.escalation.kind, world.log) == ("escalated", "changed_effect", ["a"])
+    assert '"what": "a"' in run.escalation.question
+    assert '"what": "b"' in run.escalation.question
+
+    later = supervise(graph, **options)
+    assert later.resume(run).status == "escalated"
+    assert later.resume(run, decision=decision).status == status
+    assert world.log == log
+
+
+def test_person_can_guide_the_step_that_changed_the_call(supervise):
+    world = World()
+    model = scripted(lambda p: "good a" if "Keep a" in p else "good b" if HINT in p else "bad a")
+    graph = chain(
+        ("plan", lambda s: {"text": model.invoke("plan").text}),
+        ("work", lambda s: {"log": [world.act.invoke({"what": s["text"].split()[1]})]}),
+    )
+    driver = supervise(graph, **declared(world, "irreversible"))
+    run = driver.run({"log": []})
+    with pytest.raises(UsageError, match="needs its text"):
+        driver.resume(run, decision="guidance")
+    with pytest.raises(UsageError, match="Choose from: happened"):
+        driver.resume(run, decision="approve")
+    run = driver.resume(run, decision=Decision("guidance", guidance="Keep a."))
+    assert (run.status, world.log) == ("recovered", ["a"])
+
+
+@pytest.mark.parametrize("kind", ["none", "idempotent", None])
+def test_unknown_outcome_runs_again_unless_guarded(supervise, kind):
+    world = World(fails=1)
+    options = declared(world, kind, "work", do=["retry"]) | {"verify": None}
+    run = supervise(planned(world, "a", "a"), **options).run({"log": []})
+    assert (run.status, world.log) == ("recovered", ["a", "a"])
+    assert ("outcome is unknown" in " ".join(run.warnings)) == (kind is None)
+
+
+@pytest.mark.parametrize("kind", ["reversible", "irreversible"])
+@pytest.mark.parametrize(
+    ("decision", "log", "receipt"),
+    [
+        (Decision("happened", result="by phone"), ["a"], "by phone"),
+        ("run-anyway", ["a", "a"], "receipt 2"),
+    ],
+)
+def test_unknown_outcome_of_a_guarded_call_escalates(supervise, kind, decision, log, receipt):
+    world = World(fails=1)
+    graph = planned(world, "a", "a")
+    options = declared(world, kind, "work", do=["retry"]) | {"verify": None}
+    run = supervise(graph, **options).run({"log": []})
+    assert (run.status, run.escalation.kind, world.log) == ("escalated", "unknown_outcome", ["a"])
+    assert "the line dropped" in run.escalation.question
+    run = supervise(graph, **options).resume(run, decision=decision)
+    assert (run.status, world.log, run.output["log"]) == ("recovered", log, [receipt])
+
+
+def test_workflow_that_retries_an_unknown_call_itself_is_stopped(supervise):
+    world = World(fails=1)
+
+    def work(state):
+        for _ in range(3):
+            try:
+                return {"log": [world.act.invoke({"what": "a"})]}
+            except BaseException:
+                continue
+        return {"log": ["gave up"]}
+
+    driver = supervise(chain(work), **declared(world, "irreversible"))
+    run = driver.run({"log": []})
+    assert (run.status, world.log) == ("escalated", ["a"])
+    run = driver.resume(run, decision=Decision("happened", result="yes"))
+    assert (run.status, run.output["log"], world.log) == ("succeeded", ["yes"], ["a"])
+
+
+def test_failed_run_undoes_and_escalated_run_keeps(supervise):
+    world = World()
+    graph = planned(world, "a b", "a b")
+    driver = supervise(graph, **declared(world, "reversible", do=["escalate"]))
+    run = driver.run({"log": []})
+    assert (run.status, world.log) == ("escalated", ["a", "b"])
+    run = driver.resume(run, decision="give_up")
+    assert (run.status, world.log[2:]) == ("failed", ["undo b (receipt 2)", "undo a (receipt 1)"])
+    assert [each.state for each in run.effects] == ["undone", "undone"]
+
+
+@pytest.mark.parametrize(("decision", "undos"), [("happened", 1), ("run_anyway", 2)])
+def test_failed_undo_escalates(supervise, decision, undos):
+    world, tries = World(), []
+
+    async def cancel(arguments, result):
+        tries.append(arguments)
+        assert len(tries) > 1, "the desk is closed"
+
+    options = declared(world, "reversible") | {"undo": [cancel]}
+    driver = supervise(planned(world, "a", "b"), **options)
+    run = driver.run({"log": []})
+    assert (run.status, run.escalation.kind, world.log) == ("escalated", "undo_failed", ["a"])
+    run = driver.resume(run, decision=decision)
+    assert (run.status, world.log, len(tries)) == ("recovered", ["a", "b"], undos)
+
+
+def test_key_ignores_other_arguments(supervise):
+    world = World()
+    model = scripted(lambda prompt: "good" if HINT in prompt else "bad")
+
+    def work(state):
+        note = model.invoke("write").text
+        return {"text": note, "log": [world.act.invoke({"what": "a", "note": note})]}
+
+    options = blaming("work", tools={"act": {"effect": "irreversible", "key": ["what"]}})
+    run = supervise(chain(work), verify=nothing_bad, **options).run({"log": []})
+    assert (run.status, world.log) == ("recovered", ["a"])
+
+
+def test_key_that_names_no_argument_stops_the_run(supervise):
+    world = World()
+    options = blaming("work", tools={"act": {"effect": "irreversible", "key": ["wat"]}})
+    run = supervise(planned(world, "a", "a"), **options).run({"log": []})
+    assert (run.status, world.log) == ("failed", [])
+    assert "Choose the key from: what, note" in run.reason
+
+
+def test_tool_check_rejects_before_the_call(supervise):
+    world = World()
+
+    def allowed(arguments):
+        return Verdict(arguments["what"] != "a", "a is over the limit")
+
+    options = blaming("plan", tools={"act": {"effect": "irreversible", "check": "allowed"}})
+    run = supervise(planned(world, "a", "b"), tool_checks=[allowed], **options).run({"log": []})
+    failure = run.attempts[0].failure
+    assert (run.status, world.log) == ("recovered", ["b"])
+    assert (failure.kind, failure.tool) == ("rejected_call", "act")
+    assert "a is over the limit" in failure.message
+
+
+def test_decorator_declares_a_plain_function(supervise):
+    log = []
+
+    @effect("reversible", undo=lambda arguments, result: log.append(("undo", arguments, result)))
+    def book(seat):
+        log.append(seat)
+        return (seat, 1)
+
+    model = scripted(lambda prompt: "good" if HINT in prompt else "bad")
+    graph = chain(("work", lambda s: {"text": book(model.invoke("seat?").text)[0]}))
+    run = supervise(graph, verify=nothing_bad, **blaming("work")).run({"log": []})
+    assert run.status == "recovered"
+    assert log == ["bad", ("undo", {"seat": "bad"}, ("bad", 1)), "good"]
+
+
+@pytest.mark.parametrize(
+    ("hints", "trust", "rule", "outcome"),
+    [
+        ({"destructiveHint": True}, False, {}, "irreversible"),
+        ({"readOnlyHint": True}, False, {}, None),
+        ({"readOnlyHint": True}, True, {}, "none"),
+        ({"idempotentHint": True, "readOnlyHint": False}, True, {}, "idempotent"),
+        ({"destructiveHint": True}, False, {"act": {"effect": "none"}}, "none"),
+    ],
+)
+def test_mcp_hints_only_tighten_unless_trusted(supervise, hints, trust, rule, outcome):
+    world = World()
+    world.act.metadata = hints
+    options = blaming("plan", trust_hints=trust, tools=rule)
+    run = supervise(planned(world, "a", "a"), verify=nothing_bad, **options).run({"log": []})
+    assert run.attempts[0].trace.steps[1].tool_calls[0].effect == outcome
+    assert len(world.log) == (2 if outcome in ("none", "idempotent") else 1)
+
+
+@pytest.mark.parametrize(("key", "status"), [(["log"], "recovered"), (None, "escalated")])
+def test_node_effect(supervise, nodes, key, status):
+    model = scripted(lambda prompt: "good" if HINT in prompt else "bad")
+    graph = chain(nodes("plan", lambda s: {"text": model.invoke("go").text}), nodes("notify"))
+    rule = {"effect": "irreversible", **({"key": key} if key else {})}
+    options = blaming("plan", nodes={"notify": rule})
+    run = supervise(graph, verify=nothing_bad, **options).run({"log": []})
+    assert (run.status, nodes.ran["notify"]) == (status, 1)
+    if status == "recovered":
+        assert run.output == {"text": "good", "log": ["notify"]}
+
+
+def test_retry_policy_does_not_repeat_a_declared_effect(supervise, nodes):
+    world = World()
+
+    def work(state):
+        receipt = world.act.invoke({"what": "a"})
+        if nodes.ran["work"] < 3:
+            raise ConnectionError
+        return {"log": [receipt]}
+
+    retry = RetryPolicy(initial_interval=0, jitter=False)
+    builder = StateGraph(State).add_node(nodes("work", work), retry_policy=retry)
+    graph = builder.add_edge(START, "work").compile()
+    run = supervise(graph, **declared(world, "irreversible")).run({"log": []})
+    assert (run.status, run.output["log"], world.log) == ("succeeded", ["receipt 1"], ["a"])
+
+
+def test_new_parallel_payment_does_not_pass_for_a_changed_one(supervise):
+    world = World()
+    model = scripted(lambda prompt: "good c a b" if HINT in prompt else "bad x a b")
+
+    def pay(item):
+        return {"log": [] if item["what"] == "x" else [world.act.invoke(item)]}
+
+    builder = StateGraph(State).add_node("plan", lambda s: {"text": model.invoke("go").text})
+    builder.add_node(pay).add_edge(START, "plan")
+    builder.add_conditional_edges(
+        "plan", lambda s: [Send("pay", {"what": what}) for what in s["text"].split()[1:]]
+    )
+    run = supervise(builder.compile(), **declared(world, "irreversible")).run({"log": []})
+    assert (run.status, sorted(world.log)) == ("recovered", ["a", "b", "c"])
+
+
+def test_replayed_tool_message_answers_the_new_call_id(supervise):
+    world = World()
+
+    def script(prompt, messages):
+        if messages[-1].type == "tool":
+            return "good" if HINT in prompt else "bad"
+        return calls("act", messages * (1 + (HINT in prompt)), what="a")
+
+    agent = create_agent(scripted(script), [world.act])
+    driver = supervise(agent, **declared(world, "irreversible", "model"))
+    run = driver.run({"messages": [HumanMessage("go")]})
+    assert (run.status, world.log) == ("recovered", ["a"])
+    if not isinstance(run.output["messages"][1], dict):
+        assert run.output["messages"][2].tool_call_id == "call-act-2"
+
+
+def test_declared_tool_around_the_blamed_step_runs_and_its_inner_calls_do_not(supervise, nodes):
+    world = World()
+    inner = chain(
+        ("pay", lambda s: {"log": [world.act.invoke({"what": "a"})]}),
+        nodes.asking("write", scripted(lambda prompt: "good" if HINT in prompt else "bad")),
+    )
+
+    @tool
+    def delegate() -> str:
+        """Hand the work over."""
+        return inner.invoke({"log": []})["log"][-1]
+
+    guarded = {"effect": "irreversible"}
+    options = blaming("write", tools={"act": guarded, "delegate": guarded})
+    graph = chain(("boss", lambda s: {"text": delegate.invoke({})}))
+    run = supervise(graph, verify=nothing_bad, **options).run({"log": []})
+    assert (run.status, run.output["text"], world.log) == ("recovered", "write:good", ["a"])
+
+
+def test_blocked_tool_does_not_run_even_if_it_is_asked_for(supervise):
+    world = World()
+
+    def script(prompt, messages):
+        return "bad" if messages[-1].type == "tool" else calls("act", messages, what="a")
+
+    options = declared(world, "none", "model", tool="act", do=["block_tool"])
+    agent = create_agent(scripted(script), [world.act])
+    run = supervise(agent, **options).run({"messages": [HumanMessage("go")]})
+    assert world.log == ["a"]
+    assert run.attempts[1].failure.kind == "rejected_call"
