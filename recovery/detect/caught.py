@@ -34,6 +34,7 @@ def caught_errors(trace: Trace, raised: Error | None = None) -> list[Caught]:
     if not any(errors) and not any(step.error for step in trace.steps):
         return found
     succeeded: set[str] = set()
+    next_success: dict[str, Step] = {}
     passed_up: set[tuple[int | None, str]] = set()
     for step in reversed(trace.steps):
         inner = [call.error for call in step.calls if call.error]
@@ -43,9 +44,11 @@ def caught_errors(trace: Trace, raised: Error | None = None) -> list[Caught]:
             )
             passed_up.add((step.parent, summary(step.error)))
             if began_here and not _same(step.error, raised):
-                found.append(Caught(step, step.error, None, step.lane in succeeded))
-        elif step.lane:
-            succeeded.add(step.lane)
+                later = next_success.get(step.lane)
+                retried = later is not None and (later.node, later.input) == (step.node, step.input)
+                found.append(Caught(step, step.error, None, retried))
+        else:
+            next_success[step.lane] = step
         for call in reversed(step.calls):
             if isinstance(call, ToolCall) and call.outcome in ("blocked", "held"):
                 continue

@@ -45,8 +45,14 @@ _OVERFLOW = re.compile(
     re.I,
 )
 _QUOTA = re.compile(
-    r"insufficient[_ ](?:quota|credits)|exceeded your current quota|credit balance is too low"
-    r"|billing[_ ]hard[_ ]limit|quota (?:is |has been )?exhausted|budget has been exceeded",
+    r"insufficient[_ ]quota|exceeded your current quota|credit balance is too low"
+    r"|billing[_ ]hard[_ ]limit",
+    re.I,
+)
+# A workflow's own errors use these words too, so they count only from a provider.
+_SPENT = re.compile(
+    r"insufficient (?:credits|balance)|quota (?:is |has been )?exhausted|budget has been exceeded"
+    r"|(?:daily|monthly) quota",
     re.I,
 )
 _REFUSAL = re.compile(r"content[_ ](?:management )?(?:policy|filter)", re.I)
@@ -139,7 +145,10 @@ def _condition(exc: BaseException) -> Condition | None:
     if _OVERFLOW.search(text):
         return "context_overflow"
     # Google words its per-minute limits as an exceeded quota.
-    if _QUOTA.search(text) and not _PER_MINUTE.search(text):
+    spent = _QUOTA.search(text) or (
+        (status == 429 or named == "rate_limit") and _SPENT.search(text)
+    )
+    if spent and not _PER_MINUTE.search(text):
         return "quota"
     if _NO_KEY.search(text):
         return "auth"

@@ -53,13 +53,13 @@ def blame_tool_error(
         asker = step
     arguments = fold(text_of(call.arguments, keys=False))
     named = [
-        term
-        for term in terms_in(error.message)
-        if term.weight > 0.5 and term.stance != "wanted" and term.within(arguments)
+        term for term in terms_in(error.message) if term.weight > 0.5 and term.within(arguments)
     ]
     terms = named[:3] or _values(call)
     origins = [origin for term in terms if (origin := origin_of(flow, term))]
-    upstream = [origin for origin in origins if origin.step not in (asker, step)]
+    upstream = [
+        origin for origin in origins if origin.step is not asker and origin.step is not step
+    ]
     inherited = bool(named and upstream) and all(
         isinstance(origin.call, ModelCall) for origin in upstream
     )

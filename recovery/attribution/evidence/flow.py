@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from functools import cached_property
 from itertools import islice
 
+from recovery.attribution.evidence.roles import only_decides
 from recovery.attribution.evidence.scene import Scene, ends
 from recovery.attribution.evidence.text import fold, leaves, text_of
 from recovery.values import Step
@@ -69,6 +70,14 @@ class Flow(Scene):
         written = [self.view(step).wrote for step in last.values()]
         output = fold(text_of([ends(self.trace.output), arguments], keys=False))
         return "\n".join([*written, output])
+
+    @cached_property
+    def product(self) -> str:
+        """The last piece of work, folded: what the failing step read, or the last reply."""
+        if self.surfaced is not None:
+            return f"{self.view(self.surfaced).saw}\n{self.view(self.surfaced).made}"
+        work = (s for s in reversed(self.steps) if s.model_calls and not only_decides(self, s))
+        return self.view(next(work, self.steps[-1])).made
 
     @cached_property
     def names(self) -> set[str]:

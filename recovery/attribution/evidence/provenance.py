@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.scene import reply_text
+from recovery.attribution.evidence.scene import name, reply_text
 from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, quote, text_of
 from recovery.values import ModelCall, Step, ToolCall
@@ -59,6 +59,13 @@ def blame_origin(
         reason = f"It was the first to write {quote(value)!r}, {role}."
         kind = kind or _kind(flow, step, call, origin.term)
         yield Clue(step, strength, kind, reason, (quote(reply_text(call), value),), tool)
+        # The value may follow rightly from a wrong input. This orders who is tried next.
+        feeders = flow.authors(step)[:3]
+        for feeder in feeders:
+            reason = f"It wrote the input from which {name(step)} got {quote(value)!r}, {role}."
+            kind = "wrong_step" if plans(flow, feeder) else ""
+            quotes = (quote(flow.view(feeder).reply),)
+            yield Clue(feeder, shared(strength, 0.06 / len(feeders)), kind, reason, quotes)
         return
     if isinstance(call, ToolCall):
         # A tool answers what it is asked, so the question is the likelier fault.

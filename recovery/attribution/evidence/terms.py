@@ -35,6 +35,8 @@ _CUE_AFTER = re.compile(
     r"|(?P<found>not (?:found|valid|allowed|an? )|does not exist|invalid|unknown|wrong))",
     re.I,
 )
+# A bare `assert` is reported as its source, and pytest's with the values filled in.
+_ASSERTED = re.compile(r"(?P<wanted>(?<=['\"]) in )|(?P<found> == | not in )")
 _CLAUSE_END = re.compile(r"[;\n]|\. ")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _COMMON_WORDS = """
@@ -115,7 +117,11 @@ def weight_of(token: str) -> float:
 
 
 def _stance(message: str, piece: re.Match[str], before: list[re.Match[str]]) -> Stance:
+    if message.endswith("== ", 0, piece.start()):
+        return "wanted"
     cue = _CUE_AFTER.match(message, piece.end())
+    if not cue and re.search(r"==| in (?:\w+[\[.]|['\"\[])", message):
+        cue = _ASSERTED.match(message, piece.end())
     if not cue and before and not _CLAUSE_END.search(message, before[0].end(), piece.start()):
         cue = before[0]
     if not cue:

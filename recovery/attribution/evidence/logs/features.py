@@ -95,7 +95,7 @@ def _disputed(log: Log) -> list[float]:
     troubled = [_TROUBLE.search(turn.text[:600]) is not None for turn in log.turns]
     return [
         float(turn.acts and after and not own)
-        for turn, own, after in zip(log.turns, troubled, [*troubled[1:], False], strict=True)
+        for turn, own, after in zip(log.turns, troubled, [*troubled[1:], False], strict=False)
     ]
 
 

@@ -19,6 +19,8 @@ _ERROR_TEXT = re.compile(
 )
 _MOST = 10
 
+_Successes = dict[tuple[str, str], tuple[int, int]]
+
 
 def caught(flow: Flow) -> Iterator[Clue]:
     swallowed = flow.failure.kind == "swallowed_error"
@@ -36,8 +38,7 @@ def caught(flow: Flow) -> Iterator[Clue]:
             (step, call, error)
             for step, call, error in errors
             if step is not flow.surfaced or flow.failure.tool is None
-            if not isinstance(call, ToolCall)
-            or mended.get(_caller(flow, step, call), (-1, 0)) < (step.index, call.order)
+            if not _was_mended(flow, step, call, mended)
         ]
     for step, call, error in errors[:_MOST]:
         if swallowed:
@@ -73,12 +74,21 @@ def _error_text(call: ToolCall) -> str | None:
     return result[:1000] if isinstance(result, str) and _ERROR_TEXT.match(result) else None
 
 
+def _was_mended(
+    flow: Flow, step: Step, call: ModelCall | ToolCall | None, successes: _Successes
+) -> bool:
+    """Whether the model that asked for a call saw it fail, and then made one that worked."""
+    if not isinstance(call, ToolCall) or step.error or flow.asker(call) is None:
+        return False
+    return successes.get(_caller(flow, step, call), (-1, 0)) > (step.index, call.order)
+
+
 def _caller(flow: Flow, step: Step, call: ToolCall) -> tuple[str, str]:
     asker = flow.asker(call) or step
     return asker.lane or asker.node, call.tool
 
 
-def _last_successes(flow: Flow) -> dict[tuple[str, str], tuple[int, int]]:
+def _last_successes(flow: Flow) -> _Successes:
     """When each caller last used each tool with success. One in the same batch mends nothing."""
     successes = {}
     failed_batches = {

@@ -28,13 +28,14 @@ def claims(flow: Flow) -> Iterator[Clue]:
     if flow.failure.kind in ("loop", "malformed_call"):
         return
     ran = {call.tool for step in flow.steps for call in step.tool_calls if not call.error}
-    asked: dict[str, set[str]] = defaultdict(set)
-    answers: dict[str, tuple[Step, ModelCall]] = {}
+    asked: dict[object, set[str]] = defaultdict(set)
+    answers: dict[object, tuple[Step, ModelCall]] = {}
     for step in flow.steps:
+        lane: object = (step.parent, step.lane or step.node)
         for call in step.model_calls:
-            asked[step.lane or step.node] |= {request.name for request in call.tool_requests}
+            asked[lane] |= {request.name for request in call.tool_requests}
             if call.tools and call.reply and not call.tool_requests:
-                answers[step.lane or step.node] = (step, call)
+                answers[lane] = (step, call)
     for lane, (step, call) in answers.items():
         unused = [tool for tool in call.tools if tool not in ran and tool not in asked[lane]]
         if clue := _unbacked(flow, step, call, unused, idle=not asked[lane]):

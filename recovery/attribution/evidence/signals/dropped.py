@@ -25,9 +25,10 @@ def dropped(flow: Flow) -> Iterator[Clue]:
 
 
 def _is_missing(flow: Flow, term: Term) -> bool:
-    if term.stance == "found" or (term.folded in flow.names and term.weight < 1):
-        return False
-    return term.stance == "wanted" or (term.weight > 0.5 and not term.within(flow.outcome))
+    if term.stance == "wanted":
+        return term.weight == 1 or term.folded not in flow.names
+    telling = term.stance == "named" and term.weight > 0.5 and term.folded not in flow.names
+    return telling and not term.within(flow.product)
 
 
 def _droppers(flow: Flow, term: Term) -> Iterator[Clue]:
@@ -41,9 +42,9 @@ def _droppers(flow: Flow, term: Term) -> Iterator[Clue]:
     told = [step for step in told if step.model_calls] or told
     if not told:
         return
-    fed = {
-        source.index for step in after[-50:] if step not in told for source in flow.authors(step)
-    }
+    knew = {step.index for step in told}
+    blind = [step for step in after[-50:] if step.index not in knew]
+    fed = {source.index for step in blind for source in flow.authors(step)}
     # The hand-off is where a step that had the value feeds one that never saw it.
     handoffs = [step for step in told[-50:] if step.index in fed]
     if last is not None or len(told) == 1:

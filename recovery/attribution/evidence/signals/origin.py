@@ -34,7 +34,8 @@ def origin(flow: Flow) -> Iterator[Clue]:
 
 
 def _is_objected_to(flow: Flow, term: Term) -> bool:
-    if term.stance == "wanted":
+    # "No price for X" reads like "no mention of X", but there X is at hand.
+    if term.stance == "wanted" and not (term.weight > 0.5 and term.within(flow.product)):
         return False
     # A name of a node or of a key says where, not what.
     return term.folded not in flow.names or term.weight == 1.0
@@ -47,6 +48,8 @@ def _weight(flow: Flow, found: Origin) -> float:
         weight = max(weight, term.weight / 2)
     elif any(other.stance == "found" and other.weight > 0.5 for other in flow.terms):
         weight *= 0.2
+    elif term.stance == "wanted":
+        weight *= 0.5
     if term.folded in (value.strip().lower() for value in leaves(view.change)):
         weight = max(weight, 0.6)  # It is the step's whole answer, however common a word.
     if not term.within(flow.outcome):

@@ -31,12 +31,18 @@ _MAKES_UP = re.compile(
 def replies(flow: Flow) -> Iterator[Clue]:
     if flow.failure.kind in ("loop", "malformed_call"):
         return
-    last = {step.lane or step.node: step for step in flow.steps if flow.view(step).output}
-    last |= {step.lane or step.node: step for step in flow.steps if step.model_calls}
-    found = [clue for step in last.values() if (clue := _fault(flow, step))]
-    # Later steps echo the first one's trouble.
-    for rank, clue in enumerate(sorted(found, key=lambda clue: clue.step.index)):
-        yield replace(clue, strength=shared(clue.strength, 0.3 ** min(rank, 5)))
+    last = {step.lane or step.node: step for step in flow.steps}
+    # Later steps echo the first one's trouble, so each clue weakens the next.
+    part = 1.0
+    for step in flow.steps:
+        if clue := _fault(flow, step):
+            if last[step.lane or step.node] is step:
+                yield replace(clue, strength=shared(clue.strength, part))
+                part *= 0.3
+            elif clue.kind != "malformed_call":
+                # Its node ran again, and may have made up for it.
+                yield replace(clue, strength=shared(clue.strength, part * 0.3))
+                part *= 0.5
 
 
 def _fault(flow: Flow, step: Step) -> Clue | None:
