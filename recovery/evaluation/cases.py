@@ -10,6 +10,7 @@ from typing import Any
 
 from recovery.errors import UsageError
 from recovery.logs import agentrx, who_and_when
+from recovery.logs.conversation import agent_name
 from recovery.logs.files import as_dict, first, objects, read_records
 from recovery.values import Category, Trace, digest
 
@@ -120,7 +121,7 @@ def _who_and_when(record: dict[str, Any], name: str, subset: str) -> Case:
     if record.get("mistake_step") is not None:
         step = _step(record["mistake_step"], "mistake_step", trace, base=0)
         agent = str(record.get("mistake_agent") or trace.steps[step].agent)
-        label = Label(step, who_and_when.agent_name(agent))
+        label = Label(step, agent_name(agent))
     group = str(first(record, "question_ID", "question_id") or digest(trace.inputs))
     return Case(name, trace, label, group, subset)
 

@@ -100,7 +100,7 @@ def _plan(
     count = len(set(fold_of.values()))
     if fitted and chosen and count < 2:
         evaluation.warnings.append(
-            f"Scored with the shipped {' and '.join(fitted)}, not cross-validated. "
+            f"Scored with the shipped fit ({', '.join(fitted)}), not cross-validated. "
             "The figures hold only if these logs were not fitted on."
         )
     if not fitted or count < 2:

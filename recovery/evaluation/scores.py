@@ -10,7 +10,7 @@ from statistics import fmean
 from pydantic import Field
 
 from recovery.evaluation.cases import Case, Label
-from recovery.logs.who_and_when import agent_name
+from recovery.logs.conversation import agent_name
 from recovery.values import Category, Diagnosis, Usage
 from recovery.values.trace import Value
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,8 @@ from recovery.logs.messages import LoggedMessage, Request, Result, is_message, r
 from recovery.logs.results import reported_error
 from recovery.values import ModelCall, Step, ToolCall, Trace
 
+_ADDRESSEE = re.compile(r"\(\s*(?:->|→)([^()]+)\)\s*$")
+
 _Waiting = list[tuple[str, Request]]
 
 
@@ -21,7 +24,22 @@ def read_messages(items: Sequence[Any]) -> list[LoggedMessage]:
     for index, item in enumerate(items):
         if not is_message(item):
             raise UsageError(f'message {index} has no role. Give it a "role", or remove it.')
-    return [read_message(item) for item in items]
+    return [_with_speaker(read_message(item)) for item in items]
+
+
+def agent_name(speaker: str) -> str:
+    """The name without a note such as ` (thought)` or ` (-> Coder)`."""
+    return speaker.partition(" (")[0].strip() or speaker
+
+
+def _with_speaker(message: LoggedMessage) -> LoggedMessage:
+    if message.role not in ("system", "user", "assistant", "tool"):
+        message.name, message.role = message.name or message.role, "assistant"
+    if message.name:
+        if addressee := _ADDRESSEE.search(message.name):
+            message.to = addressee[1].strip()
+        message.name = agent_name(message.name)
+    return message
 
 
 def conversation_trace(

@@ -129,7 +129,10 @@ def _skip_space(text: str, position: int) -> int:
 
 def _explain(error: json.JSONDecodeError) -> str:
     if not _OPENS_AS_JSON.match(error.doc):
-        return "is not JSON, so its format is unknown. Export the log as JSON or JSON Lines."
+        return (
+            f"is not JSON, so its format is unknown (it opens with {error.doc.lstrip()[:12]!r}). "
+            "Export the log as JSON or JSON Lines, with nothing around it."
+        )
     if error.msg.startswith("Unterminated string") or _UNFINISHED.fullmatch(error.doc, error.pos):
         line = error.doc.rstrip().count("\n") + 1
         return f"is truncated: the JSON stops unfinished at line {line}. Export the log again."

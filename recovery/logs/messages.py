@@ -123,7 +123,7 @@ def _unwrap(data: dict[str, Any]) -> dict[str, Any]:
 
 def _role(data: dict[str, Any]) -> str | None:
     role, kind = data.get("role"), data.get("type")
-    if isinstance(role, str) and role:
+    if isinstance(role, str) and (role := role.strip()):
         # Any other word, such as `Developer`, is an agent's name.
         if role.lower() in ("user", "assistant", "system", "tool", "human", "ai"):
             role = role.lower()

@@ -47,7 +47,7 @@ class Span:
 
 def label(value: Any) -> str:
     """A name or an id, whatever type the exporter gave it."""
-    return str(value) if isinstance(value, str | int) else ""
+    return str(value).strip() if isinstance(value, str | int) else ""
 
 
 def seconds(moment: Any) -> float:

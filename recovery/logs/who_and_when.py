@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import partial
 from typing import Any
 
@@ -11,8 +10,6 @@ from recovery.logs.importer import Found
 from recovery.logs.messages import LoggedMessage, Result
 from recovery.logs.results import exit_code
 from recovery.values import Trace
-
-_ADDRESSEE = re.compile(r"\(\s*(?:->|→)([^()]+)\)\s*$")
 
 
 def find(records: list[dict[str, Any]]) -> list[Found]:
@@ -27,14 +24,11 @@ def build(record: dict[str, Any]) -> Trace:
     """Reads only the question and the history, so that no label reaches the trace."""
     messages = read_messages([_named(item) for item in record["history"]])
     for message in messages:
-        _name_speaker(message)
+        # In a group chat `user` only means "not the agent whose history this is".
+        if message.role == "user" and (message.name or "user").lower() not in ("user", "human"):
+            message.role = "assistant"
     _mark_executors(messages)
     return conversation_trace(messages, source="who_and_when", task=record.get("question"))
-
-
-def agent_name(speaker: str) -> str:
-    """The name without a note such as ` (thought)` or ` (-> Coder)`."""
-    return speaker.partition(" (")[0].strip() or speaker
 
 
 def _named(item: Any) -> Any:
@@ -45,17 +39,6 @@ def _named(item: Any) -> Any:
         return {"role": "assistant", **item}
     role = item.get("role")
     return {**item, "name": role} if isinstance(role, str) and not role.islower() else item
-
-
-def _name_speaker(message: LoggedMessage) -> None:
-    if message.role in ("system", "tool") or (message.role == "user" and not message.name):
-        return
-    speaker = message.name or message.role
-    if addressee := _ADDRESSEE.search(speaker):
-        message.to = addressee[1].strip()
-    # In a group chat `user` only means "not the agent whose history this is".
-    message.name = agent_name(speaker)
-    message.role = "user" if message.name.lower() in ("user", "human") else "assistant"
 
 
 def _mark_executors(messages: list[LoggedMessage]) -> None:

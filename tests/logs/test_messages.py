@@ -143,6 +143,12 @@ def test_group_chat_speakers(write):
     assert trace.steps[4].tool_calls[0].error.type == "NameError"
 
 
+def test_speakers_are_named_alike_in_a_bare_list(write):
+    history = GROUP_CHAT["history"][:3]
+
+    assert read_log(write(history)).steps == read_log(write({"history": history})).steps
+
+
 def test_labels_never_reach_a_trace(write):
     unlabelled = {key: GROUP_CHAT[key] for key in ("question", "history")}
     run = {"task_id": 1, "reward": 0, "info": {"answer": "SECRET"}, "traj": CHAT}
