@@ -97,12 +97,13 @@ class Encoder:
         if not all(map(_dump_depends_on_fields_alone, set(types))):
             return None
         if len(models) < _LONG_LIST or (packed := _pack_fields(models)) is None:
-            return self._dump_each(serde, models)
+            return self._dump_each(serde, models, keep=True)
         last = self._lists.get(place, _NOTHING)
         is_prefix = types[: len(last.types)] == last.types and packed.startswith(last.packed)
         kept = last if is_prefix else _NOTHING
         added = models[len(kept.types) :]
-        if (dumps := self._dump_each(serde, added)) is None:
+        # A growing list is remembered whole, so its items need no entries of their own.
+        if (dumps := self._dump_each(serde, added, keep=not kept.types)) is None:
             return None
         dumped = _DumpedList(types, packed, kept.dumps + dumps)
         # Checked again: without durability="sync", a node may be changing them right now.
@@ -113,18 +114,23 @@ class Encoder:
             self._lists[place] = dumped
         return dumped.dumps
 
-    def _dump_each(self, serde: SerializerProtocol, models: list[Any]) -> bytes | None:
+    def _dump_each(
+        self, serde: SerializerProtocol, models: list[Any], *, keep: bool
+    ) -> bytes | None:
         dumps = []
         for model in models:
             packed = _pack_fields([model])
-            if (dump := self._dumps.get((type(model), packed))) is None:
+            key = (type(model), packed)
+            if (dump := self._dumps.get(key)) is None:
                 kind, dump = serde.dumps_typed(model)
                 if kind != "msgpack":
                     return None
-                size = 2 * len(dump) + _ENTRY_OVERHEAD
-                if packed and size < _CACHE_BYTES // 16 and packed == _pack_fields([model]):
-                    self._make_room(size)
-                    self._dumps[type(model), packed] = dump
+                fits = _entry_size(dump) < _CACHE_BYTES // 16
+                if keep and fits and packed and packed == _pack_fields([model]):
+                    self._make_room(_entry_size(dump))
+                    self._dumps[key] = dump
+            elif not keep and self._dumps.pop(key, None) is not None:
+                self._size -= _entry_size(dump)
             dumps.append(dump)
         return b"".join(dumps)
 
@@ -132,6 +138,10 @@ class Encoder:
         if self._size + size > _CACHE_BYTES:
             self._dumps, self._lists, self._size = {}, {}, 0
         self._size += size
+
+
+def _entry_size(dump: bytes) -> int:
+    return 2 * len(dump) + _ENTRY_OVERHEAD  # The key is about as long as the dump.
 
 
 def _is_list_of_models(value: Any) -> bool:
