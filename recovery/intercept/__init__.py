@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import threading
+import warnings
 from functools import partial
 from types import ModuleType
 
@@ -47,4 +48,13 @@ def install() -> None:
 def _patch(ours: str, library: ModuleType) -> None:
     # Another thread may be half-way through the library's import; this waits for it.
     importlib.import_module(library.__name__)
-    importlib.import_module(f"{__name__}.{ours}").patch(library)
+    try:
+        importlib.import_module(f"{__name__}.{ours}").patch(library)
+    except (AttributeError, ImportError) as error:
+        # This runs inside the user's own import, which must not fail on our account.
+        warnings.warn(
+            f"Calls through {library.__name__} cannot be recorded or guided: {error}. "
+            "This version of the library is not supported.",
+            RuntimeWarning,
+            stacklevel=1,
+        )

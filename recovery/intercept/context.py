@@ -34,7 +34,7 @@ def active_scope() -> Scope | None:
     """The running step, if there is one."""
     scope = current_scope.get()
     # A daemon that outlives its step is likely a worker, which goes on to serve other callers.
-    if scope is not None and borrowed.get() is scope and getattr(scope, "returned", False):
+    if scope is not None and borrowed.get() is scope and scope.returned:
         return None
     return scope
 

@@ -160,6 +160,31 @@ def test_an_abandoned_stream_is_finished_and_not_recorded(name, closed, server, 
     assert call.recording is None and call.error is None
 
 
+ASYNC_STREAMS = {
+    "langchain": lambda c: c.chat_anthropic.astream(ASK),
+    "litellm": lambda c: litellm.acompletion(messages=ASK, stream=True, **c.lite),
+    "openai": lambda c: c.aopenai.chat.completions.create(model=GPT, messages=ASK, stream=True),
+    "anthropic": lambda c: c.aanthropic.messages.create(**CLAUDE_ASK, stream=True),
+}
+
+
+@pytest.mark.parametrize("name", ASYNC_STREAMS)
+def test_an_abandoned_async_stream_is_finished_too(name, server, clients):
+    async def read_a_little():
+        stream = ASYNC_STREAMS[name](clients)
+        stream = stream if name == "langchain" else await stream
+        for _ in range(6):
+            await anext(stream)
+        await (stream.aclose() if hasattr(stream, "aclose") else stream.close())
+
+    server.answer = lambda request: "word " * 50
+    with step() as scope:
+        asyncio.run(read_a_little())
+
+    assert 0 < len(scope.call.reply) < 30
+    assert scope.call.recording is None and scope.call.error is None
+
+
 def test_calls_made_while_a_stream_is_open_are_their_own(server, clients):
     with step() as scope:
         for number, _ in enumerate(clients.chat_litellm.stream(ASK)):
