@@ -33,12 +33,14 @@ def print_event(event: Event) -> None:
         message = _describe(event.step)
     elif event.type == "run_finished":
         label = str(event.status or "finished")
+        message = message.removeprefix(label).lstrip(": ")
         style = f"bold {STATUS_STYLES.get(label, '')}"
     else:
         label, style = _LABELS.get(event.type, (event.type, ""))
     if event.type in ("run_started", "run_resumed") and event.run_id not in message:
         message = f"run {event.run_id}"
     line = Text.assemble((f"{label:<10} ", style), safe(message, limit=200))
+    line.rstrip()
     error_console.print(line, soft_wrap=True)
 
 

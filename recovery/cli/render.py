@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -22,14 +23,27 @@ _MOST_SUSPECTS = 3
 _DECISION_OPTIONS = {"guidance": " --guidance TEXT", "happened": " --result JSON"}
 
 
-def facts(rows: Iterable[Fact]) -> Table:
+class _Unpadded:
+    """A table without the spaces that fill out its lines, which spoil pasted output."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for segments in console.render_lines(self._table, options, pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            yield line
+
+
+def facts(rows: Iterable[Fact]) -> RenderableType:
     """Labels on the left, and wrapped text on the right."""
     table = Table.grid(padding=(0, 1))
     table.add_column(style="dim", no_wrap=True, min_width=12)
     table.add_column(overflow="fold")
     for label, content in rows:
         table.add_row(safe(f"  {label}"), content)
-    return table
+    return _Unpadded(table)
 
 
 def run_view(run: Run) -> Group:
@@ -71,7 +85,7 @@ def attempt_view(run: Run, attempt: Attempt, *, full: bool = False) -> Group:
     return Group(safe(title, "bold"), facts(rows))
 
 
-def diagnosis_view(diagnosis: Diagnosis, trace: Trace | None = None) -> Table:
+def diagnosis_view(diagnosis: Diagnosis, trace: Trace | None = None) -> RenderableType:
     return facts(_diagnosis(diagnosis, trace, full=True))
 
 
@@ -130,16 +144,21 @@ def _repair(repair: Repair, failed: Trace | None, limit: int | None) -> Iterator
         yield "rewound to", safe(_listed([step_name(index, failed) for index in repair.steps]))
     if repair.wait:
         yield "waited", Text(f"{repair.wait:.1f} s")
+    # Several steps often get the same change, which is said once.
+    changes: dict[tuple[str, str], list[str]] = defaultdict(list)
     for change in repair.changes:
         whom = "every step" if change.step is None else step_name(change.step, failed)
-        if change.guidance:
-            yield "guidance", safe(f"for {whom}: {change.guidance}", limit=limit)
-        if change.model:
-            yield "model", safe(f"{change.model} for {whom}")
-        if change.blocked_tools:
-            yield "blocked", safe(f"{', '.join(change.blocked_tools)} for {whom}")
-        if change.trim_to is not None:
-            yield "trimmed", safe(f"to {change.trim_to:,} characters for {whom}")
+        for label, what in (
+            ("guidance", change.guidance),
+            ("model", change.model),
+            ("blocked", ", ".join(change.blocked_tools)),
+            ("trimmed", change.trim_to and f"to {change.trim_to:,} characters"),
+        ):
+            if what:
+                changes[label, what].append(whom)
+    for (label, what), steps in changes.items():
+        yield label, safe(f"for {_listed(steps)}:")
+        yield "", safe(what, limit=limit)
     for note in repair.notes:
         yield "note", safe(note, limit=limit)
 
@@ -219,7 +238,9 @@ def _result(run: Run) -> Iterator[Fact]:
             yield "proposed", safe(escalation.repair.action)
             yield from _repair(escalation.repair, run.attempts[-1].trace, None)
     output = plain(run.output)
-    if isinstance(output, dict) and output:
+    if isinstance(output, dict):
+        for pause in output.pop("__interrupt__", ()):
+            yield "asks", safe(pause.get("value") if isinstance(pause, dict) else pause, "bold")
         for position, (key, value) in enumerate(output.items()):
             yield "" if position else "output", _state_entry(key, value)
     elif output is not None:
