@@ -63,7 +63,7 @@ class Cycles:
         if any(member.signature not in places for member in window):
             return None
         # A model that asks again for a result that it has is stuck, whatever counts its turns.
-        asked = any(isinstance(call, ModelCall) and call.tool_requests for call in calls)
+        asked = bool(_tools_asked_for(calls))
         echoes = _echoes(window)
         for found in places.values():
             if progresses([self._turns[at].data for at in found], echoes, counters=not asked):
@@ -117,12 +117,14 @@ def _failure(window: Sequence[_Turn], calls: Sequence[Call], times: int) -> Fail
             first_repeat = turn
             break
         seen.add(turn.signature)
-    tools = list(dict.fromkeys(tool_names(calls)))
+    speakers = {turn.step.lane: turn.step for turn in window if turn.step.model_calls}
+    ran = [call.tool for call in calls if isinstance(call, ToolCall)]
+    tools = list(dict.fromkeys([*_tools_asked_for(calls), *ran])) if len(speakers) < 2 else []
     if tools:
         what = f"{' and '.join(tools)} {'was' if len(tools) == 1 else 'were'} called {times} times"
         message = f"{what} with the same arguments and the same result"
     else:
-        agents = dict.fromkeys(turn.step.agent or turn.step.node for turn in window if turn.calls)
+        agents = dict.fromkeys(step.agent or step.node for step in speakers.values())
         message = f"{' and '.join(agents)} gave the same reply {times} times, and nothing changed"
     return Failure(
         kind="loop",
@@ -131,6 +133,18 @@ def _failure(window: Sequence[_Turn], calls: Sequence[Call], times: int) -> Fail
         tool=tools[0] if tools else None,
         related=tuple(sorted({turn.step.index for turn in window})),
     )
+
+
+def _tools_asked_for(calls: Sequence[Call]) -> list[str]:
+    """The tools that a model asked for and got an answer from, as structured output never does."""
+    ran = {call.tool for call in calls if isinstance(call, ToolCall)}
+    return [
+        request.name
+        for call in calls
+        if isinstance(call, ModelCall)
+        for request in call.tool_requests
+        if request.name in ran or (call.prompt and call.prompt[-1].get("role") == "tool")
+    ]
 
 
 def tool_names(calls: Sequence[Call]) -> list[str]:

@@ -98,6 +98,10 @@ def counter(run, n):
     run.step("tick", say("ok", "go"), ran("ping"), input={"n": n}, output={"n": n + 1})
 
 
+def structured_counter(run, n):
+    run.step("tick", ask("Decision"), input={"n": n}, output={"n": n + 1})
+
+
 def queue(run, n):
     run.step("pop", say("ok", "go"), input={"todo": ["job"] * (50 - n)})
 
@@ -127,6 +131,7 @@ def no_calls(run, n):
         debate,
         fan_out,
         counter,
+        structured_counter,
         queue,
         steady_router,
         scattered,

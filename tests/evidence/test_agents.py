@@ -137,3 +137,9 @@ def test_an_overflow_blames_the_call_that_overflowed_and_quotes_the_cause(diagno
     found = diagnose(pricer("all", overflow), ASK)
     assert (found.step.visit, found.top.kind, found.top.tool) == (1, "context_overflow", None)
     assert "price holds 200,000" in found.top.evidence[-1]
+
+
+def test_an_unknown_tool_that_the_model_gave_up_on(diagnose):
+    llm = tool_user(lambda: call("prices", order="A-100"), lambda result: "Sorry.")
+    found = diagnose(create_agent(llm, [price]), ASK, "")
+    assert (found.order[0], found.step.visit, found.top.kind) == ("model", 0, "malformed_call")

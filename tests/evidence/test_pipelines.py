@@ -259,3 +259,34 @@ def test_the_recursion_limit_is_read_as_a_loop(diagnose):
     graph.add_edge(START, "open").add_edge("open", "tick").add_edge("tick", "tick")
     found = diagnose(graph.compile(), {"n": 0, **TASK}, config={"recursion_limit": 9})
     assert (found.order[0], found.step.visit) == ("tick", 1)
+
+
+def test_a_bad_pick_from_a_tools_results_blames_the_picker(diagnose):
+    @tool
+    def rooms() -> list[dict]:
+        """List rooms."""
+        return [{"name": "Suite", "price": 310}, {"name": "Single", "price": 95}]
+
+    graph = chain(
+        State,
+        search=lambda state: {"facts": str(rooms.invoke({}))},
+        pick=agent("facts", "draft", "Suite"),
+    )
+    found = diagnose(graph, TASK, "a price of 310 is too high")
+    assert (found.order[0], found.top.tool) == ("pick", None)
+
+
+def test_a_key_that_nobody_wrote_blames_the_step_that_should_have(diagnose):
+    graph = chain(
+        State,
+        gather=agent("task", "facts", echo),
+        condense=lambda state: {"label": model("skip").invoke(state["facts"]).text},
+        write=lambda state: {"draft": state["brief"]},
+    )
+    found = diagnose(graph, TASK)
+    assert (found.order[0], found.top.category) == ("condense", "coordination")
+
+
+def test_a_claim_that_the_failure_denies(diagnose):
+    found = diagnose(relay(brief="I have sent the letter."), TASK, "no letter was sent")
+    assert (found.order[0], found.top.category) == ("condense", "verification")

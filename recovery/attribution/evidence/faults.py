@@ -9,7 +9,7 @@ from itertools import islice
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.provenance import blame_origin, origin_of
-from recovery.attribution.evidence.roles import plans
+from recovery.attribution.evidence.roles import plans, routes
 from recovery.attribution.evidence.terms import Term, terms_in, weight_of
 from recovery.attribution.evidence.text import fold, leaves, quote, text_of
 from recovery.detect.errors import summary
@@ -69,6 +69,12 @@ def blame_tool_error(
         yield from blame_origin(
             flow, origin, shared(strength, part), role, kind="bad_arguments", tool=call.tool
         )
+    makers = {origin.step.index: origin.step for origin in upstream}
+    if len(makers) > 1 and not named:
+        for planner in (step for step in flow.authors(makers[min(makers)]) if plans(flow, step)):
+            reason = f"It planned the {len(makers)} parts that together made {call.tool} fail."
+            plan = (quote(flow.view(planner).reply), quotes[1])
+            yield Clue(planner, shared(strength, 0.5), "wrong_step", reason, plan, call.tool)
     if asker:
         reason = f"It asked for a call of {call.tool} that failed: {quote(error.message)}"
         part = 0.12 if inherited else 1.0 if call.arguments else 0.3
@@ -103,9 +109,24 @@ def blame_code_error(flow: Flow, step: Step, error: Error, strength: float) -> I
         kind = "wrong_step" if plans(flow, author) else "malformed_output" if unreadable else ""
         part = share / len(authors) / (rank + 1) ** 0.5
         yield Clue(author, shared(strength, part), kind, reason, (quote(flow.view(author).reply),))
+    if error.type == "KeyError" and not replied and (skipper := _skipped_key(flow, step, error)):
+        reason = f"After it, {step.node} ran without {error.message}, which no step had written."
+        kind = "wrong_routing" if routes(flow, skipper) else "dropped_context"
+        authors.append(skipper)
+        yield Clue(
+            skipper, shared(strength, 0.25), kind, reason, (quote(flow.view(skipper).reply),)
+        )
     if not replied:
         reason = f"It raised {quote(summary(error))}"
         yield Clue(step, shared(strength, 0.03 if authors else 0.3), "raised", reason, quotes)
+
+
+def _skipped_key(flow: Flow, step: Step, error: Error) -> Step | None:
+    """When `step` asked the state for a key that is not there, the last model step before it."""
+    key = error.message.strip("'")
+    if key not in (step.reads or ()) or not isinstance(step.input, dict) or key in step.input:
+        return None
+    return next((s for s in reversed(flow.steps) if s.model_calls and s.index < step.index), None)
 
 
 def _values(call: ToolCall) -> list[Term]:

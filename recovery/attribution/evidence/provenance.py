@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,8 +11,10 @@ from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import plans
 from recovery.attribution.evidence.scene import name, reply_text
 from recovery.attribution.evidence.terms import Term
-from recovery.attribution.evidence.text import fold, quote, text_of
+from recovery.attribution.evidence.text import MAX_TEXT, fold, quote, text_of
 from recovery.values import ModelCall, Step, ToolCall
+
+_ENTRIES = re.compile(r"\n+|; |(?<=[)}\]]), ")
 
 
 @dataclass(frozen=True)
@@ -50,51 +53,75 @@ def blame_origin(
     tool: str | None = None,
 ) -> Iterator[Clue]:
     """Clues against whoever is behind a value. `role` says why the value matters."""
-    step, call, value = origin.step, origin.call, origin.term.text
-    view = flow.view(step)
-    quotes: tuple[str, ...]
-    if isinstance(call, ModelCall):
-        if plans(flow, step) and kind != "wrong_routing":
-            kind = "wrong_step"
-        reason = f"It was the first to write {quote(value)!r}, {role}."
-        kind = kind or _kind(flow, step, call, origin.term)
-        yield Clue(step, strength, kind, reason, (quote(reply_text(call), value),), tool)
+    step, call = origin.step, origin.call
+    value = f"{quote(origin.term.text)!r}, {role}"
+    if isinstance(call, ToolCall):
+        yield from _behind_result(flow, origin, call, strength, value)
+        return
+    first = f"It was the first to write {value}."
+    if call:
+        own = "wrong_step" if plans(flow, step) and kind != "wrong_routing" else kind
+        quotes = (quote(reply_text(call), origin.term.text),)
+        yield Clue(step, strength, own or _kind(flow, step, call, origin.term), first, quotes, tool)
         # The value may follow rightly from a wrong input. This orders who is tried next.
         feeders = flow.authors(step)[:3]
         for feeder in feeders:
-            reason = f"It wrote the input from which {name(step)} got {quote(value)!r}, {role}."
-            kind = "wrong_step" if plans(flow, feeder) else ""
+            reason = f"It wrote the input from which {name(step)} got {value}."
+            own = "wrong_step" if plans(flow, feeder) else ""
             quotes = (quote(flow.view(feeder).reply),)
-            yield Clue(feeder, shared(strength, 0.06 / len(feeders)), kind, reason, quotes)
-        return
-    if isinstance(call, ToolCall):
-        # A tool answers what it is asked, so the question is the likelier fault.
-        quotes = (quote(f"{call.tool}({call.arguments})"), quote(text_of(call.result), value))
-        asker = flow.asker(call) or (step if step.model_calls else None)
-        authors = [asker] if asker else flow.authors(step)[:1] if call.arguments else []
-        for author in authors:
-            reason = f"With its arguments, {call.tool} returned {quote(value)!r}, {role}."
-            kind = "wrong_step" if plans(flow, author) else "bad_arguments"
-            yield Clue(author, shared(strength, 0.3), kind, reason, quotes, call.tool)
-        reason = f"Its call of {call.tool} returned {quote(value)!r}, {role}."
-        part = 0.05 if authors else 0.2
-        yield Clue(step, shared(strength, part), "execution_failed", reason, quotes, call.tool)
+            yield Clue(feeder, shared(strength, 0.06 / len(feeders)), own, reason, quotes)
         return
     # Code does the same with the same input, so look to the models that supplied the input.
-    quotes = (quote(text_of(view.change), value),)
+    quotes = (quote(text_of(flow.view(step).change), origin.term.text),)
     authors = [step] if step.model_calls else flow.authors(step)[:3]
     for author, part in zip(authors, (0.3, 0.15, 0.1), strict=False):
-        reason = f"From its output {step.node} made {quote(value)!r}, {role}."
-        found = "wrong_step" if plans(flow, author) else kind or "wrong_value"
-        yield Clue(author, shared(strength, part), found, reason, quotes, tool)
+        reason = f"From its output {step.node} made {value}."
+        own = "wrong_step" if plans(flow, author) else kind or "wrong_value"
+        yield Clue(author, shared(strength, part), own, reason, quotes, tool)
     if not step.model_calls:
-        reason = f"It was the first to write {quote(value)!r}, {role}."
         part = 0.04 if authors else 0.6
-        yield Clue(step, shared(strength, part), kind or "wrong_value", reason, quotes, tool)
+        yield Clue(step, shared(strength, part), kind or "wrong_value", first, quotes, tool)
+
+
+def _behind_result(
+    flow: Flow, origin: Origin, call: ToolCall, strength: float, value: str
+) -> Iterator[Clue]:
+    """A tool answers what it is asked: the fault is in the question, or in what was picked."""
+    step, term, result = origin.step, origin.term, text_of(call.result)
+    quotes = (quote(f"{call.tool}({call.arguments})"), quote(result, term.text))
+    author = flow.asker(call)
+    if author is None and any(model.order < call.order for model in step.model_calls):
+        author = step
+    if author is None and call.arguments:
+        author = next(iter(flow.authors(step)), None)
+    readers = (s for s in flow.steps if s.index >= step.index and s.model_calls and s is not author)
+    reader = next((s for s in readers if term.within(flow.view(s).saw)), None)
+    picked = reader is not None and _offers_a_choice(call.result, term)
+    if reader and picked:
+        reason = f"Among the results of {call.tool}, it went with {value}."
+        yield Clue(reader, shared(strength, 0.4), "misread_result", reason, quotes[1:])
+    if author:
+        reason = f"With its arguments, {call.tool} returned {value}."
+        kind = "wrong_step" if plans(flow, author) else "bad_arguments"
+        part = 0.15 if picked else 0.3
+        yield Clue(author, shared(strength, part), kind, reason, quotes, call.tool)
+    reason = f"Its call of {call.tool} returned {value}."
+    part = 0.05 if author or picked else 0.2
+    yield Clue(step, shared(strength, part), "execution_failed", reason, quotes, call.tool)
+
+
+def _offers_a_choice(result: object, term: Term) -> bool:
+    """Whether a result lists several entries, of which only some hold `term`."""
+    if isinstance(result, dict):
+        return any(_offers_a_choice(part, term) for part in result.values())
+    entries = _ENTRIES.split(result[:MAX_TEXT].strip()) if isinstance(result, str) else result
+    if not isinstance(entries, list):
+        return False
+    return {term.within(fold(text_of(entry))) for entry in entries[:200]} == {True, False}
 
 
 def _kind(flow: Flow, step: Step, call: ModelCall, term: Term) -> str:
-    if call.tools and not term.within(fold(call.reply)):
+    if flow.was_obeyed(call) and not term.within(fold(call.reply)):
         return "bad_arguments"
     if call.prompt and call.prompt[-1].get("role") == "tool":
         return "misread_result"

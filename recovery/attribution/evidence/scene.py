@@ -76,6 +76,10 @@ class Scene:
                     found[id(call)] = asked.pop(at)[:2]
         return found
 
+    def was_obeyed(self, call: ModelCall) -> bool:
+        """Whether a tool ran for this reply. Structured output is a request that none answers."""
+        return any(asked is call for _, asked in self.askers.values())
+
     def asker(self, call: ToolCall) -> Step | None:
         asked = self.askers.get(id(call))
         return asked[0] if asked else None

@@ -23,7 +23,8 @@ _PIECE = re.compile(
 )
 _CUE = re.compile(
     r"\b(?:(?P<found>got|but|actual|found|received|says|gave|returned|unknown|invalid"
-    r"|unexpected|unsupported|no such|(?:must|should|may) not|forbidden|input_value)"
+    r"|unexpected|unsupported|no such|(?:must|should|may) not|forbidden|input_value"
+    r"|(?:wrong|incorrect|bad) \w+(?=:))"
     r"|(?P<wanted>expected|expects?|wanted|should|must|missing|lacks?|omit\w*|without|needs?"
     r"|requires?|required|le(?:aves?|ft) out|forg[eo]t\w*|ignor\w+|instead of|one of|limit|budget"
     r"|(?:not|n't|never) (?:mention|include|contain|cover|cite|name|list|state|use)\w*|no))\b",

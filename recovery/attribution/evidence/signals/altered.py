@@ -82,4 +82,4 @@ def _kind(flow: Flow, step: Step) -> str:
     if plans(flow, step):
         return "misread_task"
     call = step.model_calls[-1]
-    return "bad_arguments" if call.tools and call.tool_requests else "ignored_agent"
+    return "bad_arguments" if flow.was_obeyed(call) else "ignored_agent"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.flow import Flow
@@ -40,6 +41,19 @@ def claims(flow: Flow) -> Iterator[Clue]:
         unused = [tool for tool in call.tools if tool not in ran and tool not in asked[lane]]
         if clue := _unbacked(flow, step, call, unused, idle=not asked[lane]):
             yield clue
+    if not any(step.tool_calls for step in flow.steps):
+        yield from islice(_denied(flow), 1)
+
+
+def _denied(flow: Flow) -> Iterator[Clue]:
+    """With no tools to go by: steps that say they did what the failure says was not done."""
+    denied = [term for term in flow.terms if term.stance == "wanted" and term.folded.isalpha()]
+    for step in flow.steps if denied else ():
+        reply = flow.view(step).reply[:2000]
+        claim = None if _DENIAL.search(reply) else _CLAIM.search(reply)
+        if claim and any(term.within(claim[0].lower()) for term in denied):
+            reason = "It reports work as done that the failure says was not, and no tool ran."
+            yield Clue(step, 0.7, "invented_result", reason, (quote(reply, claim[0]),))
 
 
 def _unbacked(

@@ -25,6 +25,8 @@ def dropped(flow: Flow) -> Iterator[Clue]:
 
 
 def _is_missing(flow: Flow, term: Term) -> bool:
+    if len(term.folded) == 1:
+        return False
     if term.stance == "wanted":
         return term.weight == 1 or term.folded not in flow.names
     telling = term.stance == "named" and term.weight > 0.5 and term.folded not in flow.names

@@ -32,24 +32,26 @@ def replies(flow: Flow) -> Iterator[Clue]:
     if flow.failure.kind in ("loop", "malformed_call"):
         return
     last = {step.lane or step.node: step for step in flow.steps}
+    asks = (step for step in flow.steps if any(call.tool_requests for call in step.model_calls))
+    last_to_ask = {step.lane or step.node: step for step in asks}
     # Later steps echo the first one's trouble, so each clue weakens the next.
     part = 1.0
     for step in flow.steps:
-        if clue := _fault(flow, step):
-            if last[step.lane or step.node] is step:
-                yield replace(clue, strength=shared(clue.strength, part))
-                part *= 0.3
-            elif clue.kind != "malformed_call":
-                # Its node ran again, and may have made up for it.
-                yield replace(clue, strength=shared(clue.strength, part * 0.3))
-                part *= 0.5
+        clue, lane = _fault(flow, step), step.lane or step.node
+        if clue is None or (clue.kind == "malformed_call" and last_to_ask[lane] is not step):
+            continue
+        # A node that ran again may have made up for it.
+        final = last[lane] is step
+        yield replace(clue, strength=shared(clue.strength, part if final else part * 0.3))
+        part *= 0.3 if final else 0.5
 
 
 def _fault(flow: Flow, step: Step) -> Clue | None:
     view = flow.view(step)
     quotes = (quote(view.output),)
     if not step.model_calls:
-        if _ERROR.match(view.output) and not (step.tool_calls or view.encloses):
+        relays = step.tool_calls or view.encloses or "messages" in view.change
+        if _ERROR.match(view.output) and not relays:
             return Clue(step, 0.4, "raised", "It passed on an error as its result.", quotes)
         return None
     call = step.model_calls[-1]
