@@ -6,8 +6,10 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from typing import cast
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
@@ -23,27 +25,25 @@ _MOST_SUSPECTS = 3
 _DECISION_OPTIONS = {"guidance": " --guidance TEXT", "happened": " --result JSON"}
 
 
-class _Unpadded:
+class _Unpadded(Table):
     """A table without the spaces that fill out its lines, which spoil pasted output."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
-
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for segments in console.render_lines(self._table, options, pad=False):
+        padded = cast("Iterable[Segment]", super().__rich_console__(console, options))
+        for segments in Segment.split_lines(padded):
             line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
             line.rstrip()
             yield line
 
 
-def facts(rows: Iterable[Fact]) -> RenderableType:
+def facts(rows: Iterable[Fact]) -> Table:
     """Labels on the left, and wrapped text on the right."""
-    table = Table.grid(padding=(0, 1))
+    table = _Unpadded.grid(padding=(0, 1))
     table.add_column(style="dim", no_wrap=True, min_width=12)
     table.add_column(overflow="fold")
     for label, content in rows:
         table.add_row(safe(f"  {label}"), content)
-    return _Unpadded(table)
+    return table
 
 
 def run_view(run: Run) -> Group:
@@ -85,7 +85,7 @@ def attempt_view(run: Run, attempt: Attempt, *, full: bool = False) -> Group:
     return Group(safe(title, "bold"), facts(rows))
 
 
-def diagnosis_view(diagnosis: Diagnosis, trace: Trace | None = None) -> RenderableType:
+def diagnosis_view(diagnosis: Diagnosis, trace: Trace | None = None) -> Table:
     return facts(_diagnosis(diagnosis, trace, full=True))
 
 
