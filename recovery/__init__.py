@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         UsageError,
     )
     from recovery.intercept import effect
+    from recovery.logs import diagnose, read_log
     from recovery.policy import Policy
     from recovery.supervisor import Supervisor
     from recovery.values import (
@@ -61,7 +62,9 @@ __all__ = [
     "Usage",
     "UsageError",
     "Verdict",
+    "diagnose",
     "effect",
+    "read_log",
 ]
 
 # Names are imported on first use, so that the command line starts without LangGraph.
@@ -69,7 +72,9 @@ _HOMES = {
     "Judge": "attribution",
     "Policy": "policy",
     "Supervisor": "supervisor",
+    "diagnose": "logs",
     "effect": "intercept",
+    "read_log": "logs",
 }
 
 

@@ -65,6 +65,9 @@ class Controller:
         recorder.close()
         if isinstance(recorder.cause, Halt | StoreError):
             raise recorder.cause
+        if execution.error is not None and execution.refused_answer:
+            self.end(Status.PAUSED)
+            raise execution.error
         self._note_unreached_changes(recorder)
         self.error = execution.error if recorder.cause is None else None
         failure = recorder.cause

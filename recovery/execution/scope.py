@@ -56,7 +56,7 @@ class StepScope:
 
     @property
     def returned(self) -> bool:
-        return self.step.status == "ok"
+        return self.step.status in ("ok", "error", "paused") and not self.abandoned
 
     @property
     def outlived(self) -> bool:

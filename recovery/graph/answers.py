@@ -7,10 +7,17 @@ import sys
 from dataclasses import replace
 from typing import Any
 
+from langgraph import errors
+
 from recovery.execution.scope import StepScope
 from recovery.graph import keys
 from recovery.store.journal import Entry
 from recovery.values import digest, plain
+
+
+def is_refused_answer(error: BaseException | None) -> bool:
+    """Whether an answer did not fit its interrupt's schema. Older LangGraphs have none."""
+    return bool(getattr(errors, "is_invalid_resume", lambda _: False)(error))
 
 
 class Answers:
@@ -21,6 +28,7 @@ class Answers:
         self._original = scratchpad
         self._positions = itertools.count()
         self._withheld = False
+        self._latest: Entry | None = None
 
     def scratchpad(self, **changes: Any) -> Any:
         return replace(
@@ -57,21 +65,32 @@ class Answers:
             self._ask_again(position, asked, answered)
             asked, answered, changed = asked[:position], position, False
 
-        recorded = self._recorded(question)
-        new = answers[position] if position < len(answers) else self._unaddressed()
-        is_new = new is not None and position >= answered
+        ledger, recorded = self._scope.recorder.services.ledger, self._recorded(question)
+        was_waiting = answered <= position < len(asked)
+        if position == len(answers) and (was_waiting or recorded is None):
+            # Only taking it shows whether another interrupt already has.
+            if (given := self._unaddressed(True)) is not None:
+                answers.append(given)
+        is_new = answered <= position < len(answers)
         if recorded is not None and not is_new:
-            ledger = self._scope.recorder.services.ledger
             ledger.hold(recorded, step)
             if position == len(answers):
                 answers.append(ledger.values(recorded).get("answer"))
-        elif new is not None:
-            self._record(question, value, new, held=True)
-        if position < len(answers) or new is not None:
+        elif position < len(answers):
+            self._latest = self._record(question, value, answers[position], held=True)
+        if position < len(answers):
             answered = max(answered, position + 1)
         asked = [*asked[:position], question, *asked[position + 1 :]]
         step.site = {**step.site, "asked": asked, "answered": answered}
         return changed and is_new
+
+    def withdraw_latest(self) -> None:
+        """The interrupt's schema refused the answer, so its question is open again."""
+        step = self._scope.step
+        with self._scope.recorder.session.lock:
+            if self._latest is not None:
+                self._scope.recorder.services.ledger.update(self._latest, "void")
+                step.site = {**step.site, "answered": step.site["answered"] - 1}
 
     def _ask_again(self, position: int, asked: list[str], answered: int) -> None:
         answers = self._original.resume
@@ -87,10 +106,10 @@ class Answers:
         """The first answer to this question that no step of the branch has used."""
         ledger = self._scope.recorder.services.ledger
         loose = ledger.loose("answer", self._scope.step.lane)
-        usable = (e for e in loose if e.key == question and "answer" in ledger.values(e))
-        return next(usable, None)
+        same = (entry for entry in loose if entry.key == question and entry.state == "done")
+        return next((entry for entry in same if "answer" in ledger.values(entry)), None)
 
-    def _record(self, question: str, value: Any, answer: Any, *, held: bool) -> None:
+    def _record(self, question: str, value: Any, answer: Any, *, held: bool) -> Entry:
         ledger, step = self._scope.recorder.services.ledger, self._scope.step
         entry = ledger.add(
             step if held else None,
@@ -102,3 +121,4 @@ class Answers:
             state="done",
         )
         ledger.keep(entry, answer=answer)
+        return entry

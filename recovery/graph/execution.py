@@ -16,6 +16,7 @@ from recovery import intercept
 from recovery.execution.recorder import Recorder
 from recovery.execution.scope import StepScope
 from recovery.graph import hooks, keys
+from recovery.graph.answers import is_refused_answer
 from recovery.graph.branch import Branch
 from recovery.graph.chunks import Chunks
 from recovery.graph.memory import HeldStore
@@ -61,6 +62,7 @@ class Execution:
         """What `invoke` returned."""
         self.error: Exception | None = None
         self.paused = False
+        self.has_run_a_step = False
         self.signal: GraphBubbleUp | None = None
         """A pause or a command that the graph around this one must receive."""
 
@@ -149,6 +151,13 @@ class Execution:
             conf.pop("checkpoint_id", None)
             state = workflow.bridge.call_either(self._graph, "get_state", {"configurable": conf})
             self.paused = self.paused or bool(state.next)
+
+    @property
+    def refused_answer(self) -> bool:
+        """LangGraph did not accept the reply to a pause, which is the caller's to mend."""
+        if self._start != "answer" or self.error is None:
+            return False
+        return is_refused_answer(self.error) or not self.has_run_a_step
 
     @property
     def output(self) -> Any:

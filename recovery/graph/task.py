@@ -16,7 +16,7 @@ from recovery.execution.bridge import running_loop
 from recovery.execution.gate import enclosing_calls
 from recovery.execution.scope import StepScope, Writes
 from recovery.graph import keys
-from recovery.graph.answers import Answers
+from recovery.graph.answers import Answers, is_refused_answer
 from recovery.graph.node import WatchedNode
 from recovery.graph.state import WatchedState, channels_of, keys_read, split_writes, wrote_untracked
 from recovery.intercept.scope import Stop, current_scope
@@ -42,6 +42,7 @@ class TaskScope(StepScope):
         self._earlier = recorder.recorded(task.id)
         self._began = recorder.session.hooks.clock()
         self._tries = 0
+        self._answers: Answers | None = None
         self._input = task.input
         self._wave = 0
         self._waves: list[int] = []
@@ -142,6 +143,7 @@ class TaskScope(StepScope):
         if self.task.name == "__start__":
             return
         self._check_turn()
+        self.execution.has_run_a_step = True
         step.input = recorder.snapshots.take(step.path[:-1], self.task.input)
         self.enlist()
         for passage in enclosing_calls(recorder):
@@ -181,6 +183,8 @@ class TaskScope(StepScope):
         if recorder.closed or any(scope.abandoned for scope in self.lineage()[1:]):
             return False
         step.status = _status(error)
+        if self._answers is not None and is_refused_answer(error):
+            self._answers.withdraw_latest()
         if step.status == "error" and self.task.name == "__start__":
             self.enlist()
         if not self.listed:
@@ -236,7 +240,8 @@ class TaskScope(StepScope):
         scratchpad = conf[keys.SCRATCHPAD]
         if self.execution.saver is not None:
             counter = self._subgraph_counter(scratchpad.subgraph_counter)
-            conf[keys.SCRATCHPAD] = Answers(self, scratchpad).scratchpad(subgraph_counter=counter)
+            self._answers = Answers(self, scratchpad)
+            conf[keys.SCRATCHPAD] = self._answers.scratchpad(subgraph_counter=counter)
         if keys.CALL in conf:
             conf[keys.CALL] = self._caller(conf[keys.CALL])
         return {**config, "configurable": conf}
@@ -317,7 +322,7 @@ class TaskScope(StepScope):
 def _status(error: BaseException | None) -> Any:
     if error is None or isinstance(error, ParentCommand):
         return "ok"
-    if isinstance(error, GraphInterrupt):
+    if isinstance(error, GraphInterrupt) or is_refused_answer(error):
         return "paused"
     if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
         return "error"

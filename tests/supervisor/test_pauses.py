@@ -1,10 +1,14 @@
 """Interrupts, approvals, and what the user's thread holds meanwhile."""
 
+from inspect import signature
+
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
+from pydantic import ValidationError
 
-from recovery import Decision, UsageError
+from recovery import Decision, UsageError, effect
 from tests.supervisor.kit import HINT, State, blaming, chain, needs_hint, nothing_bad, thread
 from tests.supervisor.test_rewind import Deltas
 
@@ -165,3 +169,41 @@ def test_approve_mode_holds_each_repair(supervise, nodes):
     assert (
         supervise(graph, **options).resume(run, decision=Decision("approve")).status == "recovered"
     )
+
+
+def test_parallel_interrupts_refuse_an_unaddressed_answer_and_stay_paused(supervise, nodes):
+    builder = StateGraph(State)
+    for name in "ab":
+        builder.add_node(asks(nodes, name, lambda s: "go?")).add_edge(START, name)
+    graph = builder.compile(checkpointer=InMemorySaver())
+    driver = supervise(graph)
+    run = driver.run({"log": []}, thread())
+    with pytest.raises(RuntimeError, match="multiple pending interrupts"):
+        driver.resume(run, answer="yes")
+    first, second = graph.get_state(thread()).interrupts
+    assert driver.resume(run, answer={first.id: 1}).status == "paused"
+    run = driver.resume(run, answer={second.id: 2})
+    assert (run.status, run.output) == ("succeeded", {"log": ["a=1", "b=2"]})
+
+
+@pytest.mark.skipif("response_schema" not in signature(interrupt).parameters, reason="too old")
+def test_answer_that_its_schema_refuses_can_be_given_again(supervise, nodes):
+    graph = chain(nodes("a", lambda s: {"log": [interrupt("how many?", response_schema=int)]}))
+    driver = supervise(graph)
+    run = driver.run({"log": []})
+    with pytest.raises(ValidationError):
+        driver.resume(run, answer="several")
+    assert driver.resume(run).status == "paused"
+    assert driver.resume(run, answer=3).output == {"log": [3]}
+
+
+def test_approval_inside_a_declared_tool(supervise, nodes):
+    @effect("irreversible")
+    def pay(amount):
+        if interrupt(f"pay {amount}?"):
+            nodes.count("paid")
+
+    graph = chain(nodes.asking("a", needs_hint()), nodes("b", lambda s: pay(5)))
+    driver = supervise(graph, verify=nothing_bad, **blaming("a"))
+    run = driver.resume(driver.run({"log": []}), answer=True)
+    assert (run.status, nodes.ran["paid"]) == ("recovered", 1)
