@@ -42,6 +42,7 @@ class LiteLLMChat(ToolCallingChat):
     api_base: str | None = None
     max_tokens: int = 4096
     timeout: float = 900
+    retries: int = 0
 
     @property
     def _llm_type(self) -> str:
@@ -93,7 +94,7 @@ class LiteLLMChat(ToolCallingChat):
             "api_key": self._placeholder_key(request["model"]),
             "timeout": self.timeout,
             "drop_params": True,
-            "max_retries": 0,
+            "max_retries": self.retries,
         }
         try:
             response = litellm.completion(**request, **connection)

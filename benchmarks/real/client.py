@@ -24,6 +24,9 @@ class CachedChat(LiteLLMChat):
     folder: Path
     seed: int = 0
     temperature: float = 0.7
+    # A slow or unsteady server should neither cost a repair nor end a long benchmark.
+    timeout: float = 3600
+    retries: int = 3
 
     _sent: Counter[str] = PrivateAttr(default_factory=Counter)
     _lock: threading.Lock = PrivateAttr(default_factory=threading.Lock)

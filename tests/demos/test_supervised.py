@@ -46,11 +46,7 @@ def test_the_demo_fails_and_is_recovered_without_starting_over(outcomes, name):
 @pytest.mark.parametrize(
     ("name", "path"),
     [
-        pytest.param(
-            "planning",
-            "planner",
-            marks=pytest.mark.xfail(reason="evidence blames the SQL writer, who followed the plan"),
-        ),
+        ("planning", "planner"),
         ("coordination", "editor"),
         ("tool_call", "refunds/write_query"),
         ("verification", "reviewer"),
