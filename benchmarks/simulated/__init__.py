@@ -1,0 +1,1 @@
+"""Seeded workflows of simulated agents with planted faults, and the arms that repair them."""
