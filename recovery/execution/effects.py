@@ -257,6 +257,7 @@ class Effects:
         try:
             self._session.flush(durable=True)
             faults.reached("before_undo")
+            self._session.confirm_ownership()
             self._call_undo(entry, values)
             faults.reached("after_undo")
             state = "undone"

@@ -144,6 +144,7 @@ class Passage:
             faults.reached("before_intent")
             self._session.flush(durable=terms.guarded)
             faults.reached("after_intent")
+            self._session.confirm_ownership()
             scope.check_may_go_on()
         except BaseException:
             self._withdraw()

@@ -142,6 +142,10 @@ class Session:
             self.flush()
             self._save_run(self.run.attempts[-2:])
 
+    def confirm_ownership(self) -> None:
+        """The last thing before an effect: a process that was frozen may have lost the run."""
+        self._write(lambda to: to.confirm())
+
     def begin_attempt(self, attempt: Attempt, cut: Cut) -> None:
         with self._write_lock:
             self.flush()

@@ -65,6 +65,9 @@ class RunWriter(Protocol):
         All writes survive the death of the process; `durable` ones also survive a power cut.
         """
 
+    def confirm(self) -> None:
+        """Raise `StoreError` if another owner has taken the run over."""
+
 
 class Journal(Protocol):
     """Thread-safe. Every fault of the database is raised as `StoreError`."""

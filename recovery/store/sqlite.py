@@ -3,107 +3,27 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from sqlite3 import Connection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from recovery.errors import StoreError, UnknownRun, UsageError
-from recovery.store import assembly
 from recovery.store.database import Database
-from recovery.store.encoding import count_cell, from_json, from_text, text_cell, to_json
-from recovery.store.journal import Blob, Entry, Lock, RunWriter, branch_thread
-from recovery.store.rows import Row
-from recovery.store.schema import RUN_TABLES
-from recovery.store.writer import SqliteWriter, put
-from recovery.values import Run, RunSummary, Status
+from recovery.store.journal import Lock
+from recovery.store.sql import SqlJournal, checkpoint_faults
 
 if TYPE_CHECKING:
     from recovery_checkpoints import RecoverySaver
 
-# Each run of a batch takes one open file, for its lock.
-_PRUNE_BATCH = 100
 
+class SqliteJournal(SqlJournal):
+    _database: Database
 
-class SqliteJournal:
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
+        self._place = str(path)
         self._database = Database(path, create=create)
         self._locks = Path(f"{path}-locks")
         self._saver: RecoverySaver | None = None
         self._opening_saver = threading.Lock()
-
-    def create(self, run: Run, progress: dict[str, Any], inputs: Blob | None) -> RunWriter:
-        writer = SqliteWriter(self._database, run.id)
-        writer.create(run, progress, inputs)
-        return writer
-
-    def writer(self, run_id: str) -> RunWriter:
-        with self._database.read() as connection:
-            self._run_row(connection, run_id, "id")
-        return SqliteWriter(self._database, run_id)
-
-    def load(self, run_id: str) -> Run:
-        with self._database.read() as connection:
-            return assembly.run_from(
-                self._run_row(connection, run_id, "*"),
-                lambda table: _rows_of_run(connection, table, run_id),
-            )
-
-    def load_progress(self, run_id: str) -> tuple[dict[str, Any], Blob | None]:
-        with self._database.read() as connection:
-            row = self._run_row(connection, run_id, "progress, inputs_type, inputs")
-            inputs = None if row["inputs"] is None else (row["inputs_type"], row["inputs"])
-            return from_json(row["progress"]), inputs
-
-    def load_entries(self, run_id: str) -> list[Entry]:
-        with self._database.read() as connection:
-            self._run_row(connection, run_id, "id")
-            entries = map(assembly.entry_from, _rows_of_run(connection, "ledger", run_id))
-            return sorted(entries, key=lambda entry: entry.id)
-
-    def runs(
-        self,
-        *,
-        name: str | None = None,
-        thread_id: str | None = None,
-        status: Status | None = None,
-        limit: int | None = None,
-    ) -> list[RunSummary]:
-        filters = {"name": name, "thread_id": thread_id, "status": status}
-        given = {column: text_cell(str(v)) for column, v in filters.items() if v is not None}
-        where = " AND ".join(f"{column} = ?" for column in given) or "1 = 1"
-        query = f"SELECT * FROM run_summaries WHERE {where} ORDER BY number DESC"
-        if limit is not None:
-            query += f" LIMIT {count_cell(max(limit, 0)):d}"
-        with self._database.read() as connection:
-            return list(map(assembly.summary_from, _select(connection, query, *given.values())))
-
-    def find(self, prefix: str) -> str:
-        query = "SELECT id FROM runs WHERE substr(id, 1, ?) = ? ORDER BY id LIMIT 6"
-        start = text_cell(prefix) or ""
-        with self._database.read() as connection:
-            found = [
-                str(from_text(id_)) for (id_,) in connection.execute(query, (len(start), start))
-            ]
-        if not found or not prefix:
-            raise self._unknown(prefix)
-        if len(found) > 1 and found[0] != prefix:
-            listed = ", ".join(found[:5]) + (", …" if found[5:] else "")
-            raise UsageError(f"Several runs begin with {prefix!r}: {listed}. Give more of the id.")
-        return found[0]
-
-    def save_launch(self, run_id: str, options: dict[str, Any]) -> None:
-        row = {"run_id": text_cell(run_id), "options": to_json(options)}
-        with self._database.write() as connection:
-            connection.execute(*put("launches", row))
-
-    def load_launch(self, run_id: str) -> dict[str, Any] | None:
-        with self._database.read() as connection:
-            found = _rows_of_run(connection, "launches", run_id)
-            return dict(from_json(found[0]["options"])) if found else None
 
     def try_lock(self, name: str) -> Lock | None:
         from recovery.store import locks
@@ -114,108 +34,29 @@ class SqliteJournal:
     def checkpointer(self) -> RecoverySaver:
         from recovery_checkpoints import RecoverySaver
 
-        with self._opening_saver, _checkpoint_faults():
+        with self._opening_saver, checkpoint_faults():
             if self._saver is None:
                 self._saver = RecoverySaver(self.path)
             return self._saver
 
-    def prune(
-        self,
-        *,
-        older_than: timedelta | None = None,
-        statuses: Sequence[Status] = (),
-        keep: int | None = None,
-        dry_run: bool = False,
-    ) -> list[str]:
-        from recovery.store import locks
-
-        if keep is not None and keep < 0:
-            raise UsageError(f"keep is {keep}. Give 0 or more.")
-        now = datetime.now(UTC)
-        finished = [
-            run
-            for run in self.runs()
-            if not run.status.resumable and (not statuses or run.status in statuses)
-        ]
-        chosen = [
-            run.id
-            for run in finished[keep:]
-            if older_than is None or now - run.updated_at >= older_than
-        ]
-        pruned: list[str] = []
-        for start in range(0, len(chosen), _PRUNE_BATCH):
-            with ExitStack() as held:
-                batch = []
-                for run_id in chosen[start : start + _PRUNE_BATCH]:
-                    if lock := self.try_lock(f"run/{run_id}"):
-                        held.callback(lock.release)
-                        batch.append(run_id)
-                pruned += batch if dry_run else self._delete(batch)
-        if not dry_run:
-            self._database.shrink()
-            with self._database.faults():
-                locks.sweep(self._locks)
-        return pruned
-
     def close(self) -> None:
         try:
             if self._saver is not None:
-                with _checkpoint_faults():
+                with checkpoint_faults():
                     self._saver.close()
         finally:
             self._database.close()
 
-    def _delete(self, run_ids: list[str]) -> list[str]:
-        """Checkpoints go first: a prune that is killed leaves runs that the next one finds."""
-        finished, threads = [], []
+    def _delete_checkpoints(self, threads: list[str]) -> None:
         with self._database.read() as connection:
-            for run_id in run_ids:
-                # It may have changed between the listing and the lock.
-                found = _select(
-                    connection, "SELECT status FROM runs WHERE id = ?", text_cell(run_id)
-                )
-                if found and not Status(found[0]["status"]).resumable:
-                    finished.append(run_id)
-                    # A crash can leave the next attempt's checkpoints without its row.
-                    last = len(_rows_of_run(connection, "attempts", run_id)) + 1
-                    threads += [branch_thread(run_id, number) for number in range(1, last + 1)]
             query = "SELECT 1 FROM sqlite_master WHERE name GLOB 'checkpoint_*'"
-            has_checkpoints = bool(_select(connection, query))
-        if threads and has_checkpoints:
-            with _checkpoint_faults():
-                self.checkpointer().delete_threads(threads)
-        ids = [(text_cell(run_id),) for run_id in finished]
-        with self._database.write() as connection:
-            for table in RUN_TABLES:
-                connection.executemany(f"DELETE FROM {table} WHERE run_id = ?", ids)
-            connection.executemany("DELETE FROM runs WHERE id = ?", ids)
-        return finished
+            has_checkpoints = connection.execute(query).fetchone()
+        if has_checkpoints:
+            self.checkpointer().delete_threads(threads)
 
-    def _run_row(self, connection: Connection, run_id: str, columns: str) -> Row:
-        query = f"SELECT {columns} FROM runs WHERE id = ?"
-        if found := _select(connection, query, text_cell(str(run_id))):
-            return found[0]
-        raise self._unknown(run_id)
+    def _tidy(self) -> None:
+        from recovery.store import locks
 
-    def _unknown(self, run_id: str) -> UnknownRun:
-        return UnknownRun(f"{self.path} has no run {run_id!r}. `recovery runs` lists its runs.")
-
-
-def _rows_of_run(connection: Connection, table: str, run_id: str) -> list[Row]:
-    return _select(connection, f"SELECT * FROM {table} WHERE run_id = ?", text_cell(run_id))
-
-
-def _select(connection: Connection, query: str, *cells: Any) -> list[Row]:
-    cursor = connection.execute(query, cells)
-    columns = [column[0] for column in cursor.description]
-    return [dict(zip(columns, row, strict=True)) for row in cursor]
-
-
-@contextmanager
-def _checkpoint_faults() -> Iterator[None]:
-    from recovery_checkpoints import CheckpointStoreError
-
-    try:
-        yield
-    except CheckpointStoreError as error:
-        raise StoreError(str(error)) from error
+        self._database.shrink()
+        with self._database.faults():
+            locks.sweep(self._locks)

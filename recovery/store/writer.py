@@ -5,13 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from functools import cache
-from sqlite3 import Connection
 from typing import Any
 
 from recovery.errors import UsageError
 from recovery.store import rows
+from recovery.store.connection import Connection, Transactions
 from recovery.store.contents import Cells, Content, Contents, Kind
-from recovery.store.database import Database
 from recovery.store.encoding import text_cell
 from recovery.store.journal import Blob, Entry
 from recovery.store.rows import Row
@@ -35,10 +34,10 @@ _CLEAR_STEP = [
 ]
 
 
-class SqliteWriter:
+class SqlWriter:
     """Rows are encoded before the transaction begins, so other processes wait only for the SQL."""
 
-    def __init__(self, database: Database, run_id: str) -> None:
+    def __init__(self, database: Transactions, run_id: str) -> None:
         self._database = database
         self._run_id = run_id
         self._id = text_cell(run_id)
@@ -96,6 +95,9 @@ class SqliteWriter:
             except BaseException:
                 self._forget()
                 raise
+
+    def confirm(self) -> None:
+        """A file's lock cannot be taken from a process that lives."""
 
     def _forget(self) -> None:
         """After a write that failed, assume nothing of what is stored."""

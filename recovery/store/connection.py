@@ -1,0 +1,23 @@
+"""What the journal's SQL needs of a database. That SQL must suit SQLite and PostgreSQL alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+
+class Connection(Protocol):
+    """As `sqlite3.Connection`, with `?` for each cell."""
+
+    def execute(self, sql: str, cells: Sequence[Any] = ..., /) -> Any: ...
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
+
+
+class Transactions(Protocol):
+    def read(self) -> AbstractContextManager[Connection]:
+        """A consistent view."""
+
+    def write(self, *, durable: bool = False) -> AbstractContextManager[Connection]:
+        """All or nothing. Changes may be sent only at the end, so do not read them back inside."""
