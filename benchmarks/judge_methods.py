@@ -3,13 +3,15 @@
     python -m benchmarks.judge_methods WHO_AND_WHEN --model openai/smollm2 --api-base URL
 
 It shows whether a model's replies can be used; `recovery eval` measures accuracy. Each diagnosis
-is appended to --out at once, and a second run skips those that are there.
+is appended to --out at once, and a second run skips those that are there. An outage is not
+recorded: it ends the run.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -46,6 +48,8 @@ def main() -> None:
         for method in args.methods:
             if not (row := done.get((args.model, case.id, method))):
                 row = _diagnose(case, method, judge)
+                if any(" failed (" in warning for warning in row["warnings"]):
+                    sys.exit(f"{' '.join(row['warnings'])}\nRun this again to go on from here.")
                 with args.out.open("a", encoding="utf-8") as out:
                     out.write(f"\n{json.dumps(row)}")
                 print(case.id, method, f"{row['seconds']} s", *row["warnings"], flush=True)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from recovery.attribution.briefing import repaired_steps
 from recovery.attribution.context import Context
 from recovery.attribution.hearing import Hearing
+from recovery.attribution.judge import CHARS_PER_TOKEN
 from recovery.attribution.methods.search import ROUNDS, search
 from recovery.attribution.opinion import FOCUS, Opinion, ranked, rule
 from recovery.attribution.steps import is_live
@@ -14,7 +15,6 @@ from recovery.values import Category, Diagnosis, Suspect, Trace
 
 DECISIVE = 0.8
 _MOST_TOKENS = 16_000
-_CHARS_PER_TOKEN = 3
 # A trace that fits when cut by half is still better read at once than searched.
 _TOLERABLE_CUT = 2
 # Models overstate their confidence; alone, a judge never makes a suspect decisive.
@@ -46,7 +46,7 @@ def weigh(hearing: Hearing) -> tuple[str, Opinion]:
     hearing.shows_leads = True
     hearing.most_tokens = _MOST_TOKENS
     leads = {lead.step: lead for lead in hearing.leads.suspects}
-    too_long = hearing.view.chars > _TOLERABLE_CUT * _CHARS_PER_TOKEN * hearing.window
+    too_long = hearing.view.chars > _TOLERABLE_CUT * CHARS_PER_TOKEN * hearing.window
     if too_long and hearing.budget.affordable(1000, ROUNDS) >= min(hearing.window, 4000):
         method, found = "search", search(hearing)
     else:

@@ -82,18 +82,18 @@ def rewind_point(trace: Trace, leads: Diagnosis, limit: float | None) -> int:
     return next(within, len(trace.steps) - 1)
 
 
-def calibrate(examples: Iterable[Example]) -> list[float]:
-    return sorted(
-        suffix_scores(example.trace, evidence(example.trace, example.failure, Context()))[
-            example.step
-        ]
-        for example in examples
-    )
+def calibrate(examples: Iterable[Example], context: Context | None = None) -> list[float]:
+    """Each example's suffix score at its true step."""
+    scores = []
+    for example in examples:
+        leads = evidence(example.trace, example.failure, context or Context())
+        scores.append(suffix_scores(example.trace, leads)[example.step])
+    return sorted(scores)
 
 
 def refit(training: Sequence[Case], context: Context) -> Context:
     """For `recovery eval`: calibrate on the other folds in place of the shipped scores."""
-    return replace(context, calibration=calibrate(from_cases(training)))
+    return replace(context, calibration=calibrate(from_cases(training), context))
 
 
 def dump_calibration(scores: Sequence[float]) -> bytes:

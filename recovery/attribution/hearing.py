@@ -13,7 +13,7 @@ import tenacity
 from recovery.attribution import briefing
 from recovery.attribution.budget import Budget, NoAnswer, OutOfBudget
 from recovery.attribution.context import Context
-from recovery.attribution.judge import Completion, Judge
+from recovery.attribution.judge import CHARS_PER_TOKEN, Completion, Judge
 from recovery.attribution.render import TraceView, clean, cut
 from recovery.attribution.replies import Nonsense, Reply, json_schema, outline, parse
 from recovery.attribution.steps import candidates
@@ -52,7 +52,10 @@ class _Request:
     messages: list[Message]
     schema: dict[str, Any]
     reply_tokens: int
+    size: int
+    """What it takes of the window."""
     most: Usage
+    """What it can cost."""
 
 
 class Hearing:
@@ -133,7 +136,7 @@ class Hearing:
             except Exception as raised:
                 error = describe_error(raised)
                 if error.condition == "context_overflow":
-                    if self.judge.shrink(request.most.tokens):
+                    if self.judge.shrink(request.size):
                         continue
                 elif formats[1:] and _may_be_about_format(raised, error.condition):
                     formats.pop(0)
@@ -204,13 +207,13 @@ class Hearing:
         reply += _REASONING_TOKENS if self.judge.reasons else 0
         reply = min(reply * patience, self.judge.longest_reply, max(size // 2, _FINDING_TOKENS))
         size = self._size(window, reply, question.requests)
-        # Providers bill the schema as prompt, and it changes nothing that they must keep in view.
+        # Some providers bill the schema as prompt. In the window, the margin of `count` covers it.
         unseen = self.judge.count(json.dumps(schema))
         room = min(size, self.budget.affordable(reply) - unseen) - reply
 
         most = f" List at most {findings}." if listed else ""
         closing = f"{question.text}{most}\nAnswer in JSON: {outline(schema)}{reminder}"
-        chars = int(room * 4)
+        chars = int(room * CHARS_PER_TOKEN)
         while chars >= _LEAST_TRACE:
             case = briefing.case(self, chars // 3)
             shown = question.show(chars - len(case))
@@ -220,7 +223,8 @@ class Hearing:
             ]
             tokens = self._count(messages)
             if tokens <= room:
-                return _Request(messages, schema, reply, self.judge.priced(tokens + unseen, reply))
+                cost = self.judge.priced(tokens + unseen, reply)
+                return _Request(messages, schema, reply, tokens + reply, cost)
             ours = self._count([messages[0], {"content": closing}])
             fitting = (len(case) + len(shown)) * (room - ours) / max(1, tokens - ours)
             chars = int(min(chars * 0.9, fitting * 0.97))

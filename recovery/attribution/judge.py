@@ -16,6 +16,7 @@ from recovery.values import Message, Usage
 
 UNKNOWN_WINDOW = 4096
 SMALLEST_WINDOW = 1024
+CHARS_PER_TOKEN = 3
 # Tokenizers differ, and LiteLLM's default one is among the most compact.
 _TOKENIZER_MARGIN = 1.3
 
@@ -120,7 +121,7 @@ class Judge:
         """A high estimate of the tokens in `text`."""
         # Naming the model would make LiteLLM download a tokenizer for some.
         tokens: int = _litellm().token_counter(text=text)
-        return math.ceil(tokens * _TOKENIZER_MARGIN)
+        return math.ceil(max(tokens * _TOKENIZER_MARGIN, len(text) / CHARS_PER_TOKEN))
 
     def complete(
         self,

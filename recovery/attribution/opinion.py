@@ -88,6 +88,12 @@ def explain(hearing: Hearing, located: Mapping[int, str], question: str = "") ->
         return opinion(hearing, Ruling(suspects=findings))
 
 
+def find_obstacle(hearing: Hearing) -> Opinion:
+    """With every mistake ruled out, what remains to ask is whether the task could be done."""
+    question = "No agent seems to have made a mistake. Was there an obstacle?"
+    return Opinion(obstacle=rule(hearing, question).obstacle)
+
+
 def step_choices(steps: Sequence[int]) -> dict[str, dict[str, Any]]:
     """Schema patches that keep a model to these steps."""
     few = len(steps) <= _LARGEST_ENUM

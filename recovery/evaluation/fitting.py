@@ -35,7 +35,7 @@ FITTERS: list[Fitter] = [
     Fitter(
         "evidence",
         "recovery.attribution.evidence.logs.fitting:refit",
-        lambda context: context.method in ("auto", "evidence"),
+        lambda context: context.method in ("auto", "evidence") or context.coverage is not None,
     ),
     Fitter(
         "sequence",

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from recovery.attribution.budget import NoAnswer
 from recovery.attribution.hearing import Hearing, Question
-from recovery.attribution.opinion import FOCUS, Opinion, explain
+from recovery.attribution.opinion import FOCUS, Opinion, explain, find_obstacle
 from recovery.attribution.replies import Nonsense, StepNumber, Text, Word, text
 from recovery.attribution.steps import is_live, sources
 
@@ -52,7 +52,7 @@ def causal(hearing: Hearing) -> Opinion:
     faulty = [step for step, link in links.items() if link.output in order]
     faulty.sort(key=lambda step: (order.index(links[step].output), step))
     if not faulty:
-        return Opinion()
+        return find_obstacle(hearing)
     return explain(
         hearing,
         {step: links[step].reason for step in faulty[:3]},

@@ -10,7 +10,7 @@ from pydantic import BaseModel, create_model
 
 from recovery.attribution.hearing import Hearing, Question
 from recovery.attribution.kinds import KINDS
-from recovery.attribution.opinion import Opinion, rule
+from recovery.attribution.opinion import Opinion, find_obstacle, rule
 from recovery.attribution.replies import Word
 from recovery.values import Category
 
@@ -33,9 +33,7 @@ def hypotheses(hearing: Hearing) -> Opinion:
     supported = [kind for kind, verdict in verdicts.items() if verdict == "supported"]
     standing = supported or [kind for kind, verdict in verdicts.items() if verdict == "unclear"]
     if not standing:
-        # With every mistake ruled out, what remains to ask is whether the task could be done.
-        question = "No agent seems to have made a mistake. Was there an obstacle?"
-        return Opinion(obstacle=rule(hearing, question).obstacle)
+        return find_obstacle(hearing)
     question = (
         f"The run {'shows' if supported else 'may show'} {', '.join(standing)}. At which step?"
     )

@@ -9,7 +9,7 @@ from functools import partial
 from pydantic import BaseModel
 
 from recovery.attribution.hearing import Hearing, Question
-from recovery.attribution.opinion import FOCUS, Opinion, explain
+from recovery.attribution.opinion import FOCUS, Opinion, explain, find_obstacle
 from recovery.attribution.replies import Text, text
 
 _MOST_TOKENS = 8000
@@ -22,7 +22,7 @@ class StepVerdict(BaseModel):
 
 def step_by_step(hearing: Hearing) -> Opinion:
     found = first_mistakes(hearing, hearing.candidates)
-    return explain(hearing, found) if found else Opinion()
+    return explain(hearing, found) if found else find_obstacle(hearing)
 
 
 def first_mistakes(hearing: Hearing, steps: Sequence[int]) -> dict[int, str]:
