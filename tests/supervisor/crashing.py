@@ -145,7 +145,7 @@ def finish(world):
     graph = supervisor.graph
     assert graph.get_state(thread()).values == run.output
     assert [item.key for item in graph.store.search(("facts",))] == ["good"]
-    again = {line.removeprefix("ran ") for line in lines[lines.index("resumed") :]}
+    again = {line[4:] for line in lines[lines.index("resumed") :] if line.startswith("ran ")}
     assert not again & finished & {"start", "left", "right", "pay"}, (again, finished)
     assert run.usage.model_calls >= 2
 
