@@ -10,6 +10,7 @@ import asyncio
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from langgraph.errors import GraphInterrupt
@@ -17,9 +18,10 @@ from langgraph.pregel import _loop, _runner
 
 from recovery.execution.bridge import off_loop
 from recovery.graph import keys
+from recovery.graph.saver import AttemptSaver
 from recovery.graph.task import TaskScope
 from recovery.graph.timeout import arun_with_timeout, run_with_timeout
-from recovery.intercept.scope import current_scope
+from recovery.intercept.scope import Stop, current_scope
 
 if TYPE_CHECKING:
     from recovery.graph.execution import Execution
@@ -163,6 +165,16 @@ def _supervising(loop: Any) -> Execution | None:
     return execution
 
 
+def _save_at_once(save: Callable[..., Any], *args: Any) -> Future[Any]:
+    """The loop waits for each save anyway, so handing it to another thread only costs time."""
+    saved: Future[Any] = Future()
+    try:
+        saved.set_result(save(*args))
+    except (Exception, Stop) as error:
+        saved.set_exception(error)
+    return saved
+
+
 class _NothingToSave:
     def result(self) -> None: ...
 
@@ -175,6 +187,9 @@ def _wrap_cache(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def match_cached_writes(loop: Any) -> Any:
+        only_saves = loop.cache is None and loop.durability == "sync"
+        if only_saves and isinstance(loop.checkpointer, AttemptSaver):
+            loop.submit = _save_at_once
         if (execution := _supervising(loop)) is None:
             return original(loop)
         tasks = original(loop) if execution.recorder.attempt.number == 1 else ()

@@ -36,11 +36,21 @@ def origin_of(flow: Flow, term: Term) -> Origin | None:
     if first.index not in flow.distance:
         # Another branch may hold the same value by chance.
         first = next((step for step in makers if step.index in flow.distance), first)
+    first = _innermost_maker(flow, first, term)
     for call in first.calls:
         text = reply_text(call) if isinstance(call, ModelCall) else text_of(call.result)
         if term.within(fold(text)):
             return Origin(term, first, call)
     return Origin(term, first, None)
+
+
+def _innermost_maker(flow: Flow, step: Step, term: Term) -> Step:
+    """A tool that runs an agent only hands on what a step inside it wrote."""
+    if any(term.within(fold(reply_text(call))) for call in step.model_calls):
+        return step
+    makers = (each for each in flow.trace.within(step) if term.within(flow.view(each).made))
+    inner = next(makers, None)
+    return _innermost_maker(flow, inner, term) if inner else step
 
 
 def blame_origin(
