@@ -10,6 +10,7 @@ from recovery.attribution.context import Context
 from recovery.attribution.hearing import Hearing
 from recovery.attribution.judge import Judge
 from recovery.attribution.opinion import Opinion, ranked
+from recovery.attribution.render import clean, cut
 from recovery.attribution.steps import is_live
 from recovery.values import Diagnosis, Failure, Trace
 
@@ -36,7 +37,9 @@ def judged(
             diagnosis = _diagnosis(hearing, f"evidence+{chosen}", found, may_be_unsure=False)
         else:
             diagnosis = _diagnosis(hearing, context.method, method(hearing), not is_live(trace))
-    except NoAnswer as problem:
+    except Exception as raised:  # A diagnosis is advice: no fault in getting it may end the run.
+        unforeseen = f"broke down ({type(raised).__name__}: {cut(clean(str(raised)), 200)})"
+        problem = raised if isinstance(raised, NoAnswer) else unforeseen
         hearing.warnings.append(f"The judge {judge.model} {problem}. The evidence ranking stands.")
         diagnosis = leads
     if context.cost_usd is not None and judge.prices is None and hearing.budget.spent.tokens:
