@@ -1,0 +1,134 @@
+"""The suite's tasks: what the workflow gets, what its verifier checks, and how it is scored."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from benchmarks.real import arithmetic, coding
+from benchmarks.real.problems import Problem, load_problems
+from benchmarks.real.sandbox import run_tests
+from demos.workflows.common import Graph
+from recovery.errors import UsageError
+from recovery.values import Verdict
+
+# So many of the shortest tasks were used to tune prompts, and are never measured.
+TUNING = {"humaneval": 24, "gsm8k": 8}
+WORD_PROBLEMS_PER_PROGRAM = 3
+_FEWEST_TESTS = 4
+_NUMBER = r"-?\d[\d,]*(?:\.\d+)?"
+
+State = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    workflow: str
+    text: str
+    build: Callable[..., Graph]
+    verify: Callable[[State], Verdict]
+    """All that an arm may learn about a result."""
+    correct: Callable[[State], bool]
+    """The score of a result that passed `verify`. No arm sees it."""
+
+
+class WordProblem(BaseModel):
+    question: str
+    answer: str = Field(pattern=rf"####\s*{_NUMBER}\s*$")
+
+
+def last_number(text: str) -> float | None:
+    numbers = re.findall(_NUMBER, text)
+    return float(numbers[-1].replace(",", "")) if numbers else None
+
+
+def word_task(name: str, problem: WordProblem) -> Task:
+    def correct(state: State) -> bool:
+        given, expected = last_number(state["answer"]), last_number(problem.answer)
+        return given is not None and expected is not None and math.isclose(given, expected)
+
+    def verify(state: State) -> Verdict:
+        return Verdict(correct(state))
+
+    return Task(name, "gsm8k", problem.question, arithmetic.build, verify, correct)
+
+
+def word_tasks(path: Path) -> list[Task]:
+    """GSM8K's tasks, shortest first, each named after its line."""
+    if path.is_dir():
+        path /= "problems.jsonl"
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"Cannot read {path}: {error}. Give GSM8K's .jsonl file.") from None
+    tasks = []
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                tasks.append(word_task(f"GSM8K/{number}", WordProblem.model_validate_json(line)))
+        except ValidationError:
+            raise UsageError(
+                f"{path}:{number} is no GSM8K task. Each line needs a question,"
+                " and an answer that ends in '#### NUMBER', as JSON."
+            ) from None
+    return sorted(tasks, key=lambda task: len(task.text))
+
+
+def shown_tests(problem: Problem) -> Problem | None:
+    """The problem with only the first half of its tests; None if they are too few to divide."""
+    module = ast.parse(problem.test)
+    for check in module.body:
+        if isinstance(check, ast.FunctionDef) and check.name == "check":
+            tests = [n for n, line in enumerate(check.body) if "candidate" in ast.unparse(line)]
+            if len(tests) >= _FEWEST_TESTS:
+                del check.body[tests[len(tests) // 2] :]
+                return problem.model_copy(update={"test": ast.unparse(module)})
+    return None
+
+
+def code_task(problem: Problem, shown: Problem) -> Task:
+    @cache
+    def verdict(code: str) -> Verdict:
+        return run_tests(shown, code)
+
+    def verify(state: State) -> Verdict:
+        return verdict(state["code"])
+
+    def correct(state: State) -> bool:
+        return run_tests(problem, state["code"]).passed
+
+    return Task(problem.task_id, "humaneval", problem.prompt, coding.build, verify, correct)
+
+
+def load_tasks(humaneval: Path, gsm8k: Path) -> list[Task]:
+    """The tasks not used for tuning, in a fixed order in which any prefix has both workflows."""
+    programs = [
+        code_task(problem, shown)
+        for problem in load_problems(humaneval)[TUNING["humaneval"] :]
+        if (shown := shown_tests(problem))
+    ]
+    word_problems = word_tasks(gsm8k)[TUNING["gsm8k"] :]
+    for path, name, tasks in (humaneval, "humaneval", programs), (gsm8k, "gsm8k", word_problems):
+        if not tasks:
+            raise UsageError(
+                f"{path} holds no usable task besides the {TUNING[name]} shortest,"
+                " which are set aside for tuning. Give a larger file."
+            )
+    return list(_interleave(iter(word_problems), programs))
+
+
+def _interleave(word_problems: Iterator[Task], programs: list[Task]) -> Iterator[Task]:
+    for program in programs:
+        yield from islice(word_problems, WORD_PROBLEMS_PER_PROGRAM)
+        yield program
+    yield from word_problems
