@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from recovery.intercept import effect
     from recovery.logs import diagnose, read_log
     from recovery.policy import Policy
+    from recovery.rubric import Rubric
     from recovery.supervisor import Supervisor
     from recovery.values import (
         Attempt,
@@ -50,6 +51,7 @@ __all__ = [
     "RecoveryError",
     "RecoveryFailed",
     "Repair",
+    "Rubric",
     "Run",
     "RunBusy",
     "Status",
@@ -71,6 +73,7 @@ __all__ = [
 _HOMES = {
     "Judge": "attribution",
     "Policy": "policy",
+    "Rubric": "rubric",
     "Supervisor": "supervisor",
     "diagnose": "logs",
     "effect": "intercept",

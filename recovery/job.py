@@ -232,6 +232,7 @@ class Job:
         self._owned.callback(session.close)
         ledger = Ledger(session, entries, self._serializer)
         extras = {"inputs": inputs, "config": self._call.config or {}, "context": workflow.context}
+        extras["session"] = session  # For a rubric alone, which adds to the usage.
         effects = Effects(session, ledger, self._bridge)
         services = Services(session, ledger, effects, self._bridge, extras)
         timeline = Timeline(workflow, services, self._journal.checkpointer())

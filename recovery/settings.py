@@ -12,6 +12,7 @@ from recovery.errors import UsageError
 from recovery.execution.checks import Check, name_of
 from recovery.execution.session import Hooks
 from recovery.policy import Action, Policy, load_policy
+from recovery.rubric import Rubric, RubricCheck
 
 Function = Callable[..., Any]
 Functions = Mapping[str, Function] | Iterable[Function] | None
@@ -46,9 +47,21 @@ class Settings:
         judge = _judge(options["model"])
         check_method(policy.attribution.method, judge, attributors)
         detectors = list(_by_name("detectors", _listed(options["detectors"]), named=False).values())
-        hooks = Hooks(options["on_event"], tool_checks, undo, detectors, options["clock"])
-        verifiers = [Check(function) for function in _listed(options["verify"])]
+        listeners = list(_by_name("on_event", _listed(options["on_event"]), named=False).values())
+        node_checks = _node_checks(options["node_checks"] or {}, judge)
+        hooks = Hooks(listeners, tool_checks, undo, detectors, options["clock"], node_checks)
+        verifiers = [_check(given, judge) for given in _listed(options["verify"])]
         return cls(policy, verifiers, judge, options["name"], actions, attributors, hooks)
+
+
+def _check(given: Any, judge: Judge | None) -> Check:
+    return RubricCheck(given, judge) if isinstance(given, Rubric) else Check(given)
+
+
+def _node_checks(given: Any, judge: Judge | None) -> dict[str, list[Check]]:
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise UsageError('`node_checks` maps node names to checks, as in {"planner": has_steps}.')
+    return {name: [_check(each, judge) for each in _listed(own)] for name, own in given.items()}
 
 
 def _listed(given: Any) -> list[Any]:

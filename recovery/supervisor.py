@@ -23,12 +23,14 @@ from recovery.graph.deploy import supervised_graph
 from recovery.graph.workflow import Call, Graph, Source, as_source
 from recovery.job import Job
 from recovery.policy import Policy
+from recovery.rubric import Rubric
 from recovery.settings import Function, Functions, Settings
 from recovery.store import open_journal
 from recovery.store.journal import Journal
 from recovery.values import Decision, Event, Run
 
 _Path = str | os.PathLike[str]
+_Listener = Callable[[Event], object]
 
 
 class Supervisor:
@@ -40,12 +42,17 @@ class Supervisor:
         graph: A compiled graph, or a function that makes one for each run. It is never changed.
         verify: A function of the final state, or a list of them, sync or async. It returns a bool
             or a `Verdict`, or asserts; it may also ask for `inputs`, `config` or `context`.
+            A `Rubric` may stand in place of a function.
+        node_checks: Checks like `verify`, by a node's name, `outer/inner` path or glob. Each sees
+            the state as that node leaves it.
         policy: A path, a built-in pack's name, a dict or a `Policy`. Default: the pack `default`.
         model: A LiteLLM model, or a `Judge`, that diagnoses and writes guidance. Default:
             `RECOVERY_MODEL`, else none: evidence and templates do both.
-        db: The SQLite file. Default: `RECOVERY_DB`, else `.recovery/runs.db`.
+        db: A SQLite file or a `postgresql://` URL. Default: `RECOVERY_DB`, else
+            `.recovery/runs.db`.
         name: Identifies the workflow across runs. Default: from the graph's name and shape.
-        on_event: Called with each `Event`, from whichever thread it happens in.
+        on_event: A function, or a list of them, called with each `Event` in the thread where it
+            happens.
         actions, attributors, tool_checks, undo: Your own functions that the policy may name.
         detectors: Functions of a finished `Trace` that return a `Failure` or None.
         sleep: Waits between attempts, in seconds.
@@ -59,12 +66,13 @@ class Supervisor:
         self,
         graph: Any,
         *,
-        verify: Function | Sequence[Function] | None = None,
+        verify: Function | Rubric | Sequence[Function | Rubric] | None = None,
+        node_checks: Mapping[str, Any] | None = None,
         policy: _Path | Mapping[str, Any] | Policy | None = None,
         model: str | Judge | None = None,
         db: _Path | None = None,
         name: str | None = None,
-        on_event: Callable[[Event], object] | None = None,
+        on_event: _Listener | Sequence[_Listener] | None = None,
         actions: Functions = None,
         attributors: Functions = None,
         tool_checks: Functions = None,

@@ -26,7 +26,7 @@ from recovery.cli.output import (
 from recovery.cli.progress import print_event
 from recovery.errors import RecoveryError, UsageError
 from recovery.masking import mask_data
-from recovery.store import open_journal
+from recovery.store import open_journal, shown
 from recovery.values import Event, Run
 
 if TYPE_CHECKING:
@@ -94,9 +94,9 @@ class Launcher:
             db=db,
         )
         # A supervisor that the user's file made has a store and a listener of its own.
-        own_db, self._listener = found._options["db"], found._options["on_event"]
+        own_db, listeners = found._options["db"], found._settings.hooks.listeners
         self.db = None if own_db is None else os.fspath(own_db)
-        self.supervisor: Supervisor = found.with_options(on_event=self._on_event)
+        self.supervisor: Supervisor = found.with_options(on_event=[self._on_event, *listeners])
 
     def call(self, method: str, subject: Any, **options: Any) -> Run:
         """Call the supervisor's `run` or `resume`, or its async twin."""
@@ -132,12 +132,10 @@ class Launcher:
                 journal.save_launch(event.run_id, self._launch.to_store())
         if not self._quiet:
             print_event(event)
-        if self._listener is not None:
-            self._listener(event)
 
     def _say_how_to_resume(self) -> None:
         if self._run_id is not None:
-            where = f" --db {shlex.quote(self.db)}" if self.db else ""
+            where = f" --db {shlex.quote(shown(self.db))}" if self.db else ""
             hint = f"Stopped. To go on: recovery resume {self._run_id}{where}"
             error_console.print(safe(hint), soft_wrap=True)
 

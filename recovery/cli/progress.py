@@ -17,6 +17,7 @@ _LABELS = {
     "failure": ("failure", "red"),
     "diagnosis": ("diagnosis", "magenta"),
     "rewind": ("rewind", "cyan"),
+    "run_stopped": ("stopped", "yellow"),
     "undo": ("undo", "cyan"),
     "warning": ("warning", "yellow"),
 }

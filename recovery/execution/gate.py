@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -58,6 +59,7 @@ class Passage:
             arguments=plain(invocation.arguments),
             effect=self._terms.effect,
             order=scope.next_order(),
+            started_at=time.time(),
         )
         self._in_ledger = self._terms.effect != "none" and not self._session.observing
 

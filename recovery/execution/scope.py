@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -91,6 +92,7 @@ class StepScope:
 
     def add_call(self, call: ModelCall | ToolCall) -> None:
         recorder, step = self.recorder, self.step
+        call.seconds = round(max(time.time() - call.started_at, 0.0), 6)
         with recorder.session.lock:
             if isinstance(call, ModelCall):
                 # What a step pays for after it was given up still counts against the budget.
@@ -111,7 +113,7 @@ class StepScope:
             return ModelPlan()
         self.check_may_go_on()
         self.enlist()
-        call.order = self.next_order()
+        call.order, call.started_at = self.next_order(), time.time()
         plan = plan_for(self.changes, call.model) if self.changes else ModelPlan()
         call.guidance = plan.guidance
         if plan.model or plan.blocked_tools or plan.trim_to:
@@ -123,7 +125,8 @@ class StepScope:
         if recording is not None:
             return replace(plan, recording=recording)
         self.check_may_go_on(paying=True)
-        return plan
+        injector = self.recorder.session.hooks.injector
+        return injector.model_call(self, call, plan) if injector else plan
 
     def finish_model_call(self, call: ModelCall, *, priced: bool = True) -> None:
         if self._note_model_call(call, priced):
@@ -158,6 +161,8 @@ class StepScope:
     ) -> Any:
         if self.outlived:
             return run()
+        if node is None and (injector := self.recorder.session.hooks.injector):
+            invocation, run = injector.tool_call(self, invocation, run)
         passage = Passage(self, invocation, node)
         passage.enter()
         if passage.replayed:
@@ -181,6 +186,8 @@ class StepScope:
     ) -> Any:
         if self.outlived:
             return await run()
+        if node is None and (injector := self.recorder.session.hooks.injector):
+            invocation, run = injector.tool_call(self, invocation, run)
         passage = Passage(self, invocation, node)
         await passage.aenter()
         if passage.replayed:

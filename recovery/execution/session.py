@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
@@ -16,6 +16,10 @@ from recovery.masking import mask
 from recovery.policy import Policy
 from recovery.store.journal import Entry, RunWriter
 from recovery.values import Attempt, Escalation, Event, Run, Step, Usage
+
+if TYPE_CHECKING:
+    from recovery.execution.checks import Check
+    from recovery.testing.injector import Injector
 
 log = logging.getLogger("recovery")
 log.addHandler(logging.NullHandler())
@@ -80,11 +84,14 @@ class Progress(BaseModel):
 class Hooks:
     """The user's functions that an attempt calls."""
 
-    on_event: Callable[[Event], object] | None
+    listeners: Sequence[Callable[[Event], object]]
     tool_checks: Mapping[str, Callable[..., Any]]
     undo: Mapping[str, Callable[..., Any]]
     detectors: Sequence[Callable[..., Any]]
     clock: Callable[[], float]
+    node_checks: Mapping[str, Sequence[Check]]
+    injector: Injector | None = None
+    """Set by `recovery.testing` alone."""
 
 
 class Session:
@@ -103,6 +110,7 @@ class Session:
         self._unsaved_steps: dict[int, Step] = {}
         self._unsaved_entries: dict[int, Entry] = {}
         self._timed_at = hooks.clock()
+        self._under_way = False
 
     @property
     def attempt(self) -> Attempt:
@@ -112,6 +120,8 @@ class Session:
         """Stop writing: a step that lives on in its thread must not touch the next owner's run."""
         with self._write_lock:
             self._writer = None
+        if self._under_way:
+            self.emit("run_stopped", "stopped before its end; it can be resumed")
 
     # Storage
 
@@ -216,22 +226,28 @@ class Session:
     # Events
 
     def emit(self, type: Any, message: str, **fields: Any) -> None:
+        if type.startswith("run_"):
+            self._under_way = type in ("run_started", "run_resumed")
         level = _LEVELS.get(type, logging.INFO)
         if log.isEnabledFor(level):
             log.log(level, "run %s: %s", self.run.id, mask(message))
-        if self.hooks.on_event is None:
+        if not self.hooks.listeners:
             return
         event = Event(
             type=type,
             run_id=self.run.id,
             attempt=self.attempt.number,
             message=mask(message),
+            run=self.run,
             **fields,
         )
-        try:
-            self.hooks.on_event(event)
-        except Exception as error:
-            self.warn(f"on_event raised {error!r}; the run went on.")
+        for listener in self.hooks.listeners:
+            try:
+                listener(event)
+            except Exception as error:
+                # Failing on this very warning must not raise another, and so on without end.
+                if not message.startswith("on_event raised"):
+                    self.warn(f"on_event raised {error!r}; the run went on.")
 
     def warn(self, message: str) -> None:
         with self.lock:

@@ -244,6 +244,8 @@ class TaskScope(StepScope):
             conf[keys.SCRATCHPAD] = self._answers.scratchpad(subgraph_counter=counter)
         if keys.CALL in conf:
             conf[keys.CALL] = self._caller(conf[keys.CALL])
+        if injector := self.recorder.session.hooks.injector:
+            injector.node(self)
         return {**config, "configurable": conf}
 
     def _resumes_subgraph(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from recovery.intercept import prices
@@ -66,6 +66,8 @@ class Pending:
         self.plan = plan = scope.plan_model_call(self.call)
         self.call.guidance = plan.guidance
         self.call.replayed = plan.recording is not None
+        if plan.stand_in is not None:
+            self.plan = replace(plan, recording=plan.stand_in(client, parameters))
         self.call.tools = tuple(name for name in self.call.tools if name not in plan.blocked_tools)
         self.has_price = True
         """False for a client whose model has no name to look up."""
@@ -90,9 +92,14 @@ class Pending:
         """Makes the layers beneath this one pass the call through."""
         return Setting(calling_model, self.scope)
 
+    def _raise_injected(self) -> None:
+        if self.plan.error is not None:
+            raise self.plan.error
+
     def send(self, request: Callable[[], T], read: Callable[[], Reply] | None = None) -> T:
         """Make the request. The call is finished only if that fails, with what `read` finds."""
         try:
+            self._raise_injected()
             with self.outermost():
                 return request()
         except BaseException as error:
@@ -103,6 +110,7 @@ class Pending:
         self, request: Callable[[], Awaitable[T]], read: Callable[[], Reply] | None = None
     ) -> T:
         try:
+            self._raise_injected()
             with self.outermost():
                 return await request()
         except BaseException as error:
@@ -113,6 +121,7 @@ class Pending:
         """Pass a stream on, and finish the call however the stream ends."""
         seen: list[T] = []
         try:
+            self._raise_injected()
             while True:
                 with self.outermost():
                     try:
@@ -133,6 +142,7 @@ class Pending:
     ) -> AsyncIterator[T]:
         seen: list[T] = []
         try:
+            self._raise_injected()
             while True:
                 with self.outermost():
                     try:

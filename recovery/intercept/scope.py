@@ -25,6 +25,10 @@ class ModelPlan:
     trim_to: int | None = None
     recording: Any = None
     """When set, the reply is built from this earlier `ModelCall.recording` and nothing is sent."""
+    stand_in: Callable[[str, Mapping[str, Any]], Any] | None = None
+    """An injected reply: makes a recording from the client's name and the call's parameters."""
+    error: Exception | None = None
+    """An injected error, raised in place of the request."""
 
 
 @dataclass(frozen=True)

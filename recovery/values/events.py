@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Literal
 
+from pydantic import Field
+
 from recovery.values.diagnosis import Diagnosis, Failure
 from recovery.values.repair import Repair
-from recovery.values.run import Status
+from recovery.values.run import Run, Status
 from recovery.values.trace import Step, Value
 
 
@@ -24,7 +26,9 @@ class Event(Value):
         "undo",
         "warning",
         "run_finished",
+        "run_stopped",
     ]
+    """`run_stopped` stands in for `run_finished` when a run is left unfinished, as on a cancel."""
     run_id: str
     attempt: int
     message: str = ""
@@ -34,3 +38,5 @@ class Event(Value):
     diagnosis: Diagnosis | None = None
     repair: Repair | None = None
     status: Status | None = None
+    run: Run | None = Field(default=None, exclude=True, repr=False)
+    """The run so far. It goes on changing, and is not for a listener to change."""

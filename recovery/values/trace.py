@@ -97,6 +97,9 @@ class ModelCall(Value):
     replayed: bool = False
     order: int = 0
     """Position among the step's model and tool calls."""
+    started_at: float = 0.0
+    """Seconds since 1970; 0 where that is not known."""
+    seconds: float = 0.0
     identity: str = Field(default="", exclude=True, repr=False)
     """Fingerprint of all that decides the reply besides prompt and guidance."""
     recording: Any = Field(default=None, exclude=True, repr=False)
@@ -113,6 +116,9 @@ class ToolCall(Value):
     outcome: Literal["ran", "replayed", "rejected", "blocked", "held"] = "ran"
     """`rejected` by its check or its schema, `blocked` by a repair, `held` for a person."""
     order: int = 0
+    started_at: float = 0.0
+    """Seconds since 1970; 0 where that is not known."""
+    seconds: float = 0.0
 
 
 class Step(Value):
