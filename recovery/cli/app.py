@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from recovery.cli import demo, diagnose, eval, policy, prune, resume, run, runs, show, train
+from recovery.cli import demo, diagnose, eval, policy, prune, report, resume, run, runs, show, train
 from recovery.cli.output import print_error
 from recovery.errors import RecoveryError, RecoveryFailed
 
@@ -58,6 +58,7 @@ app.command("demo")(demo.demo)
 app.command("run")(run.run)
 app.command("runs")(runs.runs)
 app.command("show")(show.show)
+app.command("report")(report.report)
 app.command("resume")(resume.resume)
 app.command("prune")(prune.prune)
 app.command("diagnose")(diagnose.diagnose)
