@@ -14,6 +14,7 @@ from recovery.execution.recorder import Recorder, Services
 from recovery.execution.session import Halt
 from recovery.graph.chunks import Chunks
 from recovery.graph.execution import Execution, Start
+from recovery.graph.node_checks import unmatched
 from recovery.graph.timeline import Timeline
 from recovery.graph.timeout import StepTimeout
 from recovery.graph.workflow import Workflow
@@ -106,6 +107,7 @@ class Controller:
             noticed = recorder.watch.at_end(recorder.trace)
         except Exception as error:
             raise Halt(f"a detector raised {type(error).__name__}: {error}") from error
+        self._warn_of_idle_node_checks()
         extras, bridge = self.services.extras, self.services.bridge
         checks = [verify(execution.output, extras, bridge) for verify in self._settings.verifiers]
         recorder.trace.checks = checks
@@ -115,6 +117,13 @@ class Controller:
             return noticed
         message = "\n".join(verdict.message for verdict in failed if verdict.message)
         return Failure(kind="verifier", message=message)
+
+    def _warn_of_idle_node_checks(self) -> None:
+        """A misspelt name must not pass for a check that passed."""
+        if checks := self.session.hooks.node_checks:
+            ran = (step.path for step in self.session.attempt.trace.steps)
+            for name in unmatched(checks, [*ran, *self._workflow.node_paths()]):
+                self.session.warn(f"node_checks names {name!r}, which is no node of this graph.")
 
     def _note_unreached_changes(self, recorder: Recorder) -> None:
         repair, trace = recorder.attempt.repair, recorder.trace

@@ -67,10 +67,10 @@ class Answers:
 
         ledger, recorded = self._scope.recorder.services.ledger, self._recorded(question)
         was_waiting = answered <= position < len(asked)
-        if position == len(answers) and (was_waiting or recorded is None):
-            # Only taking it shows whether another interrupt already has.
-            if (given := self._unaddressed(True)) is not None:
-                answers.append(given)
+        wants_one = position == len(answers) and (was_waiting or recorded is None)
+        # Only taking it shows whether another interrupt already has.
+        if wants_one and (given := self._unaddressed(True)) is not None:
+            answers.append(given)
         is_new = answered <= position < len(answers)
         if recorded is not None and not is_new:
             ledger.hold(recorded, step)

@@ -17,7 +17,9 @@ from langgraph.errors import GraphInterrupt
 from langgraph.pregel import _loop, _runner
 
 from recovery.execution.bridge import off_loop
+from recovery.execution.checks import Check
 from recovery.graph import keys
+from recovery.graph.node_checks import check_node, checks_for
 from recovery.graph.saver import AttemptSaver
 from recovery.graph.task import TaskScope
 from recovery.graph.timeout import arun_with_timeout, run_with_timeout
@@ -68,6 +70,8 @@ def _wrap(original: Callable[..., Any]) -> Callable[..., Any]:
             limit = execution.step_timeout
             result = run_with_timeout(scope, limit, run) if limit else run()
             scope.check_finished()
+            if checks := _node_checks(scope):
+                check_node(scope, checks)
         except BaseException as error:
             if scope.end(error):
                 scope.recorder.store_step(scope.step)
@@ -94,6 +98,8 @@ def _wrap_async(original: Callable[..., Any]) -> Callable[..., Any]:
             limit = execution.step_timeout
             result = await (arun_with_timeout(scope, limit, run) if limit else run)
             scope.check_finished()
+            if checks := _node_checks(scope):
+                await off_loop(check_node, scope, checks)
         except asyncio.CancelledError as error:
             scope.end(error)
             raise
@@ -131,6 +137,10 @@ def _begin(scope: TaskScope) -> None:
     if waits_for_person:
         scope.step.site["gate"] = True
         raise GraphInterrupt
+
+
+def _node_checks(scope: TaskScope) -> list[Check]:
+    return checks_for(scope.recorder.session.hooks.node_checks, scope.step.path)
 
 
 async def _let_finish(execution: Execution, siblings: set[asyncio.Event]) -> None:

@@ -39,13 +39,13 @@ class WatchedNode:
 def _guarded(scope: TaskScope, runnable: Any) -> Any:
     session = scope.recorder.session
     rule = session.policy.node(scope.step.path)
-    if (
-        rule is None
-        or scope.task.name == "__start__"
-        or rule.effect in (None, "none", "idempotent")
-    ):
+    if rule is None or scope.task.name == "__start__":
         return runnable
     terms = rule_terms(session, rule)
+    if not terms.guarded:
+        if terms.check is None:
+            return runnable
+        terms = Terms("none", check=terms.check)
     if not hasattr(runnable, "steps"):
         return _NodeEffect(scope, runnable, terms)
     # Only the node's own function is the effect: its routers run again.

@@ -164,6 +164,11 @@ class Workflow:
     def _subgraphs(self) -> dict[str, Any]:
         return dict(self.graph.get_subgraphs(recurse=True))
 
+    def node_paths(self) -> list[tuple[str, ...]]:
+        """The nodes of the graph, and of the subgraphs that LangGraph can find in it."""
+        graphs = {(): self.graph} | {tuple(k.split("|")): v for k, v in self._subgraphs.items()}
+        return [(*at, node) for at, graph in graphs.items() for node in getattr(graph, "nodes", ())]
+
     def task_ids(self, checkpoint_id: str) -> dict[str, str]:
         """The tasks of a root checkpoint in the user's thread, by path."""
         assert self.thread is not None

@@ -14,7 +14,6 @@ import signal
 import sqlite3
 import sys
 import threading
-
 import traceback
 from collections import Counter
 from pathlib import Path
@@ -43,6 +42,9 @@ class World:
     def lines(self):
         path = self.folder / "world"
         return path.read_text().splitlines() if path.exists() else []
+
+    def connect(self, name, **options):
+        return sqlite3.connect(self.folder / name, check_same_thread=False, **options)
 
     def graph(self):
         def step(name, body=None):
@@ -77,12 +79,9 @@ class World:
             builder.add_node(*step(name))
         builder.add_edge(START, "start").add_edge("start", "left").add_edge("start", "right")
         builder.add_edge(["left", "right"], "team")
-        connect = lambda name, **more: sqlite3.connect(
-            self.folder / name, check_same_thread=False, **more
-        )  # noqa: E731
-        store = SqliteStore(connect("store.db", isolation_level=None))
+        store = SqliteStore(self.connect("store.db", isolation_level=None))
         store.setup()
-        return builder.compile(checkpointer=SqliteSaver(connect("thread.db")), store=store)
+        return builder.compile(checkpointer=SqliteSaver(self.connect("thread.db")), store=store)
 
     def supervisor(self):
         options = blaming("write", budget={"repairs": 1})

@@ -1,0 +1,214 @@
+"""What supervision costs, beside the bare graph on SqliteSaver at durability="sync".
+
+    python -m benchmarks.overhead [time] [rewind] [load] [cli]
+
+Each timing runs in a new process, the two sides in turn, after a short warm-up run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import resource
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks.growing import WORKLOADS, growing_graph, start
+
+RECOVERY = [sys.executable, "-m", "recovery"]
+
+
+def in_new_process(*arguments: object) -> subprocess.Popen[str]:
+    command = [sys.executable, "-m", "benchmarks.overhead", "--child", json.dumps(arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+
+def answer_of(child: subprocess.Popen[str]) -> Any:
+    output, _ = child.communicate()
+    if child.returncode:
+        raise SystemExit(f"A measuring process ended with status {child.returncode}.")
+    return json.loads(output)
+
+
+def one_run(side: str, workload: str, steps: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        _run(side, workload, 5, Path(folder, "warm-up.db"))
+        file = Path(folder, "measured.db")
+        seconds = _run(side, workload, steps, file)
+        size = sum(part.stat().st_size for part in file.parent.glob("measured.db*"))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {
+        "seconds": seconds,
+        "size": size,
+        "peak": peak * (1 if sys.platform == "darwin" else 1024),
+    }
+
+
+def _run(side: str, workload: str, steps: int, file: Path) -> float:
+    """Opening and closing the database are part of the time."""
+    config: Any = {"configurable": {"thread_id": "t"}}
+    if side == "supervised":
+        from recovery import Supervisor
+
+        graph = growing_graph(workload, steps).compile()
+        began = time.perf_counter()
+        with Supervisor(graph, db=file) as supervisor:
+            output = supervisor.invoke(start(workload), config)
+    else:
+        from langgraph.checkpoint.sqlite import SqliteSaver
+
+        graph = growing_graph(workload, steps).compile()
+        began = time.perf_counter()
+        with SqliteSaver.from_conn_string(str(file)) as saver:
+            saved = graph.copy({"checkpointer": saver})
+            output = saved.invoke(start(workload), config, durability="sync")
+    seconds = time.perf_counter() - began
+    assert len(output["messages"]) == steps + 1
+    return seconds
+
+
+def measure_time(repeats: int) -> None:
+    print(
+        "| workload | steps | seconds | ratio | store MB | peak RSS MB |\n|---|---|---|---|---|---|"
+    )
+    for workload in WORKLOADS:
+        for steps in (100, 200, 1000):
+            samples: dict[str, list[dict[str, float]]] = {"supervised": [], "baseline": []}
+            for _ in range(repeats):
+                for side, results in samples.items():
+                    results.append(answer_of(in_new_process("one_run", side, workload, steps)))
+            ours, theirs = (
+                {key: statistics.median(each[key] for each in results) for key in results[0]}
+                for results in samples.values()
+            )
+            print(
+                f"| {workload} | {steps:,} | {ours['seconds']:.2f} / {theirs['seconds']:.2f} "
+                f"| {ours['seconds'] / theirs['seconds']:.2f} "
+                f"| {ours['size'] / 1e6:.2f} / {theirs['size'] / 1e6:.1f} "
+                f"| {ours['peak'] / 1e6:.0f} / {theirs['peak'] / 1e6:.0f} |",
+                flush=True,
+            )
+
+
+def one_rewind(steps: int) -> dict[str, float]:
+    """The last step fails once. Measures from the failure to the repaired step's start."""
+    from recovery import Event, Supervisor
+
+    marks: dict[str, tuple[float, int]] = {}
+
+    def mark(event: Event) -> None:
+        if event.type in ("failure", "diagnosis") or event.attempt == 2:
+            with sqlite3.connect(file) as db:
+                (pages,) = db.execute(
+                    "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+                ).fetchone()
+            marks.setdefault(event.type, (time.perf_counter(), pages))
+
+    with tempfile.TemporaryDirectory() as folder:
+        for name, length in (("warm-up", 5), ("measured", steps)):
+            marks.clear()
+            file = Path(folder, f"{name}.db")
+            graph = growing_graph("messages", length, fail_once_at=length).compile()
+            with Supervisor(graph, db=file, on_event=mark, sleep=lambda _: None) as supervisor:
+                assert supervisor.run(start("messages")).status == "recovered"
+    failed, diagnosed, resumed = (marks[name] for name in ("failure", "diagnosis", "step_started"))
+    return {
+        "diagnosis ms": 1000 * (diagnosed[0] - failed[0]),
+        "rewind ms": 1000 * (resumed[0] - diagnosed[0]),
+        "rewind kB": (resumed[1] - diagnosed[1]) / 1000,
+    }
+
+
+def measure_rewind(repeats: int) -> None:
+    for steps in (10, 1000):
+        results = [answer_of(in_new_process("one_rewind", steps)) for _ in range(repeats)]
+        medians = (f"{statistics.median(r[key] for r in results):.1f} {key}" for key in results[0])
+        print(f"rewind at step {steps:,}: {', '.join(medians)}", flush=True)
+
+
+def many_runs(db: str, runs: int, threads: int, steps: int) -> int:
+    from recovery import Supervisor
+
+    graph = growing_graph("messages", steps)
+    with Supervisor(graph, db=db) as supervisor, ThreadPoolExecutor(threads) as pool:
+        done = list(pool.map(supervisor.run, [start("messages") for _ in range(runs)]))
+    return sum(run.status == "succeeded" for run in done)
+
+
+def measure_load(_: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        db = str(Path(folder, "shared.db"))
+        began, reads = time.perf_counter(), []
+        writers = [in_new_process("many_runs", db, 25, 25, 20) for _ in range(8)]
+        listing = [*RECOVERY, "runs", "--json", "--db", db]
+        while any(writer.poll() is None for writer in writers):
+            if Path(db).exists():
+                reads.append(subprocess.run(listing, capture_output=True).returncode)
+        returned = sum(answer_of(writer) for writer in writers)
+        seconds = time.perf_counter() - began
+        stored = [run["status"] for run in json.loads(subprocess.check_output(listing))]
+    print(
+        f"8 processes x 25 concurrent runs of 20 steps: {returned} succeeded, "
+        f"{stored.count('succeeded')} stored as such, in {seconds:.0f} s; "
+        f"{len(reads)} listings meanwhile, {sum(map(bool, reads))} failed"
+    )
+
+
+def measure_cli(repeats: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        db = str(Path(folder, "large.db"))
+        answer_of(in_new_process("many_runs", db, 10_000, 1, 3))
+        listed = json.loads(subprocess.check_output([*RECOVERY, "runs", "--json", "--db", db]))
+        assert len(listed) == 10_000
+        commands = {
+            "import langgraph.graph": [sys.executable, "-c", "import langgraph.graph"],
+            "recovery --help": [*RECOVERY, "--help"],
+            "recovery runs": [*RECOVERY, "runs", "--db", db],
+            "recovery runs --json": [*RECOVERY, "runs", "--json", "--db", db],
+            "recovery show": [*RECOVERY, "show", listed[5000]["id"], "--db", db],
+        }
+        times: dict[str, list[float]] = {name: [] for name in commands}
+        for _ in range(repeats):
+            for name, command in commands.items():
+                began = time.perf_counter()
+                subprocess.run(command, check=True, capture_output=True)
+                times[name].append(time.perf_counter() - began)
+    for name, samples in times.items():
+        print(f"{name}: {statistics.median(samples):.2f} s")
+
+
+MEASURES = {
+    "time": measure_time,
+    "rewind": measure_rewind,
+    "load": measure_load,
+    "cli": measure_cli,
+}
+CHILDREN: list[Callable[..., Any]] = [one_run, one_rewind, many_runs]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measures", nargs="*", help=f"of {', '.join(MEASURES)}; default: all")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--child", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.child:
+        name, *arguments = json.loads(options.child)
+        print(json.dumps(next(f for f in CHILDREN if f.__name__ == name)(*arguments)))
+        return
+    if unknown := set(options.measures) - set(MEASURES):
+        parser.error(f"no measure is called {unknown.pop()}; choose from {', '.join(MEASURES)}")
+    for name in options.measures or MEASURES:
+        MEASURES[name](options.repeats)
+
+
+if __name__ == "__main__":
+    main()
