@@ -4,7 +4,7 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.14 python3.13 python3.12 py
 BIN := .venv/bin
 OLDEST_LANGGRAPH := $(shell sed -n 's/.*"langgraph>=\([0-9.]*\).*/\1/p' pyproject.toml)
 
-.PHONY: demo test test-long test-oldest test-install lint pins
+.PHONY: demo test test-long test-oldest test-servers test-install lint pins
 
 demo: .venv/.product
 	@$(BIN)/recovery demo
@@ -18,6 +18,12 @@ test-long: .venv/.tools
 
 test-oldest: .venv-oldest/.ready
 	.venv-oldest/bin/pytest -q -n auto tests/supervisor
+
+# Starts PostgreSQL and Temporal on loopback, and repeats on PostgreSQL the suites that use a store.
+# .ci/install-servers installs both.
+test-servers: .venv/.tools
+	$(BIN)/python -m pytest -q -p tests.servers.plugin -m 'not long and not sqlite' $(ARGS) \
+		tests/servers tests/store tests/cli tests/supervisor
 
 # Runs the demos from a wheel and from a git install, outside the repository.
 test-install: .venv/.tools

@@ -9,7 +9,9 @@ import typer
 Db = Annotated[
     str | None,
     typer.Option(
-        "--db", metavar="PATH", help="The store. Default: $RECOVERY_DB, else .recovery/runs.db."
+        "--db",
+        metavar="DB",
+        help="A SQLite file or a postgresql:// URL. Default: $RECOVERY_DB, else .recovery/runs.db.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]

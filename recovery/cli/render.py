@@ -15,6 +15,7 @@ from rich.text import Text
 
 from recovery.cli.output import STATUS_STYLES, printable, safe
 from recovery.masking import mask_data
+from recovery.store import shown
 from recovery.values import Attempt, Diagnosis, Repair, Run, Status, Step, Trace, Usage, plain
 
 Fact = tuple[str, RenderableType]
@@ -93,7 +94,7 @@ def resume_commands(run: Run, db: str | None, *, has_target: bool) -> Iterator[T
     """How to go on with a run that has not ended."""
     command = f"recovery resume {shlex.quote(run.id)}"
     command += "" if has_target else " FILE.py:GRAPH"
-    command += f" --db {shlex.quote(db)}" if db else ""
+    command += f" --db {shlex.quote(shown(db))}" if db else ""
     if run.status is Status.ESCALATED and run.escalation:
         yield Text("\nTo decide", "bold")
         for choice, outcome in run.escalation.choices.items():

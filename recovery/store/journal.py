@@ -112,6 +112,12 @@ class Journal(Protocol):
         A run's owner holds `run/<id>`.
         """
 
+    def ranked(self, run_id: str, rank: int) -> Journal:
+        """A view for one owner of this run, which is not to be closed.
+
+        Where writes can be fenced, its `try_lock` takes over from a live owner of a lower rank.
+        """
+
     def checkpointer(self) -> BaseCheckpointSaver[Any]:
         """The checkpointer in the same database."""
 

@@ -1,4 +1,7 @@
-"""The journal's tables. A released migration never changes: add another below it."""
+"""The journal's tables. A released migration never changes: add another below it.
+
+Migrations also run on PostgreSQL, and may use what `recovery.store.postgres.schema` offers.
+"""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Self
 
 from recovery.errors import StoreError, UnknownRun, UsageError
 from recovery.store import assembly
@@ -98,6 +98,9 @@ class SqlJournal(ABC):
 
     @abstractmethod
     def try_lock(self, name: str) -> Lock | None: ...
+
+    def ranked(self, run_id: str, rank: int) -> Self:
+        return self
 
     @abstractmethod
     def checkpointer(self) -> Any: ...

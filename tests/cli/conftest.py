@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 
 import pytest
@@ -11,8 +12,9 @@ from recovery.cli.app import app
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path[:])
-    for name in ("RECOVERY_DB", "RECOVERY_MODEL"):
-        monkeypatch.delenv(name, raising=False)
+    # `make test-servers` sets a PostgreSQL URL, which stays.
+    if "://" not in os.environ["RECOVERY_DB"]:
+        monkeypatch.delenv("RECOVERY_DB")
     return tmp_path
 
 

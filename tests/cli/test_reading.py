@@ -63,6 +63,7 @@ def test_runs_filters_and_says_when_it_stops_short(cli, journal):
     assert cli("runs", "--status", "paused", "--json") == []
 
 
+@pytest.mark.sqlite
 def test_reading_creates_no_store(cli, folder):
     assert cli("runs", "--json") == []
     for command in (["runs", "--db", "typo.db"], ["show", "a"], ["prune", "--keep", "1"]):
@@ -86,7 +87,7 @@ def test_prune(cli, journal):
         ("show run-1 --attempt 0", "Give 1 to 2"),
         ("show run-1 --step -1", "Give 0 to 2"),
         ("runs --status done", "one of running, succeeded"),
-        ("runs --db postgresql://me:hunter2@db.invalid/x", "SQLite only"),
+        ("runs --db mysql://me:hunter2@db.invalid/x", "mysql:// URL"),
         ("prune", "Say which runs"),
         ("prune --older-than 30", "such as 30d"),
         ("prune --status paused", "never pruned"),

@@ -100,6 +100,7 @@ def test_bad_input_runs_nothing(cli, folder, arguments, message):
     assert not (folder / "executions.txt").exists()
 
 
+@pytest.mark.sqlite
 def test_a_pause_is_answered_by_id_alone_from_another_folder(cli, folder, monkeypatch):
     config = '{"configurable": {"region": "eu"}}'
     shown = cli("run", f"{FILE}:asking", *TASK, "--config", config, "--run-id", "r1")

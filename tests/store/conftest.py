@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from recovery.store import open_journal
@@ -9,7 +11,13 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def journal(path):
-    journal = open_journal(path)
+def db(path):
+    """`make test-servers` sets a PostgreSQL URL."""
+    return os.environ["RECOVERY_DB"] if "://" in os.environ["RECOVERY_DB"] else path
+
+
+@pytest.fixture
+def journal(db):
+    journal = open_journal(db)
     yield journal
     journal.close()

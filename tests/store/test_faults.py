@@ -84,6 +84,7 @@ def test_a_reader_does_not_set_up_an_empty_file(tmp_path):
     assert path.stat().st_size == 0
 
 
+@pytest.mark.sqlite
 def test_a_full_disk_loses_nothing_and_writing_can_go_on(journal):
     """SQLite's page limit stands in for the disk: it raises the same error."""
     run, writer = start(journal)

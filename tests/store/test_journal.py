@@ -106,6 +106,7 @@ def test_a_taken_id_is_refused(journal):
     assert journal.load("run-1").name == "first"
 
 
+@pytest.mark.sqlite
 def test_tables_can_be_queried(journal, path):
     store(journal, *repaired_run())
     with closing(sqlite3.connect(path)) as db:
@@ -118,6 +119,7 @@ def test_tables_can_be_queried(journal, path):
         assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
 
 
+@pytest.mark.sqlite
 def test_only_the_owner_can_read(journal, path):
     start(journal)
     lock = journal.try_lock("a")
@@ -141,6 +143,6 @@ def test_where_the_store_goes(tmp_path, monkeypatch):
 
 
 def test_a_url_is_refused_without_its_password():
-    with pytest.raises(UsageError, match="SQLite only") as refusal:
-        open_journal("postgresql://me:hun/ter2@db.invalid/runs")
+    with pytest.raises(UsageError, match="mysql:// URL") as refusal:
+        open_journal("mysql://me:hun/ter2@db.invalid/runs")
     assert "ter2" not in str(refusal.value)

@@ -62,8 +62,8 @@ def test_eight_processes_of_25_runs_start_together_while_one_reads(tmp_path):
     assert list((tmp_path / "runs.db-locks").iterdir()) == []
 
 
-def test_a_lock_dies_with_its_process(journal, path):
-    command = [sys.executable, "-c", HOLDER, path]
+def test_a_lock_dies_with_its_process(journal, db):
+    command = [sys.executable, "-c", HOLDER, db]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"True\n"
         assert journal.try_lock("run/a") is None

@@ -55,6 +55,7 @@ def checkpoint(journal, thread):
     return config
 
 
+@pytest.mark.sqlite
 def test_rows_checkpoints_and_disk_are_freed(journal, path):
     store(journal, *repaired_run("a", os.urandom(1000).hex()))
     journal.save_launch("a", {})

@@ -74,6 +74,7 @@ def converse(journal, run_id, steps, *, resume_every=None):
     return history
 
 
+@pytest.mark.sqlite
 def test_a_thousand_steps_are_small_and_load_sharing_their_messages(journal, path):
     history = converse(journal, "long", 1100)
     assert size(path) < 2_500_000
@@ -84,6 +85,7 @@ def test_a_thousand_steps_are_small_and_load_sharing_their_messages(journal, pat
     assert steps[-1].model_calls[0].prompt[50] is steps[100].model_calls[0].prompt[50]
 
 
+@pytest.mark.sqlite
 def test_resuming_does_not_store_the_history_again(journal, path):
     history = converse(journal, "chat", 120, resume_every=3)
     assert size(path) < 400_000

@@ -1,0 +1,1 @@
+"""Many workers on PostgreSQL and Temporal: `python -m benchmarks.fleet`."""

@@ -1,0 +1,135 @@
+"""The journal in PostgreSQL."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Self
+
+from recovery.extras import require_extra
+from recovery.store.encoding import from_text
+from recovery.store.journal import Blob, Lock, RunWriter
+from recovery.store.postgres import schema
+from recovery.store.postgres.address import Address
+from recovery.store.postgres.locks import HeldLock, Locks, Precedence
+from recovery.store.postgres.server import Server
+from recovery.store.postgres.transactions import Fence, Transactions
+from recovery.store.sql import SqlJournal
+from recovery.store.writer import SqlWriter
+from recovery.values import Run
+
+if TYPE_CHECKING:
+    from recovery.store.postgres.saver import FencedSaver
+
+
+class PostgresJournal(SqlJournal):
+    def __init__(self, address: Address, *, create: bool) -> None:
+        self._place = address.shown
+        self._server = Server(address)
+        self._database = Transactions(self._server)
+        self._locks = Locks(self._server)
+        self._precedence: Precedence | None = None
+        self._held: dict[str, _Held] = {}
+        self._fences: dict[str, Fence] = {}
+        self._lock = threading.Lock()
+        self._has_checkpoints = threading.Event()
+        self._saver: FencedSaver | None = None
+        try:
+            # Outside the pool, which would hide why a connection is refused.
+            with self._server.faults(), closing(self._server.connect()) as link:
+                schema.prepare(link, address, create=create)
+        except BaseException:
+            self.close()
+            raise
+
+    def ranked(self, run_id: str, rank: int) -> Self:
+        view = copy.copy(self)
+        view._precedence = Precedence(run_id, rank)
+        view._held, view._fences, view._saver = {}, {}, None
+        return view
+
+    def create(self, run: Run, progress: dict[str, Any], inputs: Blob | None) -> RunWriter:
+        writer = self._fenced_writer(run.id, run.name, run.thread_id)
+        writer.create(run, progress, inputs)
+        return writer
+
+    def writer(self, run_id: str) -> RunWriter:
+        with self._database.read() as connection:
+            row = self._run_row(connection, run_id, "name, thread_id")
+        return self._fenced_writer(run_id, from_text(row["name"]), from_text(row["thread_id"]))
+
+    def try_lock(self, name: str) -> Lock | None:
+        # Its holder here may have lost it without knowing, and must not write under a new token.
+        if name in self._held or not (lock := self._locks.take(name, self._precedence)):
+            return None
+        held = _Held(self, name, lock)
+        if self._held.setdefault(name, held) is held:
+            return held
+        lock.release()
+        return None
+
+    def checkpointer(self) -> FencedSaver:
+        if not self._has_checkpoints.is_set():
+            require_extra("postgres", "A postgresql:// store", ["langgraph.checkpoint.postgres"])
+        from recovery.store.postgres.saver import FencedSaver
+
+        if not self._has_checkpoints.is_set():
+            with self._lock, self._server.faults():
+                if not self._has_checkpoints.is_set():
+                    with closing(self._server.connect()) as link:
+                        schema.prepare_checkpoints(link, self._server.address)
+                    self._has_checkpoints.set()
+        self._saver = self._saver or FencedSaver(self._server, self._fence_of_thread)
+        return self._saver
+
+    def close(self) -> None:
+        self._locks.close()
+        self._server.close()
+
+    def _fenced_writer(self, run_id: str, name: str, thread_id: str | None) -> _Writer:
+        own, thread = self._held.get(f"run/{run_id}"), self._held.get(f"thread/{name}/{thread_id}")
+        fence = Fence(self._server)
+        if own is not None:
+            locks = [own.lock, thread.lock] if thread else [own.lock]
+            fence = self._fences[f"run/{run_id}"] = Fence(self._server, run_id, locks)
+        return _Writer(self._server, fence, run_id)
+
+    def _fence_of_thread(self, thread_id: str) -> Fence:
+        """The reverse of `branch_thread`."""
+        run_id = thread_id.removeprefix("recovery/").rpartition("/")[0]
+        return self._fences.get(f"run/{run_id}") or Fence(self._server)
+
+    def _forget(self, held: _Held) -> None:
+        if self._held.get(held.name) is held:
+            # A ranked view serves one owner, whose stragglers stay fenced.
+            if self._precedence is None:
+                self._fences.pop(held.name, None)
+            self._held.pop(held.name, None)
+
+    def _delete_checkpoints(self, threads: list[str]) -> None:
+        self.checkpointer().delete_threads(threads)
+
+    def _tidy(self) -> None:
+        """Autovacuum frees the space."""
+        self._locks.sweep()
+
+
+class _Held:
+    def __init__(self, journal: PostgresJournal, name: str, lock: HeldLock) -> None:
+        self._journal = journal
+        self.name = name
+        self.lock = lock
+
+    def release(self) -> None:
+        self._journal._forget(self)
+        self.lock.release()
+
+
+class _Writer(SqlWriter):
+    def __init__(self, server: Server, fence: Fence, run_id: str) -> None:
+        super().__init__(Transactions(server, fence), run_id)
+        self._fence = fence
+
+    def confirm(self) -> None:
+        self._fence.confirm()

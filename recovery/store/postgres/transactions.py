@@ -1,0 +1,162 @@
+"""The journal's transactions. Those of a run's owner are fenced by its locks."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+
+from recovery.errors import RecoveryError, StoreError
+from recovery.store.postgres.locks import HeldLock
+from recovery.store.postgres.schema import ALREADY_WRITTEN, TAKEN_OVER
+from recovery.store.postgres.server import Link, Server, send
+
+Statements = list[tuple[str, Any]]
+
+_FRESH_SECONDS = 1.0
+_CONFIRMATIONS = 5
+
+
+class Fence:
+    """Writes for one run. With no lock on it, as when runs are imported, nothing is checked."""
+
+    def __init__(self, server: Server, run_id: str = "", locks: Sequence[HeldLock] = ()) -> None:
+        self._server = server
+        self._run_id = run_id
+        self._locks = locks
+        """The run's lock, and then its thread's."""
+
+    def commit(self, statements: Statements, *, repeatable: bool = False) -> None:
+        """Statements that are not `repeatable` are numbered, and must come one list at a time."""
+        if not self._locks:
+            with self._server.faults(), self._server.link() as link:
+                send(link, statements)
+            return
+        own, *others = self._current()
+        number = None if repeatable else next(own.writes)
+        checks = [(own.key, own.token, number), *((each.key, each.token, None) for each in others)]
+        fenced = [*(("SELECT fence(%s, %s, %s)", cells) for cells in checks), *statements]
+        try:
+            with self._server.faults():
+                self._server.repeating(lambda link: self._send(link, fenced))
+        except StoreError as error:
+            # Later writes would leave a hole. Without them it is as if the process had died here.
+            own.fault = str(error)
+            raise
+
+    def confirm(self) -> None:
+        """Asks again after a slow answer: the process may have been frozen while it waited."""
+        if not self._locks:
+            return
+        locks = self._current()
+        query = "SELECT 1 FROM locks WHERE " + " OR ".join(
+            ["name = %s AND token = %s"] * len(locks)
+        )
+        cells = [cell for lock in locks for cell in (lock.key, lock.token)]
+        for _ in range(_CONFIRMATIONS):
+            # The monotonic clock stands still while a machine is suspended.
+            asked = time.monotonic(), time.time()
+            with self._server.faults():
+                held = self._server.repeating(lambda link: link.execute(query, cells).rowcount)
+            if held < len(locks):
+                raise self._taken_over()
+            if max(time.monotonic() - asked[0], time.time() - asked[1]) < _FRESH_SECONDS:
+                return
+        raise StoreError(
+            f"{self._server.address.shown} answers too slowly to confirm who owns run "
+            f"{self._run_id}. Resume the run when the load has eased."
+        )
+
+    def _current(self) -> list[HeldLock]:
+        own, *others = self._locks
+        if own.fault:
+            raise StoreError(own.fault)
+        return [own, *(lock for lock in others if not lock.released)]
+
+    def _send(self, link: Link, statements: Statements) -> None:
+        try:
+            send(link, statements)
+        except psycopg.Error as error:
+            if error.sqlstate == TAKEN_OVER:
+                raise self._taken_over() from None
+            # Otherwise only the answer to an earlier try was lost.
+            if error.sqlstate != ALREADY_WRITTEN:
+                raise
+
+    def _taken_over(self) -> StoreError:
+        return StoreError(
+            f"Another owner has taken over run {self._run_id} or its thread, so this one has "
+            f"stopped. See how it went on with `recovery show {self._run_id}`."
+        )
+
+
+class Transactions:
+    def __init__(self, server: Server, fence: Fence | None = None) -> None:
+        self._server = server
+        self._fence = fence or Fence(server)
+
+    @contextmanager
+    def read(self) -> Iterator[_Reading]:
+        try:
+            with self._server.faults(), self._server.link() as link:
+                try:
+                    link.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                    yield _Reading(link)
+                finally:
+                    if not link.closed:
+                        link.commit()
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            if isinstance(error, RecoveryError):
+                raise
+            raise StoreError(
+                f"{self._server.address.shown} is damaged (a row cannot be decoded). "
+                "Restore a backup."
+            ) from error
+
+    @contextmanager
+    def write(self, *, durable: bool = False) -> Iterator[_Writing]:
+        """Every commit is durable: an owner outlives a crash of the server, and builds on it."""
+        writing = _Writing(self._server)
+        yield writing
+        if writing.statements:
+            self._fence.commit(writing.statements)
+
+
+class _Reading:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def execute(self, sql: str, cells: Sequence[Any] = (), /) -> Any:
+        return self._link.execute(_in_dialect(sql), cells)
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
+        for cells in rows:
+            self.execute(sql, cells)
+
+
+class _Writing:
+    """Answers queries at once, and keeps changes to be sent together."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self.statements: Statements = []
+
+    def execute(self, sql: str, cells: Sequence[Any] = (), /) -> Any:
+        if not sql.startswith("SELECT"):
+            self.statements.append((_in_dialect(sql), cells))
+            return None
+        with self._server.faults():
+            return self._server.repeating(lambda link: link.execute(_in_dialect(sql), cells))
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
+        for cells in rows:
+            self.execute(sql, cells)
+
+
+@lru_cache(maxsize=256)
+def _in_dialect(sql: str) -> str:
+    return sql.replace("%", "%%").replace("?", "%s")
