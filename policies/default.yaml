@@ -22,16 +22,17 @@ rules:
   - when: {kind: loop}
     do: [revise_prompt: {times: 2}, block_tool, replan]
 
-  # The four categories. With `after`, a restart stops waiting for other rungs and suspects.
+  # The four categories. A weak model copies a plan that it is shown, so a planner first works
+  # without its old one. With `after`, a restart stops waiting for other rungs and suspects.
   - when: {category: planning}
-    do: [replan, revise_prompt, restart: {after: 4}]
+    do: [replan: {times: 2, show_output: false}, revise_prompt, replan, restart: {after: 4}]
   - when: {category: coordination}
-    do: [revise_prompt: {times: 2}, replan, restart: {after: 4}]
+    do: [revise_prompt: {times: 3}, replan: {show_output: false}, restart: {after: 4}]
   - when: {category: tool_call}
-    do: [revise_prompt: {times: 2}, replan, restart: {after: 4}]
+    do: [revise_prompt: {times: 3}, replan: {show_output: false}, restart: {after: 4}]
   - when: {category: verification}
-    do: [revise_prompt, replan, revise_prompt, restart: {after: 4}]
+    do: [revise_prompt: {times: 3}, replan: {show_output: false}, restart: {after: 4}]
 
   # The evidence supports no category.
   - when: {category: unknown}
-    do: [revise_prompt, replan, restart: {times: 2, after: 3}]
+    do: [revise_prompt: {times: 3}, replan: {show_output: false}, restart: {times: 2, after: 4}]

@@ -106,6 +106,9 @@ def plan_for(changes: Sequence[Change], model: str) -> ModelPlan:
             plan = replace(plan, model=change.model)
         if change.trim_to:
             plan = replace(plan, trim_to=change.trim_to)
-    guidance = dict.fromkeys(change.guidance for change in changes if change.guidance)
+    texts = dict.fromkeys(change.guidance for change in changes if change.guidance)
+    # Two visits of one node may be guided at once, with texts of which one says all and more.
+    lines = {text: set(text.splitlines()) for text in texts}
+    guidance = [text for text in texts if not any(lines[text] < each for each in lines.values())]
     blocked = dict.fromkeys(tool for change in changes for tool in change.blocked_tools)
     return replace(plan, guidance="\n\n".join(guidance) or None, blocked_tools=tuple(blocked))

@@ -19,6 +19,7 @@ from recovery.values import Attempt, Category, Diagnosis, EffectRecord, Repair, 
 
 # Even a suspect with no confidence gets its turn once the others have failed.
 _LEAST_CONFIDENCE = 0.03
+_FEW_SUSPECTS = 3
 
 
 def decide(
@@ -75,9 +76,10 @@ def _candidates(
         suspects = [_where_it_surfaced(overall, overall.step.index, suspects)]
     ranked = []
     confidence = 1.0
+    least = _LEAST_CONFIDENCE * _FEW_SUSPECTS / max(len(suspects), _FEW_SUSPECTS)
     for suspect in suspects:
         # The diagnosis's order stands, even where its confidences disagree with it.
-        confidence = min(confidence, max(suspect.confidence, _LEAST_CONFIDENCE))
+        confidence = min(confidence, max(suspect.confidence, least))
         priority = confidence * history.discount(step_key(steps[suspect.step]))
         ranked.append((priority, replace(overall, suspect=suspect)))
     return sorted(ranked, key=lambda pair: -pair[0]) or [(1.0, overall)]
@@ -117,4 +119,4 @@ def _pick(ladders: list[tuple[float, Ladder]], overall: Situation, left: int) ->
         for _, ladder in ladders:
             if restart := ladder.overdue_restart():
                 return restart
-    return combine(ranked, overall.trace, last_chance=left <= 1)
+    return combine(ranked, overall.trace, left=left, first=len(overall.attempts) == 1)

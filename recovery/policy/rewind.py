@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
+from statistics import fmean, median_low
 
 from recovery.policy.guidance import write_guidance
 from recovery.policy.situation import Situation
@@ -13,31 +15,60 @@ Weighted = tuple[float, Repair]
 """A suspect's priority, and the repair that is next on its ladder."""
 
 _GUIDING = ("revise_prompt", "replan")
-# Guidance can mislead a healthy agent, so a suspect far below the best one is left alone.
-_WORTH_GUIDING = 0.25
-# A miss is charged a restart, and a quarter more for the repair and diagnosis that it wastes.
-_COST_OF_A_MISS = 1.25
+# Rough figures, which only have to rank the choices.
+_MENDS = 0.65
+"""How often guidance mends the step that is at fault."""
+_HARMS = 0.01
+"""How often it spoils a healthy one."""
+_LOST_RUN = 40
+"""What a run that is never recovered costs, in restarts."""
+_HORIZON = 4
+"""Repairs beyond these are no reason to gamble: each also costs time, and may redo effects."""
+_FAR_BELOW = 0.25
+_CERTAIN = 0.85
+_CHARS_PER_TOKEN = 4
+_VERDICT = 60
 
 
-def combine(ranked: Sequence[Weighted], trace: Trace, *, last_chance: bool) -> Repair:
-    """The best suspect's repair; if it is weak, joined with those of the others worth guiding."""
-    (priority, best), others = ranked[0], ranked[1:]
-    if not others or not _guides(best) or _stands_out(priority, others[0][0]):
-        return best
-    group = [
-        (weight, repair)
-        for weight, repair in ranked
-        if _guides(repair) and weight >= priority * _WORTH_GUIDING
-    ]
-    starts = sorted({min(repair.steps) for _, repair in group if repair.steps[0] <= best.steps[0]})
+def combine(ranked: Sequence[Weighted], trace: Trace, *, left: int, first: bool) -> Repair:
+    """The repair, of one suspect or of several at once, with the lowest expected cost.
+
+    `left` counts this repair. The fewer there are, the more a miss costs, and the wider it goes.
+    """
+    if first and left > 1:
+        ranked = [ranked[0], *(pair for pair in ranked[1:] if not _only_approved(pair[1], trace))]
     total = sum(weight for weight, _ in ranked)
+    priority, best = ranked[0]
+    if len(ranked) == 1 or not _guides(best) or priority >= _CERTAIN * total:
+        return best
+    if left > 2 and priority >= max(0.5, 1.25 * ranked[1][0]):
+        return best
+    cost_from = _costs(trace)
 
-    def expected_cost(start: int) -> float:
-        covered = sum(weight for weight, repair in group if min(repair.steps) >= start) / total
-        return _cost(trace, start) + (1 - covered) * _COST_OF_A_MISS * _cost(trace, 0)
+    def expected_cost(group: Sequence[Weighted], miss: float) -> float:
+        notes = {c.step: len(c.guidance or "") for _, repair in group for c in repair.changes}
+        covered = sum(weight for weight, _ in group) / total
+        works = _MENDS * covered * (1 - _HARMS) ** (len(notes) - 1)
+        start = min(min(repair.steps) for _, repair in group)
+        return cost_from[start] + sum(notes.values()) / _CHARS_PER_TOKEN + (1 - works) * miss
 
-    start = starts[0] if last_chance else min(starts, key=expected_cost)
-    return _join([repair for _, repair in group if min(repair.steps) >= start], trace)
+    groups = list(_groups(ranked))
+    # After a miss the widest repair is made, until it works or no repair is left.
+    widest, miss = max(groups, key=len), _LOST_RUN * cost_from[0]
+    for _ in range(min(left - 1, _HORIZON)):
+        miss = expected_cost(widest, miss)
+    chosen = min(groups, key=lambda group: expected_cost(group, miss))
+    return _join([repair for _, repair in chosen], trace)
+
+
+def _groups(ranked: Sequence[Weighted]) -> Iterator[Sequence[Weighted]]:
+    """The best suspect alone; and from each step on, the near-best and all but the negligible."""
+    yield ranked[:1]
+    guiding = [pair for pair in ranked if _guides(pair[1])]
+    for typical in (ranked[0][0], median_low(weight for weight, _ in guiding)):
+        worth = [pair for pair in guiding if pair[0] >= _FAR_BELOW * typical]
+        for start in sorted({min(repair.steps) for _, repair in worth}):
+            yield [pair for pair in worth if min(pair[1].steps) >= start]
 
 
 def reach_back(repair: Repair, situation: Situation, to: int) -> Repair:
@@ -64,18 +95,23 @@ def _guides(repair: Repair) -> bool:
     return repair.action in _GUIDING and bool(repair.steps)
 
 
-def _stands_out(best: float, second: float) -> bool:
-    return best >= 2 * second or (best >= 0.5 and best >= 1.25 * second)
+def _only_approved(repair: Repair, trace: Trace) -> bool:
+    """Mending the work is enough, and a reviewer who is told of a failure rejects good work."""
+    suspect = repair.suspect
+    if suspect is None or suspect.kind != "wrong_approval" or not suspect.circumstantial:
+        return False
+    # One that says more than a verdict to a later agent has a hand in the work.
+    said = sum(len(call.reply) for call in trace.steps[suspect.step].model_calls)
+    return said <= _VERDICT or not any(step.model_calls for step in trace.steps[suspect.step + 1 :])
 
 
-def _cost(trace: Trace, start: int) -> int:
-    """Roughly the tokens that running again from `start` takes."""
-    return sum(
-        # A replayed call records no usage, but will be paid for once its prompt changes.
-        call.usage.tokens or 1 + (len(call.reply) + 200 * len(call.prompt)) // 4
-        for step in trace.steps[start:]
-        for call in step.model_calls
-    )
+def _costs(trace: Trace) -> list[float]:
+    """For each step, roughly the tokens that running again from it takes."""
+    paid = [tokens for step in trace.steps for c in step.model_calls if (tokens := c.usage.tokens)]
+    # A replayed call records no usage, but will be paid for once its prompt changes.
+    usual = fmean(paid) if paid else 500
+    costs = [sum(call.usage.tokens or usual for call in step.model_calls) for step in trace.steps]
+    return list(accumulate(reversed(costs)))[::-1]
 
 
 def _join(repairs: Sequence[Repair], trace: Trace) -> Repair:

@@ -48,6 +48,8 @@ class Suspect(Value):
     """Short quotations from the trace."""
     guidance: str | None = None
     """A judge's wording for the repair."""
+    circumstantial: bool = False
+    """The reason tells why the step is suspected, not what it did wrong, so no model is told it."""
 
 
 class Diagnosis(Value):

@@ -17,6 +17,8 @@ class Clue:
     reason: str
     quotes: tuple[str, ...] = ()
     tool: str | None = None
+    circumstantial: bool = False
+    """The reason names no mistake that the step could avoid."""
 
     @property
     def odds(self) -> float:

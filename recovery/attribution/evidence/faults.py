@@ -108,7 +108,14 @@ def blame_code_error(flow: Flow, step: Step, error: Error, strength: float) -> I
         reason = f"It wrote what {step.node} read before raising {quote(summary(error))}"
         kind = "wrong_step" if plans(flow, author) else "malformed_output" if unreadable else ""
         part = share / len(authors) / (rank + 1) ** 0.5
-        yield Clue(author, shared(strength, part), kind, reason, (quote(flow.view(author).reply),))
+        yield Clue(
+            author,
+            shared(strength, part),
+            kind,
+            reason,
+            (quote(flow.view(author).reply),),
+            circumstantial=True,
+        )
     if error.type == "KeyError" and not replied and (skipper := _skipped_key(flow, step, error)):
         reason = f"After it, {step.node} ran without {error.message}, which no step had written."
         kind = "wrong_routing" if routes(flow, skipper) else "dropped_context"

@@ -72,14 +72,23 @@ def blame_origin(
     if call:
         own = "wrong_step" if plans(flow, step) and kind != "wrong_routing" else kind
         quotes = (quote(reply_text(call), origin.term.text),)
-        yield Clue(step, strength, own or _kind(flow, step, call, origin.term), first, quotes, tool)
+        own = own or _kind(flow, step, call, origin.term)
+        # A common word that the failure happens to share with a reply is no mistake.
+        yield Clue(step, strength, own, first, quotes, tool, circumstantial=strength < 0.5)
         # The value may follow rightly from a wrong input. This orders who is tried next.
         feeders = flow.authors(step)[:3]
         for feeder in feeders:
             reason = f"It wrote the input from which {name(step)} got {value}."
             own = "wrong_step" if plans(flow, feeder) else ""
             quotes = (quote(flow.view(feeder).reply),)
-            yield Clue(feeder, shared(strength, 0.06 / len(feeders)), own, reason, quotes)
+            yield Clue(
+                feeder,
+                shared(strength, 0.06 / len(feeders)),
+                own,
+                reason,
+                quotes,
+                circumstantial=True,
+            )
         return
     # Code does the same with the same input, so look to the models that supplied the input.
     quotes = (quote(text_of(flow.view(step).change), origin.term.text),)

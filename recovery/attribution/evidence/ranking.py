@@ -99,7 +99,9 @@ def _suspect(
     learnt: dict[tuple[str, int], list[Lesson]],
 ) -> Suspect:
     feeds = "Its output feeds" if step.index in flow.distance else "It ran before"
-    fallback = Clue(step, 0, "", f"{feeds} the failure; nothing more points to it.")
+    fallback = Clue(
+        step, 0, "", f"{feeds} the failure; nothing more points to it.", circumstantial=True
+    )
     lead = clues[0] if clues else fallback
     # The strongest clue gives the reason; one nearly as strong may know the category.
     telling = [
@@ -116,5 +118,6 @@ def _suspect(
         reason=" ".join(dict.fromkeys([lead.reason, classed.reason])),
         confidence=round(confidence, 4),
         tool=lead.tool or classed.tool,
+        circumstantial=lead.circumstantial,
         evidence=(*list(dict.fromkeys(filter(None, quotes)))[:4], *notes),
     )

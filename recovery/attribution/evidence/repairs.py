@@ -44,6 +44,11 @@ def lessons(scene: Scene) -> dict[Place, list[Lesson]]:
             for old in _repaired(before, after.repair):
                 if (new := now.get(place(old))) and not new.kept:
                     found[place(old)].append(_lesson(old, new, before.failure, after))
+            # Code that ran again was tried again, whether or not the repair was meant for it.
+            aimed_at = {place(old) for old in _repaired(before, after.repair)}
+            for new in after.trace.steps if after.repair.changes else ():
+                if not (new.kept or new.model_calls or place(new) in aimed_at):
+                    found[place(new)].append(Lesson(0.3, "it ran again, and the failure came back"))
     return found
 
 

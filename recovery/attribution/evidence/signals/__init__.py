@@ -9,6 +9,7 @@ from recovery.attribution.evidence.signals.branch import branch
 from recovery.attribution.evidence.signals.caught import caught
 from recovery.attribution.evidence.signals.claims import claims
 from recovery.attribution.evidence.signals.dropped import dropped
+from recovery.attribution.evidence.signals.fields import fields
 from recovery.attribution.evidence.signals.loop import loop
 from recovery.attribution.evidence.signals.named import named
 from recovery.attribution.evidence.signals.origin import origin
@@ -29,5 +30,6 @@ SIGNALS: tuple[Signal, ...] = (
     claims,
     replies,
     altered,
+    fields,
     review,
 )

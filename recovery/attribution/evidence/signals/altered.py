@@ -74,7 +74,7 @@ def _resembles(old: str, new: str) -> bool:
 
 def _same_place(old: str, before: str, new: str, after: str) -> bool:
     """Both stand after the same words."""
-    lead = after[: after.find(new)][-14:].rpartition("\n")[2]
+    lead = after[: after.find(new)][-20:].rpartition("\n")[2]
     return len(lead.strip()) >= 5 and f"{lead}{old}" in before
 
 

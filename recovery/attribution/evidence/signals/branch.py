@@ -39,4 +39,4 @@ def _singled_out(flow: Flow, siblings: list[Step]) -> Iterator[Clue]:
         quotes = (quote(flow.view(step).shown, term.text),)
         for member in inside or [step]:
             part = 1 / len(named) / max(len(inside), 1) * (1.0 if inside else 0.2)
-            yield Clue(member, shared(0.65, part), "", reason, quotes)
+            yield Clue(member, shared(0.65, part), "", reason, quotes, circumstantial=True)

@@ -29,4 +29,4 @@ def named(flow: Flow) -> Iterator[Clue]:
     for step, reason in last.values():
         author = step if step.model_calls else next(iter(flow.authors(step)), step)
         kind = "wrong_step" if plans(flow, author) else ""
-        yield Clue(author, shared(0.45, 1 / len(last)), kind, reason, quotes)
+        yield Clue(author, shared(0.45, 1 / len(last)), kind, reason, quotes, circumstantial=True)

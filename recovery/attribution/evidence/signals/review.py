@@ -41,10 +41,12 @@ def review(flow: Flow) -> Iterator[Clue]:
             yield Clue(step, 0.93, "wrong_approval", reason, (failed, verdict))
         else:
             reason = f"It approved the work of {name(author)}, which then failed."
-            yield Clue(step, 0.1, "wrong_approval", reason, (verdict,))
+            yield Clue(step, 0.1, "wrong_approval", reason, (verdict,), circumstantial=True)
         reason = f"It wrote the work that {name(step)} approved and that then failed."
         kind = "wrong_step" if plans(flow, author) else ""
-        yield Clue(author, 0.3, kind, reason, (quote(flow.view(author).reply),))
+        yield Clue(
+            author, 0.3, kind, reason, (quote(flow.view(author).reply),), circumstantial=True
+        )
 
 
 def _approves(flow: Flow, step: Step) -> bool:

@@ -1,0 +1,100 @@
+"""Labelled values, such as `region: Lisbon`, followed from one hand-off to the next."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from recovery.attribution.evidence.clue import Clue, shared
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.roles import plans
+from recovery.attribution.evidence.terms import COMMON, Term
+from recovery.attribution.evidence.text import fold, quote
+from recovery.attribution.steps import is_live
+from recovery.values import Step
+
+Fields = dict[str, list[str]]
+"""The values that a text gives each label."""
+
+_FIELD = re.compile(
+    r"\b(?P<label>[A-Za-z]{2,20}(?:[ _][A-Za-z]{2,20})?)(?:[\"'*]{0,2}: ?| is | ?= ?)[\"'*$]{0,2}"
+    r"(?P<value>[A-Z0-9](?:\w|[-./:,](?=\d)){1,40})"
+)
+_FILLERS = COMMON | {"note", "step", "status", "thought", "action"}
+_MOST_STEPS = 100
+_MOST_TEXT = 4000
+
+
+def fields(flow: Flow) -> Iterator[Clue]:
+    if flow.failure.kind in ("loop", "malformed_call") or not is_live(flow.trace):
+        return
+    steps = [step for step in flow.steps if any(c.reply for c in step.model_calls)][-_MOST_STEPS:]
+    written = [(step, found) for step in steps if (found := _read(flow.view(step).reply))]
+    if not written:
+        return
+    message = fold(flow.failure.message[:_MOST_TEXT]).replace("_", " ")
+    clues = [(Term(label, 1).within(message), clue) for label, clue in _clues(flow, written)]
+    clues = [(named, clue) for named, clue in clues if named or not clue.circumstantial]
+    rivals = Counter(named for named, _ in clues)
+    for named, clue in clues:
+        # Where many steps change or leave out fields, that is their job.
+        part = (4 if named else 1) / rivals[named] ** 2
+        yield replace(clue, strength=shared(clue.strength, part))
+
+
+def _clues(flow: Flow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str, Clue]]:
+    writers: dict[str, list[Step]] = defaultdict(list)
+    for step, own in written:
+        for label in own:
+            writers[label].append(step)
+    known = {
+        label: (None, values) for label, values in _read(flow.view(written[0][0]).shown).items()
+    }
+    latest: dict[str, tuple[Step | None, list[str]]] = {**known}
+    lost: set[str] = set()
+    for step, own in written:
+        view = flow.view(step)
+        passed_on = [label for label in own if label in latest]
+        for label, values in own.items():
+            if label not in latest:
+                reason = f"It was the first to give the {label}, which the failure names."
+                yield label, Clue(step, 0.5, "", reason, (quote(view.reply),), circumstantial=True)
+            elif clue := _changed(flow, step, label, latest[label][1], values):
+                yield label, clue
+        for label, (source, values) in latest.items() if passed_on else ():
+            after = [each for each in writers[label] if each.index >= step.index]
+            if after or label in lost or not Term(values[-1], 1).within(view.saw):
+                continue
+            if source is None or source in flow.authors(step)[:1]:
+                lost.add(label)
+                kind = "wrong_step" if plans(flow, step) else "dropped_context"
+                reason = f"It was given the {label}, {values[-1]}, and left it out."
+                # A step's own result is meant for the next one only; a requirement travels on.
+                if source is None or len(writers[label]) + (label in known) > 1:
+                    yield label, Clue(step, 0.5, kind, reason, (quote(view.reply),))
+        latest.update((label, (step, values)) for label, values in own.items())
+
+
+def _changed(flow: Flow, step: Step, label: str, old: list[str], new: list[str]) -> Clue | None:
+    view = flow.view(step)
+    if len(old) > 1 or len(new) > 1 or not Term(old[0], 1).within(view.saw):
+        return None
+    if Term(old[0], 1).within(view.said) or Term(new[0], 1).within(f"{view.saw}\n{view.results}"):
+        return None
+    kind = "misread_task" if plans(flow, step) else "ignored_agent"
+    reason = f"It was given {old[0]} as the {label}, and wrote {new[0]} in its place."
+    quotes = (f"given: {quote(view.shown, old[0])}", f"wrote: {quote(view.reply, new[0])}")
+    # A number is often meant to be worked on.
+    return Clue(step, 0.3 if Term(new[0], 1).is_number else 0.65, kind, reason, quotes)
+
+
+def _read(text: str) -> Fields:
+    found: Fields = {}
+    for field in _FIELD.finditer(text[-_MOST_TEXT:]):
+        words = field["label"].lower().replace("_", " ").split()
+        if label := " ".join(word for word in words if word not in _FILLERS):
+            values = found.setdefault(label, [])
+            values += [field["value"]] if field["value"] not in values else []
+    return found
