@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from recovery.attribution import Judge
     from recovery.errors import (
         PolicyError,
+        QueueError,
         RecoveryError,
         RecoveryFailed,
         RunBusy,
@@ -48,6 +49,7 @@ __all__ = [
     "Judge",
     "Policy",
     "PolicyError",
+    "QueueError",
     "RecoveryError",
     "RecoveryFailed",
     "Repair",

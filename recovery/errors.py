@@ -32,6 +32,10 @@ class StoreError(RecoveryError):
     """The database cannot be read or written. What it already holds is intact."""
 
 
+class QueueError(RecoveryError):
+    """Temporal cannot be reached, or has stopped working on a run. The store is intact."""
+
+
 class RecoveryFailed(RecoveryError):
     """The run ended `failed` or `escalated`; `run` has its attempts and the reason."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import uuid
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, suppress
@@ -25,12 +24,11 @@ from recovery.graph.timeline import Timeline
 from recovery.graph.workflow import Call, Source, Workflow, build, default_name
 from recovery.loop import supervise
 from recovery.settings import Settings
-from recovery.store.journal import Blob, Journal, RunWriter
+from recovery.store.journal import Blob, Journal, RunWriter, check_run_id
 from recovery.values import Attempt, Decision, Run, RunSummary, Status, Trace, plain
 
 THREAD_WAIT_SECONDS = 600.0
 _POLL_SECONDS = 0.02
-_RUN_ID = re.compile(r"[\w.:@-]{1,128}")
 
 
 class Job:
@@ -55,10 +53,7 @@ class Job:
 
     def start(self, run_id: str | None) -> Loop:
         """Run the call's input, which may continue the thread's unfinished run."""
-        if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
-            raise UsageError(
-                f"{run_id!r} cannot be a run's id. Use up to 128 letters, digits and `_.:@-`."
-            )
+        check_run_id(run_id)
         with self._owned:
             self._prepare()
             yield from self._own_thread()

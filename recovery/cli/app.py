@@ -11,7 +11,21 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from recovery.cli import demo, diagnose, eval, policy, prune, report, resume, run, runs, show, train
+from recovery.cli import (
+    demo,
+    diagnose,
+    eval,
+    policy,
+    prune,
+    report,
+    resume,
+    run,
+    runs,
+    show,
+    submit,
+    train,
+    worker,
+)
 from recovery.cli.output import print_error
 from recovery.errors import RecoveryError, RecoveryFailed
 
@@ -60,7 +74,10 @@ app.command("runs")(runs.runs)
 app.command("show")(show.show)
 app.command("report")(report.report)
 app.command("resume")(resume.resume)
+app.command("stats")(stats.stats)
 app.command("prune")(prune.prune)
+app.command("worker")(worker.worker)
+app.command("submit")(submit.submit)
 app.command("diagnose")(diagnose.diagnose)
 app.command("eval")(eval.evaluate)
 app.command("train")(train.train)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import os
 import shlex
 from collections.abc import Callable
@@ -25,6 +24,7 @@ from recovery.cli.output import (
 )
 from recovery.cli.progress import print_event
 from recovery.errors import RecoveryError, UsageError
+from recovery.graph.asynchrony import is_async_only
 from recovery.masking import mask_data
 from recovery.store import open_journal, shown
 from recovery.values import Event, Run
@@ -85,14 +85,7 @@ class Launcher:
         self._launch = launch
         self._quiet = quiet
         self._run_id: str | None = None
-        found = targets.load_supervisor(
-            launch.target or "",
-            policy=launch.policy,
-            verify=[targets.load_function(check) for check in launch.verify or ()] or None,
-            model=_judge(launch),
-            name=launch.name,
-            db=db,
-        )
+        found = load(launch, db)
         # A supervisor that the user's file made has a store and a listener of its own.
         own_db, listeners = found._options["db"], found._settings.hooks.listeners
         self.db = None if own_db is None else os.fspath(own_db)
@@ -105,7 +98,7 @@ class Launcher:
             options["context"] = launch.context
         use_async = launch.use_async
         if use_async is None:
-            use_async = _is_async_only(self.supervisor.graph)
+            use_async = is_async_only(self.supervisor.graph)
         function: Callable[..., Any] = getattr(self.supervisor, "a" * use_async + method)
         try:
             with self.supervisor:
@@ -140,6 +133,17 @@ class Launcher:
             error_console.print(safe(hint), soft_wrap=True)
 
 
+def load(launch: Launch, db: str | None) -> Supervisor:
+    return targets.load_supervisor(
+        launch.target or "",
+        policy=launch.policy,
+        verify=[targets.load_function(check) for check in launch.verify or ()] or None,
+        model=_judge(launch),
+        name=launch.name,
+        db=db,
+    )
+
+
 def finish(run: Run, *, db: str | None, as_json: bool) -> NoReturn:
     if as_json:
         print_json(run)
@@ -169,20 +173,3 @@ def _judge(launch: Launch) -> Any:
     if not (model := launch.model or os.environ.get("RECOVERY_MODEL")):
         raise UsageError("--api-base says where a model is served. Name that model with --model.")
     return Judge(model, api_base=launch.api_base)
-
-
-def _is_async_only(graph: Any) -> bool:
-    """Whether some node or tool of the graph, at any depth, has no sync form."""
-    if not hasattr(graph, "nodes"):
-        return inspect.iscoroutinefunction(graph)
-    for node in graph.nodes.values():
-        for part in getattr(node.bound, "steps", [node.bound]):
-            for each in (part, *getattr(part, "tools_by_name", {}).values()):
-                has_async = getattr(each, "afunc", None) or getattr(each, "coroutine", None)
-                if has_async and getattr(each, "func", None) is None:
-                    return True
-    branches = getattr(getattr(graph, "builder", None), "branches", {})
-    routers = [branch.path for named in branches.values() for branch in named.values()]
-    return any(getattr(router, "func", True) is None for router in routers) or any(
-        _is_async_only(inner) for _, inner in graph.get_subgraphs()
-    )

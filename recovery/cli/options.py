@@ -58,3 +58,14 @@ Name = Annotated[
     str | None,
     typer.Option("--name", metavar="NAME", help="The workflow's name. Default: from the graph."),
 ]
+Queue = Annotated[str, typer.Option("--queue", metavar="NAME", help="Temporal's task queue.")]
+Temporal = Annotated[
+    str | None,
+    typer.Option(
+        "--temporal", metavar="HOST:PORT", help="Default: $TEMPORAL_ADDRESS, else localhost:7233."
+    ),
+]
+Namespace = Annotated[
+    str | None,
+    typer.Option("--namespace", metavar="NAME", help="Default: $TEMPORAL_NAMESPACE, else default."),
+]

@@ -59,7 +59,8 @@ def resume(
 ) -> None:
     """Go on with a run after a crash, a pause or an escalation.
 
-    Options that are left out are as `recovery run` had them.
+    Options that are left out are as `recovery run` had them. A submitted run goes back to its
+    queue, unless its graph is named.
     """
     from recovery.cli.launch import Launch, Launcher, finish
     from recovery.store import locate, open_journal
@@ -79,10 +80,20 @@ def resume(
     path = str(locate(db))
     with closing(open_journal(path, create=False)) as journal:
         run = journal.load(journal.find(run_id))
-        launch = given.anchored().over(journal.load_launch(run.id) or {})
+        stored = journal.load_launch(run.id) or {}
+    launch = given.anchored().over(stored)
     _check_reply(run, **reply)
     if not run.status.resumable:
         finish(run, db=db, as_json=as_json)
+    if "queue" in stored and target is None:
+        from recovery.cli.submit import resume_on_workers
+
+        if given != Launch():
+            raise UsageError(
+                f"Run {run.id} goes on in a worker, with that worker's options. Give only the "
+                "answer or the decision, or name FILE.py:GRAPH to resume it here."
+            )
+        resume_on_workers(run.id, stored, reply, db=db, as_json=as_json)
     if launch.target is None:
         raise UsageError(
             f"Run {run.id} was started from Python, so its graph is not known. Name it, or its "

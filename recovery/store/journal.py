@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from pydantic import Field
 
+from recovery.errors import UsageError
 from recovery.values import Attempt, EffectRecord, Run, RunSummary, Status, Step
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
+
+_RUN_ID = re.compile(r"[\w.:@-]{1,128}")
 
 Blob = tuple[str, bytes]
 """A live value as LangGraph's serializer writes it: a type tag and the bytes."""
@@ -34,6 +38,13 @@ class Entry(EffectRecord):
 
     def record(self) -> EffectRecord:
         return EffectRecord(**{name: getattr(self, name) for name in EffectRecord.model_fields})
+
+
+def check_run_id(run_id: object) -> None:
+    if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
+        raise UsageError(
+            f"{run_id!r} cannot be a run's id. Use up to 128 letters, digits and `_.:@-`."
+        )
 
 
 def branch_thread(run_id: str, attempt: int) -> str:
@@ -96,6 +107,11 @@ class Journal(Protocol):
         limit: int | None = None,
     ) -> list[RunSummary]:
         """Runs, the most recently created first."""
+
+    def outlines(
+        self, *, name: str | None = None, status: Status | None = None, limit: int | None = None
+    ) -> list[Run]:
+        """As `runs`, with each run's attempts but no traces, output or effects."""
 
     def find(self, prefix: str) -> str:
         """The id that is `prefix`, else the only one that begins with it; or a `UsageError`."""

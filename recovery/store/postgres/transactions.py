@@ -53,9 +53,8 @@ class Fence:
         if not self._locks:
             return
         locks = self._current()
-        query = "SELECT 1 FROM locks WHERE " + " OR ".join(
-            ["name = %s AND token = %s"] * len(locks)
-        )
+        pairs = ", ".join(["(%s, %s)"] * len(locks))
+        query = f"SELECT 1 FROM locks WHERE (name, token) IN ({pairs})"
         cells = [cell for lock in locks for cell in (lock.key, lock.token)]
         for _ in range(_CONFIRMATIONS):
             # The monotonic clock stands still while a machine is suspended.
