@@ -14,6 +14,8 @@ from recovery.errors import UsageError
 from recovery.values import Status
 
 REPAIRS = 5
+# A restart that cannot finish is waste. It needs this share of the cheapest attempt so far.
+_WORTH_STARTING = 0.6
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,16 @@ class Trial:
         state, failure = self._attempt(llm)
         self._check_first_attempt(llm.tokens)
         repairs: list[str] = []
-        while failure is not None and len(repairs) < REPAIRS and llm.tokens < llm.token_limit:
+        cheapest = llm.tokens
+        while failure is not None and len(repairs) < REPAIRS:
+            before = llm.tokens
+            if llm.token_limit - before < _WORTH_STARTING * cheapest:
+                break
             if told:
                 llm.note = f"An earlier attempt failed: {failure}\nAvoid that this time."
             state, failure = self._attempt(llm)
             repairs.append("restart")
+            cheapest = min(cheapest, llm.tokens - before)
         return self._result(state, llm.tokens - self.first_tokens, repairs)
 
     def guided_restart(self) -> Result:

@@ -19,7 +19,7 @@ TEST = "def check(candidate):\n" + "".join(
 def script(request):
     """Errs until it is told of a failure. Its mended code suits only the tests it was shown."""
     prompt = "\n".join(message["content"] for message in request["messages"])
-    told = "fail" in prompt
+    told = "earlier attempt" in prompt.lower()
     if arithmetic.PLANNER in prompt:
         return "Multiply them." if told else "Add them."
     if arithmetic.SOLVER in prompt:
