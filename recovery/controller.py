@@ -19,6 +19,7 @@ from recovery.graph.timeline import Timeline
 from recovery.graph.timeout import StepTimeout
 from recovery.graph.workflow import Workflow
 from recovery.intercept.scope import current_scope
+from recovery.learning import Experience, Memory
 from recovery.policy import decide
 from recovery.settings import Settings
 from recovery.values import Failure, Repair, Status, plain
@@ -26,10 +27,16 @@ from recovery.values import Failure, Repair, Status, plain
 
 class Controller:
     def __init__(
-        self, settings: Settings, workflow: Workflow, services: Services, timeline: Timeline
+        self,
+        settings: Settings,
+        workflow: Workflow,
+        services: Services,
+        timeline: Timeline,
+        memory: Memory,
     ) -> None:
         self._settings = settings
         self._workflow = workflow
+        self._memory = memory
         self.services = services
         self.session = services.session
         self.timeline = timeline
@@ -70,7 +77,11 @@ class Controller:
             self.end(Status.PAUSED)
             raise execution.error
         self._note_unreached_changes(recorder)
-        self.error = execution.error if recorder.cause is None else None
+        if recorder.cause is not None and recorder.cause is recorder.repeats.failure:
+            with session.lock:
+                recorder.repeats.take_over()
+        else:
+            self.error = execution.error if recorder.cause is None else None
         failure = recorder.cause
         if failure is None and execution.error is not None:
             failure = self._failure_from(execution.error, recorder)
@@ -150,6 +161,7 @@ class Controller:
             planner=session.policy.planner,
             coverage=session.policy.attribution.coverage,
             attributors=settings.attributors,
+            experience=self._experience(attempt.failure),
             **session.left(),
         )
         # The judge's calls are not those of a supervised step that this run may be part of.
@@ -166,6 +178,10 @@ class Controller:
         top = diagnosis.suspects[0] if diagnosis.suspects else None
         blame = f"{top.agent} ({top.category}): {top.reason}" if top else "no step is suspected"
         session.emit("diagnosis", blame, diagnosis=diagnosis)
+
+    def _experience(self, failure: Failure) -> Experience:
+        learning = self.session.policy.attribution.learn
+        return self._memory.recall(failure) if learning else Experience()
 
     def _exhausted(self) -> str | None:
         limit = self.session.policy.budget.repairs
@@ -190,6 +206,7 @@ class Controller:
                 session.run.attempts,
                 actions=self._settings.actions,
                 effects=self.services.ledger.effects(),
+                worked=self._experience(failure).worked,
             )
         except Exception as error:
             raise Halt(f"choosing a repair raised {type(error).__name__}: {error}") from error

@@ -22,6 +22,7 @@ from recovery.execution.recorder import Services
 from recovery.execution.session import Progress, Session
 from recovery.graph.timeline import Timeline
 from recovery.graph.workflow import Call, Source, Workflow, build, default_name
+from recovery.learning import Memory
 from recovery.loop import supervise
 from recovery.settings import Settings
 from recovery.store.journal import Blob, Journal, RunWriter, check_run_id
@@ -231,7 +232,8 @@ class Job:
         effects = Effects(session, ledger, self._bridge)
         services = Services(session, ledger, effects, self._bridge, extras)
         timeline = Timeline(workflow, services, self._journal.checkpointer())
-        return Controller(settings, workflow, services, timeline)
+        memory = Memory(self._journal, run.name)
+        return Controller(settings, workflow, services, timeline, memory)
 
     def _close_out(self, last: RunSummary) -> None:
         """A new turn ends the thread's paused run, and completes a commit that a crash cut off."""

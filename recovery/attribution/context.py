@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from recovery.learning import Experience
 from recovery.values import Attempt, Diagnosis, Failure, Repair, Trace
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Context:
     """Scores of labelled failures for `coverage`. Default: `RECOVERY_CALIBRATION`, else ours."""
     log_weights: Mapping[str, float] | None = None
     """How `evidence` weighs the turns of an imported log. Default: the shipped weights."""
+    experience: Experience = field(default_factory=Experience)
+    """What the workflow's earlier runs teach about this failure."""
 
 
 Attributor = Callable[[Trace, Failure, Context], Diagnosis]

@@ -22,6 +22,7 @@ from recovery.cli import (
     run,
     runs,
     show,
+    stats,
     submit,
     train,
     worker,

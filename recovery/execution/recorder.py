@@ -14,6 +14,7 @@ from recovery.execution import faults
 from recovery.execution.bridge import Bridge
 from recovery.execution.effects import Effects
 from recovery.execution.ledger import Ledger
+from recovery.execution.repeats import Repeats
 from recovery.execution.replay import Replay
 from recovery.execution.session import Halt, Session
 from recovery.execution.snapshots import Snapshots
@@ -46,6 +47,7 @@ class Recorder:
         self.trace = self.attempt.trace
         self.snapshots = Snapshots()
         self.steering = Steering(session.run.attempts)
+        self.repeats = Repeats(session)
         self.cause: Cause | None = None
         """Why the attempt was stopped. The first cause stands, whatever nodes catch."""
         self.noticed: Failure | None = None
@@ -160,6 +162,7 @@ class Recorder:
                 self.raised.append((error, step))
             self.session.touch_step(step)
             self.notice(self.watch.after_step(self.trace, step))
+            self.notice(self.repeats.after_step(step))
 
     def store_step(self, step: Step) -> None:
         """Blocks. A step is stored before LangGraph stores its writes."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from recovery.execution.repeats import UNREACHED
 from recovery.execution.session import Cut
 from recovery.graph.branch import Branch
 from recovery.values import Repair, Step, Trace
@@ -22,7 +23,7 @@ def plan_rewind(trace: Trace, repair: Repair, branch: Branch) -> Rewind:
     if repair.restart:
         blamed = [step for step in live if step.parent is None]
     else:
-        blamed = [trace.steps[index] for index in repair.steps]
+        blamed = [trace.steps[trace.steps[at].site.get(UNREACHED, at)] for at in repair.steps]
     notes: list[str] = []
     points = (
         [_exact_point(trace, step, branch, notes) for step in blamed]

@@ -28,11 +28,13 @@ def decide(
     *,
     actions: Mapping[str, Action] | None = None,
     effects: Sequence[EffectRecord] = (),
+    worked: Mapping[tuple[str, int], str] | None = None,
 ) -> Repair:
     """The repair for the last attempt's failure, under a policy from `load_policy`.
 
     It runs nothing and remembers nothing: what was tried is read from `attempts`. When nothing
     is left to try, the action is `abort`. The caller enforces the budget and the mode.
+    `worked` has, by lane and visit, the action that mended a step's failure in an earlier run.
     """
     if not attempts or attempts[-1].failure is None:
         raise UsageError("There is nothing to decide: the last attempt did not fail.")
@@ -45,7 +47,7 @@ def decide(
     history = History(attempts, overall.failure)
     known = {**ACTIONS, **(actions or {})}
     ladders = [
-        (priority, Ladder(situation, rule, history, known))
+        (priority, Ladder(situation, rule, history, known, _proven(situation, worked or {})))
         for priority, situation in _candidates(overall, diagnosis, history)
         if (rule := find_rule(situation))
     ]
@@ -58,6 +60,11 @@ def decide(
     if diagnosis.rewind_to is not None and overall.condition is None:
         return reach_back(repair, overall, diagnosis.rewind_to)
     return repair
+
+
+def _proven(situation: Situation, worked: Mapping[tuple[str, int], str]) -> str | None:
+    step = situation.step
+    return worked.get((step.lane or step.node, step.visit)) if step else None
 
 
 def _beyond_rewinding(overall: Situation, diagnosis: Diagnosis) -> bool:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from itertools import takewhile
 
 from recovery.policy.actions.stop import stop_reason
 from recovery.policy.guidance import remark
@@ -38,9 +39,13 @@ class Ladder:
     rule: Rule
     history: History
     actions: Mapping[str, Action]
+    proven: str | None = None
+    """The action that mended this suspect's failure in an earlier run."""
 
     def climb(self) -> Proposal | None:
         """The next rung that applies and is not used up."""
+        if repair := self._try_proven():
+            return Proposal(repair)
         unguided = False
         for position, (place, rung) in enumerate(self._places()):
             last_resort = rung.action in (*STOPS, "restart")
@@ -61,6 +66,15 @@ class Ladder:
             if due and self.history.discount(WHOLE_RUN) == 1:
                 return self._try(place, rung)
         return None
+
+    def _try_proven(self) -> Repair | None:
+        """Out of turn, as the suspect's first repair. A rung behind a stop is not permitted."""
+        step = self.situation.step
+        if self.proven is None or step is None or self.history.discount(step_key(step)) < 1:
+            return None
+        permitted = takewhile(lambda pair: pair[1].action not in STOPS, self._places())
+        tries = (self._try(place, rung) for place, rung in permitted if rung.action == self.proven)
+        return next(filter(None, tries), None)
 
     def _places(self) -> Iterator[tuple[str, Rung]]:
         # A place is named by its action, not its rule, so that a suspect whose category

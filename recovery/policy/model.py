@@ -116,6 +116,8 @@ class Attribution(Section):
     method: Name = "auto"
     coverage: OrNone[Annotated[Share, Field(gt=0, lt=1)]] = None
     """Rewind far enough to cover the cause with this probability."""
+    learn: bool = True
+    """Use the workflow's earlier runs to rank suspects and to order repairs."""
 
     @field_validator("method")
     @classmethod

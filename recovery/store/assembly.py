@@ -29,6 +29,18 @@ def summary_from(row: Row) -> RunSummary:
     return RunSummary(**_summary_fields(row), usage=_usage(row))
 
 
+def outlines_from(rows: Iterable[Row]) -> list[Run]:
+    """Runs without traces, from a row for each attempt that also has its run's columns."""
+    runs: dict[str, Run] = {}
+    for row in rows:
+        if row["id"] not in runs:
+            runs[row["id"]] = Run(**_summary_fields(row))
+        run, fields = runs[row["id"]], _fields(row, json="repair failure diagnosis")
+        run.attempts.append(Attempt(number=row["attempt"], usage=_usage(row), **fields))
+        run.usage += run.attempts[-1].usage
+    return list(runs.values())
+
+
 def entry_from(row: Row) -> Entry:
     return Entry(
         **_fields(

@@ -73,6 +73,22 @@ class SqlJournal(ABC):
         with self._database.read() as connection:
             return list(map(assembly.summary_from, _select(connection, query, *given.values())))
 
+    def outlines(
+        self, *, name: str | None = None, status: Status | None = None, limit: int | None = None
+    ) -> list[Run]:
+        filters = {"name": name, "status": status}
+        given = {column: text_cell(str(v)) for column, v in filters.items() if v is not None}
+        where = " AND ".join(f"{column} = ?" for column in given) or "1 = 1"
+        chosen = "SELECT number, id, name, thread_id, status, reason, repairs, started_at, "
+        chosen += f"updated_at FROM runs WHERE {where} ORDER BY number DESC"
+        if limit is not None:
+            chosen += f" LIMIT {count_cell(max(limit, 0)):d}"
+        query = f"""SELECT chosen.*, attempt, repair, failure, diagnosis, model_calls,
+            input_tokens, output_tokens, cost_usd FROM ({chosen}) AS chosen
+            JOIN attempts ON run_id = chosen.id ORDER BY number DESC, attempt"""
+        with self._database.read() as connection:
+            return assembly.outlines_from(_select(connection, query, *given.values()))
+
     def find(self, prefix: str) -> str:
         query = "SELECT id FROM runs WHERE id >= ? ORDER BY id LIMIT 6"
         start = text_cell(prefix) or ""

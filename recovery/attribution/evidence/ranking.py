@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.logs import likely_turns
-from recovery.attribution.evidence.repairs import Lesson, lessons, place
+from recovery.attribution.evidence.precedents import precedents
+from recovery.attribution.evidence.repairs import Lesson, lessons
 from recovery.attribution.evidence.roles import only_decides, plans
 from recovery.attribution.evidence.scene import name
 from recovery.attribution.evidence.signals import SIGNALS
 from recovery.attribution.evidence.signals.raised import raised
 from recovery.attribution.evidence.text import quote
 from recovery.attribution.steps import is_live
+from recovery.learning.habits import place
 from recovery.values import Category, Step, Suspect
 
 MAX_SUSPECTS = 64
@@ -47,6 +50,11 @@ def rank(flow: Flow) -> list[Suspect]:
     for index, found in clues.items():
         found.sort(key=lambda clue: -clue.strength)
         odds[index] += sum(clue.odds for clue in found)
+    for clue in [] if settled else list(precedents(flow, odds)):
+        # What this run shows of the step tells more of its mistake, so it keeps the lead.
+        own = clues[clue.step.index]
+        own.insert(len(own) if own and not own[0].circumstantial else 0, replace(clue, strength=0))
+        odds[clue.step.index] += clue.odds
     learnt = {} if settled else lessons(flow)
     steps = flow.trace.steps
     for index in odds:

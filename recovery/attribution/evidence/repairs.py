@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from recovery.attribution.evidence.scene import Scene, reply_text
+from recovery.learning.habits import Place, place
 from recovery.values import Attempt, Failure, Repair, Step
-
-Place = tuple[str, int]
 
 _DIGITS = re.compile(r"\d+")
 
@@ -21,10 +20,6 @@ class Lesson:
     factor: float
     """Multiplies the step's odds."""
     note: str
-
-
-def place(step: Step) -> Place:
-    return step.lane or step.node, step.visit
 
 
 def lessons(scene: Scene) -> dict[Place, list[Lesson]]:

@@ -16,6 +16,7 @@ from recovery.attribution.evidence.signals.origin import origin
 from recovery.attribution.evidence.signals.raised import raised
 from recovery.attribution.evidence.signals.replies import replies
 from recovery.attribution.evidence.signals.review import review
+from recovery.attribution.evidence.signals.unusual import unusual
 
 Signal = Callable[[Flow], Iterable[Clue]]
 
@@ -32,4 +33,5 @@ SIGNALS: tuple[Signal, ...] = (
     altered,
     fields,
     review,
+    unusual,
 )

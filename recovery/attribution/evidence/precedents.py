@@ -1,0 +1,41 @@
+"""What repairs of the same failure confirmed in earlier runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from recovery.attribution.evidence.clue import Clue
+from recovery.attribution.evidence.flow import Flow
+from recovery.learning.habits import Place, place
+
+_OLDER = 0.5
+_STRONG_ODDS = 3
+# How many times the odds of all else a confirmed step gets.
+_TARGETED, _INFERRED, _OVERRULED = 6.0, 4.0, 0.15
+
+
+def precedents(flow: Flow, odds: Mapping[int, float]) -> Iterator[Clue]:
+    """Clues in proportion to `odds`, which is what this run alone shows."""
+    known = flow.context.experience.precedents
+    if not known or not odds:
+        return
+    best = max(odds, key=lambda index: odds[index])
+    lead = place(flow.trace.steps[best]) if odds[best] >= _STRONG_ODDS else None
+    ages = [_OLDER**age for age in range(len(known))]
+    weights: dict[Place, float] = {}
+    for age, precedent in zip(ages, known, strict=True):
+        times = _TARGETED if precedent.targeted else _INFERRED
+        # Strong evidence that the earlier run did not have means another fault, however alike.
+        if lead not in (None, precedent.first_blamed, *precedent.at_fault):
+            times = _OVERRULED
+        for where in precedent.at_fault:
+            share = age / sum(ages) / len(precedent.at_fault)
+            weights[where] = weights.get(where, 0) + times * share
+    runs = Counter(where for precedent in known for where in precedent.at_fault)
+    total = sum(odds.values())
+    for step in flow.steps:
+        if weight := weights.get(place(step), 0) * total:
+            count = runs[place(step)]
+            reason = f"It caused this failure in {count} earlier run{'s' * (count > 1)}."
+            yield Clue(step, weight / (1 + weight), "", reason, (reason,), circumstantial=True)

@@ -1,0 +1,67 @@
+"""A step that did otherwise than in the workflow's successful runs.
+
+A reason quotes only this run, and names of tools and keys.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from recovery.attribution.evidence.clue import Clue, shared
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.roles import plans
+from recovery.attribution.evidence.terms import COMMON
+from recovery.attribution.evidence.text import quote, text_of
+from recovery.learning.habits import Traits, form, place, requests, traits, words
+from recovery.values import Step
+
+_MOST_STEPS = 200
+_FEW_WORDS = 3
+
+
+def unusual(flow: Flow) -> Iterator[Clue]:
+    habits = flow.context.experience.habits
+    steps = [step for step in flow.steps if step.model_calls and place(step) in habits]
+    earlier = 0
+    for step in steps[-_MOST_STEPS:]:
+        usual = habits[place(step)]
+        if not step.model_calls[-1].error and (clue := _departure(flow, step, usual)):
+            # A departure spreads to later steps, and one run is thin proof of a habit.
+            part = 0.2**earlier * min(len(usual), 3) / 3
+            yield replace(clue, strength=shared(clue.strength, part))
+            earlier += 1
+
+
+def _departure(flow: Flow, step: Step, usual: Sequence[Traits]) -> Clue | None:
+    now, view = traits(step), flow.view(step)
+    quotes = (quote(view.reply),)
+    for tool in sorted(frozenset.intersection(*(each.tools for each in usual)) - now.tools):
+        reason = f"It did not call {tool}, which it does in successful runs."
+        return Clue(step, 0.85, "invented_result", reason, quotes, tool)
+    forms = frozenset.intersection(*(each.forms for each in usual))
+    for tool, arguments in requests(step):
+        for name, value in arguments.items() if isinstance(arguments, dict) else ():
+            expected = {each for *argument, each in forms if argument == [tool, name]}
+            if expected and form(value) not in expected:
+                given = f"It gave {tool} {quote(text_of(value))!r} as {name}"
+                reason = f"{given}, which has another form in successful runs."
+                return Clue(step, 0.85, "bad_arguments", reason, quotes, tool)
+    kind = "wrong_step" if plans(flow, step) else "dropped_context"
+    keys = frozenset.intersection(*(each.keys for each in usual)) - now.keys
+    if keys and step.status == "ok" and not now.tools and len(usual) > 1:
+        return Clue(step, 0.6, kind, "It left out a part that successful runs have.", quotes)
+    answers = {each.answer for each in usual if each.prompt == now.prompt}
+    if len(answers) == 1 and now.answer not in answers:
+        reason = "It answered otherwise than a successful run did when asked the same."
+        return Clue(step, 0.85, "", reason, quotes, circumstantial=True)
+    always = frozenset.intersection(*(each.words for each in usual))
+    # Only replies that follow a pattern have words that must not be missing.
+    if len(usual) > 1 and 2 * len(always) >= max(len(each.words) for each in usual):
+        lost = always - now.words
+        seen = dict.fromkeys(words(view.shown[-4000:]) if lost else ())
+        missing = [word for word in seen if hash(word) in lost and word not in COMMON]
+        if 0 < len(missing) <= _FEW_WORDS:
+            reason = f"It left out {' '.join(missing)!r}, which it passes on in successful runs."
+            return Clue(step, 0.5, kind, reason, quotes)
+    return None
