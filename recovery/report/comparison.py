@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import re
 from difflib import SequenceMatcher
+from textwrap import indent
 from typing import Any
 
 from recovery.excerpts import Excerpts
 from recovery.masking import mask_data
 from recovery.report.details import step_name
-from recovery.values import Attempt, ModelCall, Step, Trace
+from recovery.values import Attempt, Message, ModelCall, Step, Trace
 
 _MOST_STEPS = 3
 _MOST_WORDS = 1500
+_LINE = 60
 _WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
 _LEAST_ALIKE = 0.4
 
@@ -37,10 +39,8 @@ def comparisons(failed: Attempt, after: Attempt, excerpts: Excerpts) -> list[dic
 def _compare(
     old: Step, new: Step, before: list[ModelCall], after: list[ModelCall], excerpts: Excerpts
 ) -> dict[str, Any]:
-    def text(value: Any) -> str:
-        masked = mask_data(excerpts.of(value))
-        shown = masked if isinstance(masked, str) else _json(masked)
-        return str(excerpts.of(shown))
+    def text(value: Any, between: str = "\n") -> str:
+        return str(excerpts.of(_outline(mask_data(excerpts.of(value)), between)))
 
     # The first call whose answer changed is where the repair took hold.
     pairs = list(zip(before, after, strict=False))
@@ -48,12 +48,9 @@ def _compare(
     calls = calls or next(iter(pairs), None)
     rows = []
     if calls:
-        prompts = [text(_transcript(mask_data(excerpts.of(call.prompt)))) for call in calls]
-        answers = [text("\n".join(map(text, _answer(call)))) for call in calls]
-        rows.append(
-            _row("Prompt", *prompts) | {"guidance": [text(c.guidance or "") for c in calls]}
-        )
-        rows.append(_row("Reply", *answers))
+        prompts = _row("Prompt", *(text(call.prompt, "\n\n") for call in calls))
+        rows.append(prompts | {"guidance": [text(call.guidance or "") for call in calls]})
+        rows.append(_row("Reply", *(text(_answer(call)) for call in calls)))
     results = [f"{s.error.type}: {s.error.message}" if s.error else s.output for s in (old, new)]
     rows.append(_row("Output", *map(text, results)))
     return {"name": step_name(old), "before": old.index, "after": new.index, "rows": rows}
@@ -63,26 +60,46 @@ def _calls(trace: Trace, step: Step) -> list[ModelCall]:
     return [call for each in (step, *trace.within(step)) for call in each.model_calls]
 
 
-def _answer(call: ModelCall) -> list[Any]:
+def _answer(call: ModelCall) -> Message:
     error = f"{call.error.type}: {call.error.message}" if call.error else ""
-    requests = ({request.name: request.arguments} for request in call.tool_requests)
-    return [part for part in (call.reply, *requests, error) if part]
+    requests = [{"name": each.name, "arguments": each.arguments} for each in call.tool_requests]
+    return {"role": "", "content": call.reply + error, "tool_calls": requests}
 
 
-def _transcript(prompt: list[Any]) -> str:
-    lines = []
-    for message in prompt:
-        if not isinstance(message, dict):
-            lines.append(str(message))
-            continue
-        parts = [message.get("content"), *message.get("tool_calls", ())]
-        said = (part if isinstance(part, str) else _json(part) for part in parts if part)
-        lines.append(f"{message.get('role')}: " + "\n".join(said))
-    return "\n\n".join(lines)
+def _outline(value: Any, between: str = "\n") -> str:
+    """Data as a person would jot it down: texts keep their lines, and messages read as a chat."""
+    if _is_message(value):
+        parts = [_outline(value["content"] or ""), *map(_request, value.get("tool_calls", ()))]
+        said = "\n".join(filter(None, parts))
+        return f"{value['role']}: {said}" if value["role"] else said
+    if isinstance(value, list) and any(map(_is_message, value)):
+        return between.join(map(_outline, value))
+    if isinstance(value, list) and len(_json(value)) > _LINE:
+        return "\n".join("- " + _outline(item).replace("\n", "\n  ") for item in value)
+    if isinstance(value, dict) and value:
+        return "\n".join(_entry(key, item) for key, item in value.items())
+    return value if isinstance(value, str) else _json(value)
+
+
+def _entry(key: str, value: Any) -> str:
+    text = _outline(value)
+    simple = isinstance(value, str) or text == _json(value)
+    return f"{key}: {text}" if simple and "\n" not in text else f"{key}:\n{indent(text, '  ')}"
+
+
+def _is_message(value: Any) -> bool:
+    if not isinstance(value, dict) or not isinstance(value.get("tool_calls", []), list):
+        return False
+    return {"role", "content"} <= value.keys() <= {"role", "content", "name", "tool_calls", "error"}
+
+
+def _request(call: Any) -> str:
+    named = isinstance(call, dict) and call.keys() == {"name", "arguments"}
+    return f"{call['name']}({_json(call['arguments'])})" if named else _json(call)
 
 
 def _json(data: Any) -> str:
-    return json.dumps(data, ensure_ascii=False, indent=2, default=str)
+    return json.dumps(data, ensure_ascii=False, default=str)
 
 
 def _row(label: str, before: str, after: str) -> dict[str, Any]:

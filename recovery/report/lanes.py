@@ -7,13 +7,17 @@ from typing import Any
 
 from recovery.report.details import step_name
 from recovery.report.story import Path, blamed, fate, symptom, work
-from recovery.values import Attempt, Run
+from recovery.values import Attempt, Run, Step
 
-ROW = 34
+_ROW = 28
 """A lane's height in pixels, as in the style sheet."""
 _WIDTH = 520
 _WIDEST_COLUMN = 76
 _GAP = 10
+_WORTH_MARKING = 0.1
+
+Lane = tuple[str, ...]
+"""An agent, after the agents that it works inside."""
 
 
 def branches(run: Run) -> list[dict[str, Any]]:
@@ -30,11 +34,11 @@ def branches(run: Run) -> list[dict[str, Any]]:
 
 def lanes(run: Run, attempt: Attempt, path: Path) -> dict[str, Any]:
     steps, failure, cause = attempt.trace.steps, attempt.failure, blamed(run, attempt)
-    names = [step.agent or step.node for step in steps]
-    rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
+    names, rows = _rows(steps)
     longest = max(len(each.trace.steps) for each in run.attempts) + 1
     column = max(16 + 7 * len(str(longest)) + _GAP - 6, min(_WIDTH // longest, _WIDEST_COLUMN))
-    suspects = {each.step for each in attempt.diagnosis.suspects} if attempt.diagnosis else set()
+    ranked = attempt.diagnosis.suspects if attempt.diagnosis else []
+    suspects = {each.step for each in ranked if each.confidence >= _WORTH_MARKING}
     surfaced = symptom(attempt) if failure else None
     repeats = set(failure.related) if failure else set()
 
@@ -44,7 +48,7 @@ def lanes(run: Run, attempt: Attempt, path: Path) -> dict[str, Any]:
             "index": index,
             "name": name,
             "x": _GAP + index * column,
-            "y": row * ROW + 6,
+            "y": row * _ROW + 4,
             "tags": " ".join(tag for tag, holds in tags.items() if holds),
         }
 
@@ -59,7 +63,7 @@ def lanes(run: Run, attempt: Attempt, path: Path) -> dict[str, Any]:
                 "cached": step.cached,
                 "suspect": step.index in suspects and not (cause and cause.step == step.index),
                 "repeat": step.index in repeats,
-                "guided": any(call.guidance for call in step.model_calls),
+                "guided": fate(step) == "ran" and any(call.guidance for call in step.model_calls),
                 "effect": any(c.effect in ("reversible", "irreversible") for c in step.tool_calls),
             },
         )
@@ -76,22 +80,34 @@ def lanes(run: Run, attempt: Attempt, path: Path) -> dict[str, Any]:
         "outcome": outcome,
         "work": work(attempt),
         "spent": attempt.usage.tokens,
-        "lanes": [*rows, *["result"] * (len(marks) - len(steps))],
+        "lanes": [*rows, *[("result",)] * (len(marks) - len(steps))],
         "marks": marks,
         "size": size,
-        "row": ROW,
+        "row": _ROW,
         "width": len(marks) * column + _GAP,
         "arrows": [_arrow(marks[a], marks[b], size) for a, b in pairwise(path)],
     }
 
 
+def _rows(steps: list[Step]) -> tuple[list[Lane], dict[Lane, int]]:
+    """Each step's lane, and each lane's row. An inner agent stands under the one around it."""
+    of_step: list[Lane] = []
+    order: dict[Lane, tuple[int, ...]] = {(): ()}
+    for step in steps:
+        outer, agent = () if step.parent is None else of_step[step.parent], step.agent or step.node
+        lane = outer[: outer.index(agent) + 1] if agent in outer else (*outer, agent)
+        order.setdefault(lane, (*order[lane[:-1]], step.index))
+        of_step.append(lane)
+    return of_step, {lane: row for row, lane in enumerate(sorted(order, key=order.__getitem__)[1:])}
+
+
 def _arrow(source: dict[str, Any], target: dict[str, Any], size: int) -> str:
     """An SVG path: along the source's lane, then up or down into the target."""
-    x, y, middle = source["x"], source["y"] + 11, target["x"] + size // 2
+    x, y, middle = source["x"], source["y"] + 10, target["x"] + size // 2
     forward = target["x"] > x
     start = f"M{x + size if forward else x} {y}"
     if source["y"] == target["y"]:
         return f"{start}H{target['x'] - 2 if forward else target['x'] + size + 2}"
     down = target["y"] > source["y"]
     corner = f"H{middle - (8 if forward else -8)}Q{middle} {y} {middle} {y + (8 if down else -8)}"
-    return f"{start}{corner}V{target['y'] - 2 if down else target['y'] + 24}"
+    return f"{start}{corner}V{target['y'] - 2 if down else target['y'] + 22}"

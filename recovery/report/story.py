@@ -16,7 +16,8 @@ from recovery.report.details import step_name
 from recovery.values import Attempt, Repair, Run, Step, Suspect, Trace, plain
 
 _MOST_EFFECTS = 200
-_MOST_HOPS = 8
+_MOST_HOPS = 6
+_MOST_SUSPECTS = 10
 
 Path = list[int]
 """Step indexes from cause to symptom. One past the last step stands for the result."""
@@ -66,8 +67,8 @@ def chapter(run: Run, attempt: Attempt, path: Path, excerpts: Excerpts) -> dict[
     assert failure is not None
     after = following(run, attempt)
     repair = after.repair if after else run.escalation and run.escalation.repair
-    suspects = diagnosis.suspects if diagnosis else []
     chosen = blamed(run, attempt)
+    others = [each for each in diagnosis.suspects if each != chosen] if diagnosis else []
     hops: list[Any] = [_place(trace, index) for index in path]
     if (extra := len(hops) - _MOST_HOPS) > 1:
         hops[_MOST_HOPS // 2 : -_MOST_HOPS // 2] = [extra]
@@ -82,7 +83,8 @@ def chapter(run: Run, attempt: Attempt, path: Path, excerpts: Excerpts) -> dict[
         "method": diagnosis and diagnosis.method,
         "abstained": diagnosis and diagnosis.abstained,
         "blamed": chosen and _suspect(chosen, trace, excerpts),
-        "others": [_suspect(each, trace, excerpts) for each in suspects if each != chosen],
+        "others": [_suspect(each, trace, excerpts) for each in others[:_MOST_SUSPECTS]],
+        "other_count": len(others),
         "path": hops,
         "repair": repair and _repair(repair, trace, excerpts),
         "outcome": after and _outcome(run, after),
@@ -160,9 +162,10 @@ def _place(trace: Trace, index: int) -> dict[str, Any]:
 
 
 def _suspect(suspect: Suspect, trace: Trace, excerpts: Excerpts) -> dict[str, Any]:
+    place = _place(trace, suspect.step)
     return {
-        "place": _place(trace, suspect.step),
-        "agent": suspect.agent,
+        "place": place,
+        "agent": place["name"] if place["name"].endswith(f"/{suspect.agent}") else suspect.agent,
         "category": str(suspect.category),
         "kind": suspect.kind,
         "confidence": round(suspect.confidence * 100),

@@ -2,6 +2,7 @@
 // Whatever comes from the run reaches the page as a text node, never as markup.
 
 const PAGE = 25;
+const LINE = 120;
 const pool = JSON.parse(document.getElementById("data").textContent);
 const detail = document.getElementById("detail");
 const form = document.getElementById("find");
@@ -42,7 +43,8 @@ const isRecord = (value) => value !== null && typeof value === "object" && !Arra
 const isMessage = (value) => isRecord(value) && typeof value.role === "string" && "content" in value;
 
 function block(value, className) {
-  const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
+  let text = typeof value === "string" ? value : JSON.stringify(value);
+  if (text !== value && text.length > LINE) text = JSON.stringify(value, null, 2);
   return element("pre", className, text || element("em", "", "empty"));
 }
 
@@ -79,7 +81,7 @@ function modelCall(call) {
   const prompt = call.prompt ?? [];
   const [read, written] = [call.read, call.written].map((n) => (n ?? 0).toLocaleString("en"));
   return [
-    element("h4", "", `Model ${call.model ?? ""}`, call.outcome !== "ran" && tag(call.outcome)),
+    element("h4", "", `Model ${call.model ?? "call"}`, call.outcome !== "ran" && tag(call.outcome)),
     call.read && label(`${read} tokens read, ${written} written`),
     folded("Prompt", () => element("div", "nested", prompt.map(message)), false),
     call.guidance && [label("guidance"), block(call.guidance, "guidance")],
@@ -111,6 +113,7 @@ function describe(mark) {
   const { attempt, index, entry } = placeOf(mark);
   const step = unpack(entry);
   const isResult = mark.classList.contains("result");
+  const isReply = step.calls?.some((call) => call.reply === step.output);
   const tags = [...mark.classList].filter((name) => !["ran", "result", "unmatched"].includes(name));
   const facts = [
     attempts.length > 1 && `attempt ${attempt}`,
@@ -127,11 +130,45 @@ function describe(mark) {
     step.error && block(step.error, "failed"),
     (step.checks ?? []).map(check),
     (step.calls ?? []).map((call) => ("arguments" in call ? toolCall(call) : modelCall(call))),
-    step.output !== null && folded("Output", () => state(step.output), true),
+    step.output !== null && folded("Output", () => state(step.output), !isReply),
     step.input !== null && folded("Input", () => state(step.input), false),
   ];
   detail.replaceChildren(element("div", "", parts));
   detail.scrollTop = 0;
+}
+
+// The map of a long attempt
+
+function share(mark, offset) {
+  const { attempt, index } = placeOf(mark);
+  return `${(100 * (index + offset)) / marks[attempt - 1].length}%`;
+}
+
+function drawMap(board, row) {
+  function shape(name, attributes) {
+    const made = document.createElementNS(board.namespaceURI, name);
+    for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
+    return made;
+  }
+  const line = (at, kind) => shape("line", { class: kind, x1: at, x2: at, y1: 0, y2: 16 });
+  const map = shape("svg", { class: "map", "aria-hidden": "true" });
+  let start = 0;
+  row.forEach((mark, index) => {
+    const fate = mark.classList[0];
+    if (row[index + 1]?.classList[0] === fate) return;
+    const width = `${(100 * (index + 1 - start)) / row.length}%`;
+    map.append(shape("rect", { class: fate, x: share(row[start], 0), y: 4, width, height: 8 }));
+    start = index + 1;
+  });
+  for (const mark of board.querySelectorAll(".blamed, .symptom, .error, .passed")) {
+    map.append(line(share(mark, 0.5), mark.getAttribute("class")));
+  }
+  map.append(line(0, "here"));
+  map.addEventListener("click", (event) => {
+    const box = map.getBoundingClientRect();
+    goTo(row[Math.floor(((event.clientX - box.left) / box.width) * row.length)]);
+  });
+  board.parentNode.before(map);
 }
 
 // Choosing a step
@@ -151,6 +188,8 @@ function bringIntoLane(mark) {
 function makeTabStop(mark) {
   mark.parentNode.querySelector("[tabindex='0']")?.setAttribute("tabindex", "-1");
   mark.setAttribute("tabindex", "0");
+  const here = mark.closest(".attempt").querySelector(".here");
+  for (const end of ["x1", "x2"]) here?.setAttribute(end, share(mark, 0.5));
   bringIntoLane(mark);
 }
 
@@ -240,7 +279,8 @@ function find() {
 
 // Wiring
 
-for (const board of boards) {
+for (const [position, board] of boards.entries()) {
+  if (marks[position].length > PAGE) drawMap(board, marks[position]);
   const first = [".blamed", ".symptom", ".guided", "g:not(.kept)", "g"]
     .map((selector) => board.querySelector(selector))
     .find(Boolean);
