@@ -29,13 +29,27 @@ def precedents(flow: Flow, odds: Mapping[int, float]) -> Iterator[Clue]:
         # Strong evidence that the earlier run did not have means another fault, however alike.
         if lead not in (None, precedent.first_blamed, *precedent.at_fault):
             times = _OVERRULED
-        for where in precedent.at_fault:
-            share = age / sum(ages) / len(precedent.at_fault)
+        at_fault = {*precedent.at_fault}
+        if not precedent.targeted:
+            at_fault |= _hidden_behind(flow, odds, at_fault)
+        for where in at_fault:
+            share = age / sum(ages) / len(at_fault)
             weights[where] = weights.get(where, 0) + times * share
     runs = Counter(where for precedent in known for where in precedent.at_fault)
     total = sum(odds.values())
     for step in flow.steps:
-        if weight := weights.get(place(step), 0) * total:
+        if target := weights.get(place(step), 0) * total:
+            # Steps that were at fault together come out level, and so are repaired together.
+            weight = max(target - odds.get(step.index, 0), target / 10)
             count = runs[place(step)]
             reason = f"It caused this failure in {count} earlier run{'s' * (count > 1)}."
+            if not count:
+                reason = "It ran again in an earlier recovery from this failure."
             yield Clue(step, weight / (1 + weight), "", reason, (reason,), circumstantial=True)
+
+
+def _hidden_behind(flow: Flow, odds: Mapping[int, float], at_fault: set[Place]) -> set[Place]:
+    """A wide repair may also have mended a later step, whose changed input left no proof of it."""
+    first = next((step.index for step in flow.steps if place(step) in at_fault), None)
+    later = [step for step in flow.steps if first is not None and step.index > first]
+    return {place(step) for step in later if step.model_calls and odds.get(step.index, 0) >= 1}
