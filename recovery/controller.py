@@ -61,6 +61,25 @@ class Controller:
             raise Halt(self.session.progress.failing)
         return self.failure is None
 
+    def prepare_to_go_on(self) -> None:
+        """Tell a reply to the run's pause from the takeover of a run that was cut off."""
+        session = self.session
+        has_answer = self.input is not None
+        still_open = has_answer and session.progress.paused_at == self._position()
+        if session.run.status == Status.PAUSED or still_open or session.observing:
+            self.start = "answer"
+            session.stop_metering()
+            return
+        if has_answer and not self._workflow.nested and session.run.status == Status.RUNNING:
+            session.warn("The answer was not used: the run had already gone on from its pause.")
+        self.start, self.input = "takeover", None
+
+    def _position(self) -> list[int]:
+        """Changes once an answer is used or a step finishes."""
+        attempt, entries = self.session.attempt, self.services.ledger.entries.values()
+        answers = sum(entry.kind == "answer" and entry.state == "done" for entry in entries)
+        return [attempt.number, answers, sum(step.status == "ok" for step in attempt.trace.steps)]
+
     def begin_execution(self) -> Execution:
         self.execution = self.timeline.execution(self.start, self.input)
         return self.execution
@@ -228,6 +247,7 @@ class Controller:
     def rewind(self, repair: Repair) -> list[Any]:
         """Begin the next attempt, and return the chunks that announce it."""
         session, agents = self.session, self._agents(repair)
+        self.services.effects.await_in_flight()
         self.timeline.rewind(repair)
         self.start, self.input = "rewind", None
         faults.reached("after_rewind")
@@ -240,9 +260,11 @@ class Controller:
             "agents": agents,
             "kept_steps": len(session.attempt.kept_from),
         }
-        return Chunks(self._workflow).custom({"recovery": announcement})
+        held = self.execution.release_chunks() if self.execution else []
+        return [*held, *Chunks(self._workflow).custom({"recovery": announcement})]
 
     def pause(self) -> None:
+        self.session.progress.paused_at = self._position()
         self.timeline.commit(memory=False)
         self.end(Status.PAUSED)
 

@@ -14,9 +14,10 @@ from recovery.values import Change, Decision, Escalation, Failure, Repair, Run, 
 
 def read_decision(run: Run, given: Any) -> Decision:
     """Check that the run waits for a decision, and that this is one of its choices."""
-    if run.escalation is None:
+    if not run.status.resumable:
         raise UsageError(f"Run {run.id} is {run.status} and waits for no decision. Leave it out.")
-    choices = "; ".join(f"{name}: {what}" for name, what in run.escalation.choices.items())
+    offered = run.escalation.choices if run.escalation else {"give_up": "End the run as failed."}
+    choices = "; ".join(f"{name}: {what}" for name, what in offered.items())
     fields = (
         {"choice": given.strip().lower().replace("-", "_")} if isinstance(given, str) else given
     )
@@ -24,7 +25,7 @@ def read_decision(run: Run, given: Any) -> Decision:
         decision = Decision.model_validate(fields)
     except (ValidationError, TypeError):
         decision = None
-    if decision is None or decision.choice not in run.escalation.choices:
+    if decision is None or decision.choice not in offered:
         raise UsageError(f"Run {run.id} cannot take the decision {given!r}. Choose from: {choices}")
     if decision.choice == "guidance" and not (decision.guidance or "").strip():
         raise UsageError(
@@ -34,11 +35,14 @@ def read_decision(run: Run, given: Any) -> Decision:
     return decision
 
 
-def apply_decision(controller: Controller, escalation: Escalation, decision: Decision) -> None:
+def apply_decision(
+    controller: Controller, escalation: Escalation | None, decision: Decision
+) -> None:
     session = controller.session
-    if decision.choice == "give_up":
+    if escalation is None or decision.choice == "give_up":
         controller.giving_up = True
-        session.progress.failing = session.progress.failing or f"given up. {escalation.question}"
+        why = f"given up. {escalation.question}" if escalation else "given up"
+        session.progress.failing = session.progress.failing or why
     elif decision.choice == "approve":
         controller.chosen = escalation.repair
     elif decision.choice == "guidance" or escalation.kind == "policy":

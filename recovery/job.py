@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import tempfile
 import uuid
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from langgraph.types import Command
@@ -25,8 +28,10 @@ from recovery.graph.workflow import Call, Source, Workflow, build, default_name
 from recovery.learning import Memory
 from recovery.loop import supervise
 from recovery.settings import Settings
-from recovery.store.journal import Blob, Journal, RunWriter, check_run_id
-from recovery.values import Attempt, Decision, Run, RunSummary, Status, Trace, plain
+from recovery.store import open_journal
+from recovery.store.journal import Journal, RunWriter, check_run_id
+from recovery.turns import Turns, progress_of
+from recovery.values import Attempt, Run, RunSummary, Status, Trace, plain
 
 THREAD_WAIT_SECONDS = 600.0
 _POLL_SECONDS = 0.02
@@ -46,6 +51,7 @@ class Job:
         self._open_journal = journal
         self._call = call
         self._bridge = bridge
+        self._observing = settings.policy.mode == "observe"
         self._owned = ExitStack()
         self._controller: Controller | None = None
         self.run: Run
@@ -56,16 +62,36 @@ class Job:
         """Run the call's input, which may continue the thread's unfinished run."""
         check_run_id(run_id)
         with self._owned:
-            self._prepare()
-            yield from self._own_thread()
-            last = self._last_run()
-            if last is not None and self._continues(last):
-                self._own_run(last.id)
-                yield from self._go_on(self._journal.load(last.id), self._decision_in_input())
-                return
-            if last is not None:
-                self._close_out(last)
-            yield from self._supervise(self._create(run_id))
+            try:
+                controller = yield from self._find_or_create(run_id)
+            except StoreError as error:
+                if not self._observing:
+                    raise
+                # Observing must never stop a run, so this one is kept only while it lasts.
+                folder = self._owned.enter_context(tempfile.TemporaryDirectory())
+                scratch = self._owned.enter_context(closing(open_journal(Path(folder, "runs.db"))))
+                self._open_journal = lambda: scratch
+                controller = yield from self._find_or_create(run_id)
+                if controller is not None:
+                    controller.session.warn(f"This run is not stored: {error}")
+            if controller is not None:
+                yield from self._supervise(controller)
+
+    def _find_or_create(self, run_id: str | None) -> Generator[Wait, None, Controller | None]:
+        self._prepare()
+        yield from self._own_thread()
+        turns = self._turns
+        if unfinished := turns.to_continue():
+            self._own_run(unfinished.id)
+            return self._go_on(self._journal.load(unfinished.id), turns.decision())
+        failed, warning = turns.failed_turn_to_repeat(), turns.left_behind()
+        if turns.last is not None and turns.last.status.resumable:
+            self._close_out(turns.last)
+        given = self._inputs_of(self._journal.load(failed)) if failed else self._call.input
+        controller = self._create(run_id, given)
+        if warning:
+            controller.session.warn(warning)
+        return controller
 
     def resume(self, run_id: str, decision: Any) -> Loop:
         with self._owned:
@@ -81,20 +107,25 @@ class Job:
                     f"Run {run.id} belongs to the workflow {run.name!r}, not {self._name!r}. "
                     f"Resume it with its own graph, or pass name={run.name!r} if this is it."
                 )
-            if self._call.input is not None and run.status != Status.PAUSED:
+            if self._call.input is not None and run.status not in (Status.PAUSED, Status.RUNNING):
                 raise UsageError(
                     f"Run {run.id} is {run.status} and waits for no answer. Leave it out."
                 )
             yield from self._own_thread()
-            yield from self._go_on(run, decision)
+            if controller := self._go_on(run, decision):
+                yield from self._supervise(controller)
 
     # Ownership
 
     def _prepare(self) -> None:
-        graph = build(self._source, self._call.config, self._bridge)
-        self._workflow = Workflow(graph, self._call, self._bridge)
-        self._name = self._settings.name or default_name(graph)
         self._journal = self._open_journal()
+        self._name = self._settings.name or default_name(self._workflow.graph)
+        self._turns = Turns(self._journal, self._workflow, self._name, observing=self._observing)
+
+    @cached_property
+    def _workflow(self) -> Workflow:
+        graph = build(self._source, self._call.config, self._bridge)
+        return Workflow(graph, self._call, self._bridge)
 
     def _own_run(self, run_id: str) -> None:
         lock = self._journal.try_lock(f"run/{run_id}")
@@ -107,7 +138,7 @@ class Job:
     def _own_thread(self) -> Generator[Wait, None, None]:
         """Runs on one thread take turns, since each starts from the head that the last one left."""
         workflow = self._workflow
-        if workflow.thread is None or workflow.nested or self._settings.policy.mode == "observe":
+        if workflow.thread is None or workflow.nested or self._observing:
             return
         for _ in range(int(THREAD_WAIT_SECONDS / _POLL_SECONDS)):
             if lock := self._journal.try_lock(f"thread/{self._name}/{workflow.thread_id}"):
@@ -119,48 +150,10 @@ class Job:
             f"{THREAD_WAIT_SECONDS:g} seconds. Try again once it has ended."
         )
 
-    # Finding the run
-
-    def _last_run(self) -> RunSummary | None:
-        """The thread's latest run, if it is unfinished."""
-        if self._workflow.thread_id is None:
-            return None
-        runs = self._journal.runs(name=self._name, thread_id=self._workflow.thread_id, limit=1)
-        return runs[0] if runs and runs[0].status.resumable else None
-
-    def _continues(self, last: RunSummary) -> bool:
-        workflow, given = self._workflow, self._call.input
-        if workflow.nested:
-            return True
-        if given is not None and not isinstance(given, Command):
-            return False
-        progress = self._progress(last.id)[0]
-        travels = workflow.configurable.get("checkpoint_id") not in (None, progress.thread_head)
-        return not travels and not self._thread_has_moved(progress)
-
-    def _thread_has_moved(self, progress: Progress) -> bool:
-        """Whether something besides this run, or a person's edit, has gone on with the thread."""
-        thread = self._workflow.thread
-        if thread is None or progress.committing or self._settings.policy.mode == "observe":
-            return False
-        head = thread.get(self._workflow.ns)
-        if head is None or head.checkpoint["id"] == progress.thread_head:
-            return False
-        return head.metadata.get("source") != "update"
-
-    def _decision_in_input(self) -> Any:
-        """Through a server there is no `resume`, so a decision may come as `Command(resume=…)`."""
-        answer = getattr(self._call.input, "resume", None)
-        is_decision = isinstance(answer, Decision) or (
-            isinstance(answer, dict) and "choice" in answer
-        )
-        last = self._last_run()
-        return answer if is_decision and last and last.status == Status.ESCALATED else None
-
     def _call_on_thread_of(self, run: Run) -> Call:
         config: Any = dict(self._call.config or {})
         given = config.get("configurable", {}).get("thread_id")
-        if run.thread_id is None or self._progress(run.id)[0].nested:
+        if run.thread_id is None or progress_of(self._journal, run.id).nested:
             return self._call
         if given is not None and str(given) != run.thread_id:
             raise UsageError(
@@ -170,14 +163,10 @@ class Job:
         config["configurable"] = {"thread_id": run.thread_id, **config.get("configurable", {})}
         return replace(self._call, config=config)
 
-    def _progress(self, run_id: str) -> tuple[Progress, Blob | None]:
-        progress, inputs = self._journal.load_progress(run_id)
-        return Progress.model_validate(progress), inputs
-
     # Making and reopening runs
 
-    def _create(self, run_id: str | None) -> Controller:
-        workflow, given = self._workflow, self._call.input
+    def _create(self, run_id: str | None, given: Any) -> Controller:
+        workflow = self._workflow
         continuing = given is None or isinstance(given, Command) or workflow.resuming
         if getattr(given, "resume", None) is not None and workflow.thread is None:
             raise UsageError(
@@ -203,6 +192,7 @@ class Job:
         writer = self._journal.create(run, progress.model_dump(), inputs)
         faults.reached("run_created")
         controller = self._control(run, progress, writer, given, [])
+        controller.input = given
         controller.session.emit("run_started", f"started {self._name}")
         if workflow.saver is not None and workflow.thread is None:
             controller.session.warn(
@@ -212,13 +202,16 @@ class Job:
 
     @property
     def _serializer(self) -> Any:
-        return (self._workflow.saver or self._journal.checkpointer()).serde
+        return self._workflow.permit(self._workflow.saver or self._journal.checkpointer()).serde
+
+    def _inputs_of(self, run: Run) -> Any:
+        blob = self._journal.load_progress(run.id)[1]
+        return self._serializer.loads_typed(blob) if blob else run.attempts[0].trace.inputs
 
     def _reopen(self, run: Run) -> Controller:
-        progress, blob = self._progress(run.id)
-        inputs = self._serializer.loads_typed(blob) if blob else run.attempts[0].trace.inputs
-        entries = self._journal.load_entries(run.id)
-        return self._control(run, progress, self._journal.writer(run.id), inputs, entries)
+        journal = self._journal
+        progress, entries = progress_of(journal, run.id), journal.load_entries(run.id)
+        return self._control(run, progress, journal.writer(run.id), self._inputs_of(run), entries)
 
     def _control(
         self, run: Run, progress: Progress, writer: RunWriter, inputs: Any, entries: list[Any]
@@ -237,11 +230,10 @@ class Job:
 
     def _close_out(self, last: RunSummary) -> None:
         """A new turn ends the thread's paused run, and completes a commit that a crash cut off."""
-        progress, thread = self._progress(last.id)[0], self._workflow.thread
-        paused = last.status == Status.PAUSED
-        if thread is None or not (paused or progress.committing):
+        progress, thread = progress_of(self._journal, last.id), self._workflow.thread
+        if thread is None or not (last.status == Status.PAUSED or progress.committing):
             return
-        if paused and thread.head(self._workflow.ns) != progress.thread_head:
+        if not progress.committing and thread.head(self._workflow.ns) is None:
             return
         self._own_run(last.id)
         controller = self._reopen(self._journal.load(last.id))
@@ -249,33 +241,30 @@ class Job:
             controller.win()
         else:
             # The thread keeps the paused work, so its effects and memories stand too.
-            controller.timeline.commit(memory=True)
+            controller.timeline.commit(checkpoints=progress.committing, memory=True)
             controller.end(Status.FAILED, "its thread went on with new input during the pause")
 
-    def _go_on(self, run: Run, given: Any) -> Loop:
+    def _go_on(self, run: Run, given: Any) -> Controller | None:
+        """Reopen an unfinished run. None if there is nothing that this call can do for it."""
         self.run = run
         decision = None if given is None else read_decision(run, given)
         if run.status == Status.ESCALATED and decision is None:
-            return
+            return None
         controller = self._reopen(run)
         session, escalation = controller.session, run.escalation
         giving_up = decision is not None and decision.choice == "give_up"
         detached = self._is_detached(session.progress)
         if not giving_up:
             self._check_resumable(run, session.progress, detached and decision is None)
-        controller.start = "answer" if run.status == Status.PAUSED else "takeover"
-        if controller.start == "takeover":
-            # An answer that was given before the crash must not go to a later question.
-            controller.input = None
+        controller.prepare_to_go_on()
         run.status, run.reason, run.escalation = Status.RUNNING, None, None
-        if decision is not None and escalation is not None:
+        if decision is not None:
             apply_decision(controller, escalation, decision)
         if detached and controller.chosen is not None:
             controller.rewind(controller.chosen)
         session.save()
         session.emit("run_resumed", f"resumed {self._name}")
-        if not detached or session.progress.failing is not None:
-            yield from self._supervise(controller)
+        return controller if not detached or session.progress.failing is not None else None
 
     def _is_detached(self, progress: Progress) -> bool:
         """Whether the run's thread is with a server or an outer graph, out of this call's reach."""
@@ -289,16 +278,15 @@ class Job:
                 f"Run {run.id} began on a checkpointer that this graph does not have. "
                 "Continue it where it began, by invoking its thread with None as the input."
             )
-        if self._settings.policy.mode == "observe" and self._workflow.thread is None:
+        if self._observing and self._workflow.thread is None:
             raise UsageError(
                 f"Run {run.id} was only observed, and its graph has no checkpointer to resume "
                 "from. Run it again."
             )
-        if not self._workflow.nested and self._thread_has_moved(progress):
-            remedy = 'End it with the decision "give_up"' if run.escalation else "Start a new run"
+        if not self._workflow.nested and self._turns.has_moved(progress):
             raise UsageError(
                 f"The thread {run.thread_id!r} has gone on since run {run.id} stopped, and "
-                f"resuming it would drop those turns. {remedy}."
+                'resuming it would drop those turns. End it with the decision "give_up".'
             )
 
     def _supervise(self, controller: Controller) -> Loop:
@@ -315,6 +303,11 @@ class Job:
             raise
 
     # The result
+
+    def last_chunks(self) -> list[Any]:
+        """The chunks that were held back until the run had ended and its locks were free."""
+        execution = self._controller.execution if self._controller else None
+        return execution.release_chunks() if execution else []
 
     def result(self) -> Any:
         """What the graph's own `invoke` would return, or raise."""

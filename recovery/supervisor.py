@@ -130,6 +130,7 @@ class Supervisor:
         """As `graph.stream`, over all attempts. The `custom` mode announces each rewind."""
         job = self._job(Call(input, config, options, streaming=True), Bridge())
         yield from drive(job.start(None), self._sleep)
+        yield from job.last_chunks()
         job.result()
 
     async def astream(
@@ -141,6 +142,8 @@ class Supervisor:
         async with aclosing(adrive(job.start(None), self._sleep, bridge)) as chunks:
             async for chunk in chunks:
                 yield chunk
+        for chunk in job.last_chunks():
+            yield chunk
         job.result()
 
     def as_graph(self) -> Graph:
@@ -197,6 +200,7 @@ class Supervisor:
         Args:
             config: With `context=`, what the run was given; neither is stored.
             decision: For an escalated run, one of `run.escalation.choices`, or a `Decision`.
+                `give_up` ends any unfinished run.
             answer: For a paused run, what its `interrupt` returns, or a whole `Command`.
 
         Raises:

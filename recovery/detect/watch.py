@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from recovery.detect.caught import caught_errors
 from recovery.detect.errors import failure_from_error
@@ -16,6 +17,7 @@ Detector = Callable[[Trace], Failure | None]
 """A user's check of an attempt that ran to its end."""
 
 _MAX_WARNINGS = 20
+_CODE_PATIENCE = 20
 
 
 class Watch:
@@ -56,7 +58,7 @@ class Watch:
         calls = self._calls.get(step.index)
         # A step that runs again after a pause starts with no calls.
         if calls is None or len(calls) >= len(step.model_calls) + len(step.tool_calls):
-            calls = self._calls[step.index] = Cycles(self._limit_within_step)
+            calls = self._calls[step.index] = Cycles(partial(self._limit_within_step, step))
         return calls.add_call(step, call)
 
     def after_step(self, trace: Trace, step: Step) -> Failure | None:
@@ -102,10 +104,12 @@ class Watch:
         limits = (self._tool_repeats(tool) or self._repeats for tool in set(tool_names(calls)))
         return max(2, max(limits, default=self._repeats))
 
-    def _limit_within_step(self, calls: Sequence[Call]) -> int:
+    def _limit_within_step(self, step: Step, calls: Sequence[Call]) -> int:
         # Equal calls that one reply asked for are one round, not several.
         batch = max((self._asked_at_once[tool] for tool in tool_names(calls)), default=1)
-        return self._limit(calls) * max(batch, 1)
+        # Code that looks one thing up for each of its items is no agent going round in circles.
+        by_code = not step.model_calls and not any(map(self._tool_repeats, tool_names(calls)))
+        return self._limit(calls) * max(batch, _CODE_PATIENCE if by_code else 1)
 
 
 def _run_detector(detector: Detector, trace: Trace) -> Failure | None:

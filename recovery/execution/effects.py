@@ -19,6 +19,8 @@ from recovery.values import Step
 
 GRACE_SECONDS = 2.0
 """How long a call waits for a parallel step to settle an entry before a person is asked."""
+IN_FLIGHT_SECONDS = 300.0
+"""How long a call that outlives its attempt is waited for, unless `step_timeout` is shorter."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class Effects:
             if warning:
                 self._session.warn(warning)
             return admitted
-        deadline = time.monotonic() + GRACE_SECONDS
+        # The wait counts towards the step's own time limit.
+        deadline = time.monotonic() + min(GRACE_SECONDS, self._longest_wait() / 2)
         while True:
             with self._session.lock:
                 request.check_may_go_on()
@@ -64,6 +67,21 @@ class Effects:
                 return found
             for entry in found:
                 self.undo(entry)
+
+    def _longest_wait(self) -> float:
+        return min(IN_FLIGHT_SECONDS, self._session.policy.detect.step_timeout or IN_FLIGHT_SECONDS)
+
+    @property
+    def in_flight(self) -> bool:
+        """Whether a reversible or irreversible call is under way."""
+        with self._session.lock:
+            entries = (self._ledger.entries[id] for id in self._ledger.in_flight)
+            return any(entry.effect in ("reversible", "irreversible") for entry in entries)
+
+    def await_in_flight(self) -> None:
+        """Blocks. A call that is left to finish spares a person the question of its outcome."""
+        with self._session.lock:
+            self._ledger.changed.wait_for(lambda: not self.in_flight, self._longest_wait())
 
     def _begin(self, request: Request, **detail: Any) -> tuple[Entry, bool]:
         step = request.step
@@ -109,7 +127,7 @@ class Effects:
         else:
             why = self._reason_to_repeat(request, same)
             if why is None:
-                return self._replay(same, request.step), None
+                return self._replay(same, request.step), self._staleness(same)
             self._ledger.update(same, repeated=True)
             admitted = self._begin(request, new=self._written_since(same))
         if not why or request.terms.effect is not None:
@@ -117,6 +135,15 @@ class Effects:
         return admitted, (
             f"{request.name} has no declared effect and ran again {why}. "
             "Declare its effect under `tools` in the policy."
+        )
+
+    def _staleness(self, entry: Entry) -> str | None:
+        """After a pause or a crash the bare graph would have made the call again."""
+        if entry.attempt != self._session.attempt.number:
+            return None
+        return (
+            f"{entry.tool} has no declared effect, so it gave its earlier result when its step "
+            "resumed. If it only reads, declare `effect: none` to have it run again."
         )
 
     def _reason_to_repeat(self, request: Request, old: Entry) -> str | None:
@@ -302,8 +329,8 @@ class Effects:
     def settle(self, *, won: bool, giving_up: bool = False) -> None:
         """Square the ledger with how the run ends: only a winning branch keeps what it holds."""
         ledger = self._ledger
+        self.await_in_flight()
         with self._session.lock:
-            ledger.changed.wait_for(lambda: not ledger.in_flight, GRACE_SECONDS)
             entries = [entry for entry in ledger.entries.values() if entry.is_effect]
         for entry in reversed(entries):
             try:

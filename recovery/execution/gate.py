@@ -126,7 +126,7 @@ class Passage:
         request = Request(
             kind=self._kind,
             name=self.name,
-            key=terms.identity(self.name, arguments),
+            key=terms.identity(self.name, arguments, self._invocation.owner),
             arguments=arguments,
             terms=terms,
             step=scope.step,

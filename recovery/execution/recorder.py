@@ -96,7 +96,7 @@ class Recorder:
             self.stop(cause)
 
     def check_budget(self) -> None:
-        if self.attempt.number > 1 and (reason := self.session.overdrawn()):
+        if self.session.repairing and (reason := self.session.overdrawn()):
             self.stop(Halt(reason))
 
     def flush(self, *, durable: bool = False) -> None:

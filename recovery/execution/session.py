@@ -74,6 +74,12 @@ class Progress(BaseModel):
     """The last superstep that the caller's recursion limit allows."""
     seconds: float = 0.0
     """Time spent on repairs."""
+    metered: dict[str, Usage] = Field(default_factory=dict)
+    """What a repair had spent when a person answered its pause, by attempt. The rest is not its."""
+    paused_at: list[int] | None = None
+    """Where the run stood at its last pause."""
+    edited_at: int | None = None
+    """How many steps had finished when a person last edited its state."""
     verified: bool = False
     committing: bool = False
     failing: str | None = None
@@ -187,23 +193,32 @@ class Session:
 
     def start_clock(self) -> None:
         """Repairs are timed from the first failure."""
-        if not self._repairing:
+        if not self.repairing:
             self._timed_at = self.hooks.clock()
 
+    def stop_metering(self) -> None:
+        """A repair that has reached a person is done; what follows is the workflow's own work."""
+        if self.attempt.number > 1:
+            self.progress.metered.setdefault(str(self.attempt.number), self.attempt.usage)
+
     @property
-    def _repairing(self) -> bool:
-        return self.run.attempts[0].failure is not None
+    def repairing(self) -> bool:
+        attempt = self.attempt
+        is_repair = attempt.number > 1 and str(attempt.number) not in self.progress.metered
+        return is_repair or attempt.failure is not None
 
     def _seconds(self) -> float:
-        running = self.hooks.clock() - self._timed_at if self._repairing else 0.0
+        running = self.hooks.clock() - self._timed_at if self.repairing else 0.0
         return self.progress.seconds + running
 
     def left(self) -> dict[str, Any]:
         """What remains of the budget's `tokens`, `cost_usd` and `seconds`; None is no limit."""
-        first, *repairs = self.run.attempts
-        usages = [attempt.usage for attempt in repairs]
-        if first.diagnosis:
-            usages.append(first.diagnosis.usage)
+        metered, usages = {**self.progress.metered, "1": Usage()}, []
+        for attempt in self.run.attempts:
+            if (part := metered.get(str(attempt.number))) is None:
+                usages.append(attempt.usage)
+            else:
+                usages += [part, attempt.diagnosis.usage] if attempt.diagnosis else [part]
         spent = {
             "tokens": sum(usage.tokens for usage in usages),
             "cost_usd": sum(usage.cost_usd for usage in usages),

@@ -23,9 +23,9 @@ class Terms:
         """Whether the call happens at most once."""
         return self.effect in ("reversible", "irreversible")
 
-    def identity(self, name: str, arguments: Any) -> str:
+    def identity(self, name: str, arguments: Any, owner: Mapping[str, str]) -> str:
         if not self.key:
-            return digest(arguments)
+            return digest([arguments, owner] if owner else arguments)
         given = arguments if isinstance(arguments, dict) else {}
         if missing := [field for field in self.key if field not in given]:
             raise Halt(

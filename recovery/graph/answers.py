@@ -23,7 +23,9 @@ def is_refused_answer(error: BaseException | None) -> bool:
 class Answers:
     """Stands in a task's scratchpad. LangGraph itself matches answers by position alone."""
 
-    def __init__(self, scope: StepScope, scratchpad: Any) -> None:
+    def __init__(self, scope: StepScope, scratchpad: Any, *, edited: bool) -> None:
+        """`edited`: new answers come with a person's edit of the state."""
+        self._edited = edited
         self._scope = scope
         self._original = scratchpad
         self._positions = itertools.count()
@@ -107,7 +109,12 @@ class Answers:
         ledger = self._scope.recorder.services.ledger
         loose = ledger.loose("answer", self._scope.step.lane)
         same = (entry for entry in loose if entry.key == question and entry.state == "done")
-        return next((entry for entry in same if "answer" in ledger.values(entry)), None)
+        # An answer that came with an edit was given for a state that a repair may not have.
+        attempt = self._scope.recorder.attempt.number
+        valid = (
+            entry for entry in same if entry.attempt == attempt or not entry.detail.get("edited")
+        )
+        return next((entry for entry in valid if "answer" in ledger.values(entry)), None)
 
     def _record(self, question: str, value: Any, answer: Any, *, held: bool) -> Entry:
         ledger, step = self._scope.recorder.services.ledger, self._scope.step
@@ -119,6 +126,7 @@ class Answers:
             arguments=value,
             result=plain(answer),
             state="done",
+            detail={"edited": self._edited},
         )
         ledger.keep(entry, answer=answer)
         return entry

@@ -19,6 +19,7 @@ class Chunks:
         self._typed = options.get("version") == "v2"
         self._root = tuple(workflow.ns.split("|")) if workflow.ns else ()
         self._values: Any = None
+        self.interrupted = False
 
     @property
     def modes(self) -> list[str]:
@@ -33,6 +34,9 @@ class Chunks:
             ns, mode, data = chunk if self._with_ns else (self._root, *chunk)
         if mode == "values" and ns == self._root:
             self._values = data
+        if mode in ("values", "updates"):
+            in_data = isinstance(data, dict) and keys.INTERRUPT in data
+            self.interrupted |= in_data or bool(self._typed and chunk.get("interrupts"))
         if mode not in self._modes:
             return []
         return [chunk if self._typed else self._shape(ns, mode, data)]

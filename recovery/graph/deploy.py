@@ -8,7 +8,7 @@ from typing import Any, cast
 from langgraph.pregel import Pregel
 
 from recovery.execution.bridge import Bridge
-from recovery.graph.workflow import Graph, Source, build
+from recovery.graph.workflow import Graph, Source, build, copy_graph
 
 _ENTRY_POINTS = ("invoke", "ainvoke", "stream", "astream")
 
@@ -24,13 +24,15 @@ def supervised_graph(source: Source, supervise: Callable[[Source], Any]) -> Grap
 
     def bare(graph: Graph) -> Source:
         if isinstance(source, Pregel):
-            return _as_class(bare_class, graph)
+            other = _as_class(bare_class, graph)
+            other._serde_allowlist = model._serde_allowlist
+            return other
         attached = {
             name: getattr(graph, name)
             for name in ("checkpointer", "store", "config")
             if getattr(graph, name) is not getattr(model, name)
         }
-        return lambda config: build(source, config, Bridge()).copy(attached)
+        return lambda config: copy_graph(build(source, config, Bridge()), attached)
 
     def forward(name: str) -> Callable[..., Any]:
         def method(graph: Graph, input: Any, config: Any = None, **options: Any) -> Any:

@@ -22,7 +22,7 @@ from recovery.graph.chunks import Chunks
 from recovery.graph.memory import HeldStore
 from recovery.graph.saver import AttemptSaver
 from recovery.graph.task import TaskScope
-from recovery.graph.workflow import Workflow
+from recovery.graph.workflow import Workflow, copy_graph
 from recovery.intercept.scope import Stop, current_scope
 
 Start = Literal["call", "answer", "rewind", "takeover"]
@@ -55,7 +55,12 @@ class Execution:
         self.host = around if isinstance(around, StepScope) else None
         self.running: dict[str, set[asyncio.Event]] = {}
         """The async steps under way, by checkpoint."""
+        self.loop: Any = None
+        """LangGraph's loop over the outermost graph, once it has begun."""
+        self.edited = False
+        """A person changed the state along with the answer that this execution takes."""
         self._chunks = Chunks(workflow)
+        self._held: list[Any] = []
         self._graph, self._config = self._prepare()
 
         self.result: Any = None
@@ -86,7 +91,7 @@ class Execution:
             conf.pop(keys.RESUME_MAP, None)
             # It names one trace, and this is another.
             config.pop("run_id", None)
-        graph = workflow.graph.copy({"checkpointer": self.saver, "store": store})
+        graph = copy_graph(workflow.graph, {"checkpointer": self.saver, "store": store})
         return graph, cast(RunnableConfig, config)
 
     def _options(self) -> dict[str, Any]:
@@ -109,7 +114,7 @@ class Execution:
                 self._graph.stream(self._input, self._config, **self._options())
             ) as stream:
                 for chunk in stream:
-                    yield from self._chunks.pass_on(chunk)
+                    yield from self._pass_on(chunk)
 
     async def achunks(self) -> AsyncGenerator[Any, None]:
         with self._outcome():
@@ -121,8 +126,24 @@ class Execution:
                 self._graph.astream(self._input, self._config, **options)
             ) as stream:
                 async for chunk in stream:
-                    for own in self._chunks.pass_on(chunk):
+                    for own in self._pass_on(chunk):
                         yield own
+
+    def _pass_on(self, chunk: Any) -> list[Any]:
+        """Callers often stop reading, or answer, at an interrupt or at the last chunk.
+
+        So those wait until the run is committed, as they do with the bare graph.
+        """
+        own = self._chunks.pass_on(chunk)
+        ended = self.loop is not None and self.loop.status != "pending"
+        if ended or self._chunks.interrupted:
+            self._held += own
+            return []
+        return own
+
+    def release_chunks(self) -> list[Any]:
+        held, self._held = self._held, []
+        return held
 
     @contextmanager
     def _outcome(self) -> Iterator[None]:
@@ -141,6 +162,7 @@ class Execution:
 
     def finish(self) -> None:
         """Blocks. Settles what the execution left open, once the graph has returned or raised."""
+        self.loop = None
         ran_through = self.error is None and self.recorder.cause is None
         if self.saver is not None and not ran_through:
             self.saver.save_stragglers()

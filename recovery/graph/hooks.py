@@ -11,6 +11,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from langgraph.errors import GraphInterrupt
@@ -18,6 +19,7 @@ from langgraph.pregel import _loop, _runner
 
 from recovery.execution.bridge import off_loop
 from recovery.execution.checks import Check
+from recovery.execution.effects import IN_FLIGHT_SECONDS
 from recovery.graph import keys
 from recovery.graph.node_checks import check_node, checks_for
 from recovery.graph.saver import AttemptSaver
@@ -28,7 +30,7 @@ from recovery.intercept.scope import Stop, current_scope
 if TYPE_CHECKING:
     from recovery.graph.execution import Execution
 
-SIBLING_GRACE_SECONDS = 10.0
+SIBLING_GRACE_SECONDS = 30
 """How long a failed async step holds its error back, since LangGraph cancels its siblings."""
 
 _installing = threading.Lock()
@@ -146,12 +148,16 @@ def _node_checks(scope: TaskScope) -> list[Check]:
 async def _let_finish(execution: Execution, siblings: set[asyncio.Event]) -> None:
     if execution.saver is None:
         return
-    try:
-        async with asyncio.timeout(SIBLING_GRACE_SECONDS):
-            while running := [done for done in siblings if not done.is_set()]:
-                await running[0].wait()
-    except TimeoutError:
-        pass
+    effects = execution.recorder.services.effects
+    for waited in range(0, int(IN_FLIGHT_SECONDS), SIBLING_GRACE_SECONDS):
+        # Cancelling a sibling in the middle of an effect would leave its outcome unknown.
+        if waited and not effects.in_flight:
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SIBLING_GRACE_SECONDS):
+                while running := [done for done in siblings if not done.is_set()]:
+                    await running[0].wait()
+                return
 
 
 def _record_cached(execution: Execution, tasks: Sequence[Any]) -> None:
@@ -165,24 +171,33 @@ def _record_cached(execution: Execution, tasks: Sequence[Any]) -> None:
 
 def _supervising(loop: Any) -> Execution | None:
     """Asked before each superstep of every graph, supervised or not."""
-    if loop.cache is None and loop.checkpointer is not None:
-        return None
     execution = _execution_of(loop.config)
-    if execution is not None and loop.checkpointer is None:
+    if execution is None:
+        return None
+    execution.loop = execution.loop or loop
+    if loop.checkpointer is None:
         # At the durability that we ask for, a subgraph with `checkpointer=False` waits for a
         # save that it never began, and raises AttributeError.
         loop._put_checkpoint_fut = _NothingToSave()
     return execution
 
 
-def _save_at_once(save: Callable[..., Any], *args: Any) -> Future[Any]:
-    """The loop waits for each save anyway, so handing it to another thread only costs time."""
-    saved: Future[Any] = Future()
-    try:
-        saved.set_result(save(*args))
-    except (Exception, Stop) as error:
-        saved.set_exception(error)
-    return saved
+class _InlineSaves:
+    """A sync loop waits for each save anyway, so handing it to another thread only costs time."""
+
+    def __init__(self, loop: Any) -> None:
+        self._submit = loop.submit
+        self._saves = ("put_writes", loop._checkpointer_put_after_previous.__name__)
+
+    def __call__(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if getattr(function, "__name__", None) not in self._saves:
+            return self._submit(function, *args, **kwargs)
+        saved: Future[Any] = Future()
+        try:
+            saved.set_result(function(*args))
+        except (Exception, Stop) as error:
+            saved.set_exception(error)
+        return saved
 
 
 class _NothingToSave:
@@ -197,9 +212,9 @@ def _wrap_cache(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def match_cached_writes(loop: Any) -> Any:
-        only_saves = loop.cache is None and loop.durability == "sync"
-        if only_saves and isinstance(loop.checkpointer, AttemptSaver):
-            loop.submit = _save_at_once
+        ours = isinstance(loop.checkpointer, AttemptSaver) and loop.durability == "sync"
+        if ours and not isinstance(loop.submit, _InlineSaves):
+            loop.submit = _InlineSaves(loop)
         if (execution := _supervising(loop)) is None:
             return original(loop)
         tasks = original(loop) if execution.recorder.attempt.number == 1 else ()

@@ -101,7 +101,7 @@ def _obstacle(trace: Trace, point: Step, branch: Branch) -> tuple[Step, str] | N
         for each in beside:
             earlier = each.site["ns"] == site["ns"] and each.turn < step.turn
             if earlier and each.site.get("untracked") and not each.site.get("superseded"):
-                return each, f"{each.node} wrote a value that LangGraph does not checkpoint"
+                return each, f"{each.node} wrote a value that no checkpoint restores"
         if step.parent is None:
             continue
         outer = trace.steps[step.parent]

@@ -83,3 +83,14 @@ def wrote_untracked(task: Any) -> bool:
     """Whether the task wrote to a channel that no checkpoint restores."""
     channels = channels_of(task)
     return any(isinstance(channels.get(channel), UntrackedValue) for channel, _ in task.writes)
+
+
+def wrote_local_class(task: Any) -> bool:
+    """Whether it wrote an object that comes back as a dict, its class being local to a function.
+
+    A pydantic state turns such a dict into its field's class again; a dict state does not.
+    """
+    if not isinstance(task.input, dict):
+        return False
+    last = (value[-1] if type(value) is list and value else value for _, value in task.writes)
+    return any("<locals>" in type(value).__qualname__ for value in last)

@@ -18,7 +18,14 @@ from recovery.execution.scope import StepScope, Writes
 from recovery.graph import keys
 from recovery.graph.answers import Answers, is_refused_answer
 from recovery.graph.node import WatchedNode
-from recovery.graph.state import WatchedState, channels_of, keys_read, split_writes, wrote_untracked
+from recovery.graph.state import (
+    WatchedState,
+    channels_of,
+    keys_read,
+    split_writes,
+    wrote_local_class,
+    wrote_untracked,
+)
 from recovery.intercept.scope import Stop, current_scope
 from recovery.values import Step, plain
 
@@ -207,6 +214,8 @@ class TaskScope(StepScope):
         if step.input is None:
             step.input = plain(self.task.input)
         step.seconds = recorder.session.hooks.clock() - self._began
+        if wrote_local_class(self.task):
+            step.site["untracked"] = True
         if wrote_untracked(self.task):
             step.site["untracked"] = True
         elif error is None and not step.cached:
@@ -240,7 +249,7 @@ class TaskScope(StepScope):
         scratchpad = conf[keys.SCRATCHPAD]
         if self.execution.saver is not None:
             counter = self._subgraph_counter(scratchpad.subgraph_counter)
-            self._answers = Answers(self, scratchpad)
+            self._answers = Answers(self, scratchpad, edited=self.execution.edited)
             conf[keys.SCRATCHPAD] = self._answers.scratchpad(subgraph_counter=counter)
         if keys.CALL in conf:
             conf[keys.CALL] = self._caller(conf[keys.CALL])

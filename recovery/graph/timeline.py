@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from langgraph.types import Command
+
 from recovery.errors import StoreError
 from recovery.execution import faults
 from recovery.execution.recorder import Recorder, Services
@@ -22,18 +24,22 @@ class Timeline:
         self._workflow = workflow
         self._services = services
         self._session = services.session
-        self._branch = Branch(self._session, saver, workflow.thread, workflow.ns)
+        self._branch = Branch(self._session, workflow.permit(saver), workflow.thread, workflow.ns)
 
     def execution(self, start: Start, input: Any) -> Execution:
         recorder = Recorder(self._services)
         if self._session.observing:
             return Execution(self._workflow, recorder, None, input, start)
-        if start == "answer":
-            self._take_in_edits()
+        edited = start == "answer" and (self._take_in_edits() or _has_update(input))
+        if edited:
+            steps = recorder.trace.steps
+            self._session.progress.edited_at = sum(step.status == "ok" for step in steps)
         if start == "takeover":
             self._set_aside_unsaved_steps(recorder)
             input = None if self._has_begun() else self._services.extras["inputs"]
-        return Execution(self._workflow, recorder, self._branch, input, start)
+        execution = Execution(self._workflow, recorder, self._branch, input, start)
+        execution.edited = edited
+        return execution
 
     def _has_begun(self) -> bool:
         """Whether a checkpoint holds the run's input."""
@@ -57,11 +63,12 @@ class Timeline:
             else:
                 saved.add(site["ns"])
 
-    def _take_in_edits(self) -> None:
+    def _take_in_edits(self) -> bool:
         """During a pause a person may have called `update_state` on the thread."""
         thread, branch = self._workflow.thread, self._branch
         if thread is None:
-            return
+            return False
+        edited = False
         paused = (step for step in self._session.attempt.trace.steps if step.status == "paused")
         inside = (each for step in paused for each in self._session.attempt.trace.within(step))
         for ns in {branch.root, *(step.site["ns"] for step in inside)}:
@@ -73,11 +80,20 @@ class Timeline:
                     branch.take_in(ns, theirs)
                 except CheckpointStoreError as error:
                     raise StoreError(str(error)) from error
+                edited = True
+        return edited
 
     def rewind(self, repair: Repair) -> None:
         """Begin the attempt that makes this repair."""
         failed = self._session.attempt
         plan = plan_rewind(failed.trace, repair, self._branch)
+        progress = self._session.progress
+        if progress.edited_at and self._loses_edit(plan.kept, progress.edited_at):
+            progress.edited_at = None
+            plan.notes.append(
+                "The repair starts before a person's edit of the state, which is not carried "
+                "over. The answer that came with it is asked for again."
+            )
         repair.notes += plan.notes
         trace = failed.trace.branch(plan.kept)
         attempt = Attempt(number=failed.number + 1, repair=repair, trace=trace, kept_from=plan.kept)
@@ -87,7 +103,12 @@ class Timeline:
         for note in plan.notes:
             self._session.warn(note)
 
-    def commit(self, *, memory: bool) -> None:
+    def _loses_edit(self, kept: tuple[int, ...], edited_at: int) -> bool:
+        """Whether a step that had finished before the edit is to run again."""
+        finished = [step.index for step in self._session.attempt.trace.steps if step.status == "ok"]
+        return not set(finished[:edited_at]) <= set(kept)
+
+    def commit(self, *, memory: bool, checkpoints: bool = True) -> None:
         """Make the branch's head the head of the user's thread, and release held memory."""
         session, workflow = self._session, self._workflow
         writes = list(held_writes(self._services).values()) if memory else []
@@ -96,7 +117,7 @@ class Timeline:
         session.progress.committing = True
         session.save()
         faults.reached("before_commit")
-        if workflow.thread is not None:
+        if workflow.thread is not None and checkpoints:
             steps = session.attempt.trace.steps
             namespaces = [step.site["ns"] for step in steps if not step.site["unsaved"]]
             namespaces += [ns for cut in session.progress.cuts for ns in cut.pins]
@@ -107,3 +128,7 @@ class Timeline:
             workflow.bridge.call_either(workflow.store, "batch", writes)
         faults.reached("after_commit")
         session.progress.committing = False
+
+
+def _has_update(input: Any) -> bool:
+    return isinstance(input, Command) and input.update is not None

@@ -67,6 +67,13 @@ def build(source: Source, config: RunnableConfig | None, bridge: Bridge) -> Grap
     return cast(Graph, as_source(made))
 
 
+def copy_graph(graph: Graph, changes: dict[str, Any]) -> Graph:
+    """`copy` alone forgets which of the state's types a strict serializer may restore."""
+    other = graph.copy(changes)
+    other._serde_allowlist = graph._serde_allowlist
+    return other
+
+
 def default_name(graph: Graph) -> str:
     shape = sorted([name, sorted(node.triggers)] for name, node in graph.nodes.items())
     edges = sorted(getattr(getattr(graph, "builder", None), "edges", ()))
@@ -122,11 +129,15 @@ class Workflow:
         saver = self.configurable.get(keys.CHECKPOINTER, own) if own is not False else None
         return saver if isinstance(saver, BaseCheckpointSaver) else None
 
+    def permit(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
+        """The saver, allowed to restore the state's own types if its serializer is strict."""
+        return self.graph._apply_checkpointer_allowlist(saver) or saver
+
     @cached_property
     def thread(self) -> UserThread | None:
         if self.saver is None or not (self.nested or self.thread_id):
             return None
-        return UserThread(self.saver, self._merged, self.bridge)
+        return UserThread(self.permit(self.saver), self._merged, self.bridge)
 
     @property
     def store(self) -> BaseStore | None:

@@ -170,7 +170,10 @@ def _decorate_function(function: Callable[..., Any], mark: Mark) -> Callable[...
         arguments = {key: value for key, value in bound.arguments.items() if key not in hidden}
         if rest is not None:
             arguments.update(arguments.pop(rest, {}))
-        return ToolInvocation(name, arguments, mark.declaration, report=_report)
+        fields = getattr(bound.arguments.get("self"), "__dict__", {}) if "self" in hidden else {}
+        # Its counters and lists change with the very calls that are being compared.
+        owner = {field: value for field, value in fields.items() if isinstance(value, str)}
+        return ToolInvocation(name, arguments, mark.declaration, report=_report, owner=owner)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         with Setting(entered, _besides(mark)), Setting(calling_model, None):

@@ -68,6 +68,8 @@ class ToolInvocation:
     report: Callable[[Any], ToolReport] = ToolReport
     started: Callable[[BaseException], bool] = lambda error: True
     """Whether the tool's function had been entered when this exception was raised."""
+    owner: Mapping[str, str] = field(default_factory=dict)
+    """For a method, the text fields of its object, which tell one account's call from another's."""
     restore: Callable[[Any], Any] = lambda recorded: recorded
     """Makes an earlier return value, or a bare result, fit to be returned by this call."""
 

@@ -20,7 +20,15 @@ from pydantic import BaseModel
 
 MAX_DEPTH = 40
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_AS_TEXT = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, uuid.UUID)
+_FIELD_DEPTH = 3
+_AsText = (
+    datetime.date
+    | datetime.time
+    | datetime.timedelta
+    | decimal.Decimal
+    | uuid.UUID
+    | pathlib.PurePath
+)
 
 
 def plain(value: Any, _enclosing: tuple[int, ...] = ()) -> Any:
@@ -64,11 +72,36 @@ def _structure(value: Any, enclosing: tuple[int, ...]) -> Any:
         return {field.name: plain(getattr(value, field.name), enclosing) for field in fields}
     if isinstance(value, bytes | bytearray):
         return f"<{len(value)} bytes, {hashlib.blake2b(value, digest_size=8).hexdigest()}>"
-    if isinstance(value, (*_AS_TEXT, pathlib.PurePath)):
+    if isinstance(value, _AsText):
         return str(value)
     if hasattr(value, "tolist"):
         return plain(value.tolist(), enclosing)
-    return _ADDRESS.sub("", repr(value))
+    return _opaque(value)
+
+
+def _opaque(value: Any) -> str:
+    """Where the repr hides what tells two objects apart, a fingerprint of their fields does."""
+    full = repr(value)
+    text = _ADDRESS.sub("", full)
+    if text == full and "..." not in text:
+        return text
+    fields = _fields(value, _FIELD_DEPTH)
+    return f"{text} #{digest(fields)[:12]}" if fields else text
+
+
+def _fields(value: Any, depth: int) -> Any:
+    if isinstance(value, str | int | float | bytes | enum.Enum | None | _AsText):
+        return plain(value)
+    if depth == 0 or callable(value):
+        return None
+    if isinstance(value, list | tuple):
+        return [_fields(item, depth - 1) for item in value]
+    if not isinstance(value, dict):
+        slots = (name for cls in type(value).__mro__ for name in getattr(cls, "__slots__", ()))
+        value = getattr(value, "__dict__", {}) | {
+            name: getattr(value, name, None) for name in slots
+        }
+    return {str(name): _fields(item, depth - 1) for name, item in value.items()}
 
 
 def is_message(value: object) -> bool:

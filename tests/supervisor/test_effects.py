@@ -1,5 +1,7 @@
 """Every cell of the effects table, and the decisions that end an escalation."""
 
+import asyncio
+
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
@@ -7,7 +9,7 @@ from langchain_core.tools import StructuredTool, tool
 from langgraph.graph import START, StateGraph
 from langgraph.types import RetryPolicy, Send
 
-from recovery import Decision, UsageError, Verdict, effect
+from recovery import Decision, Supervisor, UsageError, Verdict, effect
 from tests.supervisor.kit import HINT, State, blaming, calls, chain, nothing_bad, scripted
 
 
@@ -375,3 +377,40 @@ def test_blocked_tool_does_not_run_even_if_it_is_asked_for(supervise):
     run = supervise(agent, **options).run({"messages": [HumanMessage("go")]})
     assert world.log == ["a"]
     assert run.attempts[1].failure.kind == "rejected_call"
+
+
+def test_effect_that_outlives_its_failed_step_is_waited_for(nodes):
+    async def scenario():
+        diagnosed, loop = asyncio.Event(), asyncio.get_running_loop()
+        paying = asyncio.Event()
+
+        @effect("irreversible")
+        async def pay():
+            paying.set()
+            await diagnosed.wait()
+            nodes.count("pay")
+            return "paid"
+
+        async def flaky():
+            await paying.wait()
+            if not diagnosed.is_set():
+                raise ConnectionError
+
+        async def work(state):
+            return {"log": await asyncio.gather(pay(), flaky())}
+
+        def on_event(event):
+            if event.type == "diagnosis":
+                loop.call_soon_threadsafe(loop.call_later, 0.2, diagnosed.set)
+
+        supervisor = Supervisor(chain(work), on_event=on_event, sleep=lambda seconds: None)
+        return await supervisor.arun({"log": []})
+
+    run = asyncio.run(scenario())
+    assert (run.status, run.output, nodes.ran) == ("recovered", {"log": ["paid", None]}, {"pay": 1})
+
+
+def test_code_that_looks_one_thing_up_for_each_item_is_no_loop(supervise):
+    rate = effect("none", name="rate")(lambda currency: 2)
+    graph = chain(("convert", lambda s: {"log": [n * rate("EUR") for n in range(8)]}))
+    assert supervise(graph).run({"log": []}).status == "succeeded"

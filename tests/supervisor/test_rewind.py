@@ -372,3 +372,15 @@ def test_step_without_a_model_call_is_reported_as_unreached(supervise, nodes):
     run = supervise(graph, verify=nothing_bad, **blaming("a")).run({"log": []})
     assert run.status == "failed"
     assert "model call" in " ".join(run.attempts[1].repair.notes)
+
+
+def test_object_of_a_local_class_moves_the_rewind_to_its_writer(supervise, nodes):
+    class Plan(BaseModel):
+        title: str
+
+    model = needs_hint()
+    graph = chain(
+        nodes("plan", lambda s: {"text": Plan(title="t")}),
+        nodes("write", lambda s: {"log": [model.invoke(s["text"].title).text]}),
+    )
+    assert heal(supervise, graph).output["log"] == ["good"]
