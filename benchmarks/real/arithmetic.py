@@ -16,15 +16,10 @@ from demos.workflows.common import Graph, unfence
 
 PLANNER = "Work it out in two short sentences."
 SOLVER = 'Give the calculation as JSON: {"expression": ...}'
-REPORTER = "Give the answer as a number."
+REPORTER = 'Give the result as JSON: {"answer": ...}'
 MAX_EXPRESSION = 200
 
-_CALL = {
-    "type": "object",
-    "properties": {"expression": {"type": "string", "pattern": "^[0-9(][0-9+*/(). -]*$"}},
-    "required": ["expression"],
-    "additionalProperties": False,
-}
+_EXPRESSION = {"type": "string", "pattern": "^[0-9(][0-9+*/(). -]*$"}
 _OPERATORS: dict[type, Callable[..., float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -64,6 +59,17 @@ def _value(node: ast.expr) -> float:
     raise SyntaxError
 
 
+def _form(field: str, kind: dict[str, str]) -> dict[str, Any]:
+    """Holds a reply to one field, which a weak model would otherwise bury in prose."""
+    schema = {
+        "type": "object",
+        "properties": {field: kind},
+        "required": [field],
+        "additionalProperties": False,
+    }
+    return {"type": "json_schema", "json_schema": {"name": field, "schema": schema}}
+
+
 def build(llm: BaseChatModel, *, reply_scale: int = 1) -> Graph:
     """The graph takes `task` and leaves `answer`. A bad call of the calculator raises."""
 
@@ -76,7 +82,7 @@ def build(llm: BaseChatModel, *, reply_scale: int = 1) -> Graph:
         return {"plan": ask(state, PLANNER, 80)}
 
     def solver(state: State) -> dict[str, Any]:
-        form = {"type": "json_schema", "json_schema": {"name": "calculator", "schema": _CALL}}
+        form = _form("expression", _EXPRESSION)
         reply = ask(state, f"{state['plan']}\n\n{SOLVER}", 40, response_format=form)
         arguments = json.loads(unfence(reply))
         result = calculator.invoke(arguments)
@@ -84,7 +90,9 @@ def build(llm: BaseChatModel, *, reply_scale: int = 1) -> Graph:
 
     def reporter(state: State) -> dict[str, Any]:
         brief = f"Calculator: {state['expression']} = {state['result']}\n\n{REPORTER}"
-        return {"answer": ask(state, brief, 24)}
+        return {
+            "answer": ask(state, brief, 24, response_format=_form("answer", {"type": "number"}))
+        }
 
     graph = StateGraph(State)
     graph.add_sequence([planner, solver, reporter])

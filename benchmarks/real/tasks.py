@@ -22,8 +22,8 @@ from recovery.errors import UsageError
 from recovery.values import Verdict
 
 # So many of the shortest tasks were used to tune prompts, and are never measured.
-TUNING = {"humaneval": 24, "gsm8k": 8}
-WORD_PROBLEMS_PER_PROGRAM = 3
+TUNING = {"humaneval": 24, "gsm8k": 20}
+WORD_PROBLEMS_PER_PROGRAM = 4
 _FEWEST_TESTS = 4
 _NUMBER = r"-?\d[\d,]*(?:\.\d+)?"
 
@@ -64,24 +64,27 @@ def word_task(name: str, problem: WordProblem) -> Task:
 
 
 def word_tasks(path: Path) -> list[Task]:
-    """GSM8K's tasks, shortest first, each named after its line."""
+    """GSM8K's tasks that were not used for tuning, shortest first, each named after its line."""
     if path.is_dir():
         path /= "problems.jsonl"
     try:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except (OSError, UnicodeError) as error:
         raise UsageError(f"Cannot read {path}: {error}. Give GSM8K's .jsonl file.") from None
-    tasks = []
+    problems = []
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
-                tasks.append(word_task(f"GSM8K/{number}", WordProblem.model_validate_json(line)))
+                problems.append((f"GSM8K/{number}", WordProblem.model_validate_json(line)))
         except ValidationError:
             raise UsageError(
                 f"{path}:{number} is no GSM8K task. Each line needs a question,"
                 " and an answer that ends in '#### NUMBER', as JSON."
             ) from None
-    return sorted(tasks, key=lambda task: len(task.text))
+    problems = sorted(problems, key=lambda each: len(each[1].question))[TUNING["gsm8k"] :]
+    # Short solutions too, so that a weak model can write one within its cap.
+    problems.sort(key=lambda each: len(each[1].question) + len(each[1].answer))
+    return [word_task(*each) for each in problems]
 
 
 def shown_tests(problem: Problem) -> Problem | None:
@@ -117,7 +120,7 @@ def load_tasks(humaneval: Path, gsm8k: Path) -> list[Task]:
         for problem in load_problems(humaneval)[TUNING["humaneval"] :]
         if (shown := shown_tests(problem))
     ]
-    word_problems = word_tasks(gsm8k)[TUNING["gsm8k"] :]
+    word_problems = word_tasks(gsm8k)
     for path, name, tasks in (humaneval, "humaneval", programs), (gsm8k, "gsm8k", word_problems):
         if not tasks:
             raise UsageError(
