@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
@@ -25,6 +26,7 @@ _FIELD = re.compile(
 _FILLERS = COMMON | {"note", "step", "status", "thought", "action"}
 _MOST_STEPS = 100
 _MOST_TEXT = 4000
+_MOST_FIELDS = 40
 
 
 def fields(flow: Flow) -> Iterator[Clue]:
@@ -63,17 +65,19 @@ def _clues(flow: Flow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str
                 yield label, Clue(step, 0.5, "", reason, (quote(view.reply),), circumstantial=True)
             elif clue := _changed(flow, step, label, latest[label][1], values):
                 yield label, clue
-        for label, (source, values) in latest.items() if passed_on else ():
-            after = [each for each in writers[label] if each.index >= step.index]
-            if after or label in lost or not Term(values[-1], 1).within(view.saw):
+        givers = [None, *flow.authors(step)[:1]] if passed_on else []
+        for label, (source, values) in latest.items():
+            if label in lost or not any(source is giver for giver in givers):
                 continue
-            if source is None or source in flow.authors(step)[:1]:
-                lost.add(label)
+            passed_later = writers[label] and writers[label][-1].index >= step.index
+            if passed_later or not Term(values[-1], 1).within(view.saw):
+                continue
+            lost.add(label)
+            # A step's own result is meant for the next one only; a requirement travels on.
+            if source is None or len(writers[label]) + (label in known) > 1:
                 kind = "wrong_step" if plans(flow, step) else "dropped_context"
                 reason = f"It was given the {label}, {values[-1]}, and left it out."
-                # A step's own result is meant for the next one only; a requirement travels on.
-                if source is None or len(writers[label]) + (label in known) > 1:
-                    yield label, Clue(step, 0.5, kind, reason, (quote(view.reply),))
+                yield label, Clue(step, 0.5, kind, reason, (quote(view.reply),))
         latest.update((label, (step, values)) for label, values in own.items())
 
 
@@ -92,7 +96,7 @@ def _changed(flow: Flow, step: Step, label: str, old: list[str], new: list[str])
 
 def _read(text: str) -> Fields:
     found: Fields = {}
-    for field in _FIELD.finditer(text[-_MOST_TEXT:]):
+    for field in islice(_FIELD.finditer(text[-_MOST_TEXT:]), _MOST_FIELDS):
         words = field["label"].lower().replace("_", " ").split()
         if label := " ".join(word for word in words if word not in _FILLERS):
             values = found.setdefault(label, [])

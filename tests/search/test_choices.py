@@ -1,0 +1,74 @@
+"""How wide a repair goes, and what it tells a model."""
+
+import pytest
+
+from recovery.attribution import attribute
+from recovery.policy import decide, load_policy
+from recovery.values import Failure
+from tests.policy.runs import attempt, call, play, step, suspect, trace
+
+DEFAULT = load_policy()
+NAMES = [f"agent{number}" for number in range(20)]
+
+
+def test_when_nothing_points_anywhere_every_try_guides_every_agent():
+    suspects = [suspect(number, 0.035, "unknown") for number in range(20)]
+    repairs = play(DEFAULT, trace(*NAMES), suspects)[:3]
+    assert all(len(repair.changes) == 20 for repair in repairs)
+    assert len({repair.guidance for repair in repairs}) == 3
+
+
+def test_the_search_widens_once_the_lead_has_failed():
+    suspects = [suspect(15, 0.6), *(suspect(number, 0.02, "unknown") for number in range(15))]
+    first, second = play(DEFAULT, trace(*NAMES), suspects)[:2]
+    assert (first.steps, second.steps) == ((15,), tuple(range(16)))
+
+
+@pytest.mark.parametrize(
+    ("fields", "told"),
+    [({}, True), ({"circumstantial": True}, False), ({"confidence": 0.05}, False)],
+)
+def test_a_model_is_told_only_a_reason_that_it_can_use(fields, told):
+    repair = decide(DEFAULT, [attempt(trace("a", "b"), [suspect(1, **fields)])])
+    assert ("reason 1" in repair.guidance) is told
+
+
+def test_a_planner_sees_its_old_plan_only_when_all_else_has_failed():
+    repairs = play(DEFAULT, trace("planner", "coder"), [suspect(0, category="planning")])
+    assert ["planner said this" in each.guidance for each in repairs[:4]] == [0, 0, 0, 1]
+
+
+def test_a_reviewer_that_only_approved_is_spared_the_first_repair():
+    approved = suspect(2, 0.25, "verification", kind="wrong_approval", circumstantial=True)
+    suspects = [suspect(1, 0.3), suspect(0, 0.3), approved]
+    first, second = play(DEFAULT, trace("outline", "coder", "reviewer"), suspects)[:2]
+    assert (first.steps, 2 in second.steps) == ((0, 1), True)
+
+
+def relay(*replies):
+    given = ["city: Lisbon; hotel: Altis", *replies]
+    return trace(
+        *(
+            step(
+                name, call(reply, prompt=[{"role": "user", "content": shown}]), output={name: reply}
+            )
+            for name, shown, reply in zip("abcd", given, replies, strict=False)
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    ("later", "message", "words"),
+    [
+        ("city: Porto; hotel: Altis", "", "wrote Porto"),
+        ('{"hotel": "Altis"}', "", "left it out"),
+        ("city: Lisbon; hotel: Altis; room rate: 140", "check the room rate", "room rate"),
+    ],
+)
+def test_a_labelled_value_is_followed_across_hand_offs(later, message, words):
+    steps = relay(
+        "The city is Lisbon. The hotel is Altis.", "city: Lisbon; hotel: Altis", later, later
+    )
+    top = attribute(steps, Failure(kind="verifier", message=message)).suspects[0]
+    assert top.agent == "c"
+    assert words in top.reason
