@@ -117,7 +117,8 @@ class _Printer(logging.Handler):
 
 def _print_event(event: Event) -> None:
     if event.type not in ("step_started", "step_finished"):
-        _print(f"{event.run_id}  {event.type.removeprefix('run_')}: {event.message}", limit=300)
+        label = "" if event.type.startswith("run_") else f"{event.type}: "
+        _print(f"{event.run_id} {label}{event.message}", limit=300)
 
 
 def _print(text: str, limit: int | None = None) -> None:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import closing
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from temporalio import activity
 from temporalio.client import Client, WorkflowExecutionStatus
@@ -123,16 +123,13 @@ class Advance:
             config = _supplied(self._config, order.config)
             if (context := _supplied(self._context, order.context)) is not None:
                 options["context"] = context
-            run: Run
             if self._graph_loop is None:
-                run = getattr(supervisor, method)(subject, config, **options)
-            else:
-                running = getattr(supervisor, f"a{method}")(subject, config, **options)
-                run = asyncio.run_coroutine_threadsafe(running, self._graph_loop).result()
-            return run
+                return cast(Run, getattr(supervisor, method)(subject, config, **options))
+            running = getattr(supervisor, f"a{method}")(subject, config, **options)
+            return cast(Run, asyncio.run_coroutine_threadsafe(running, self._graph_loop).result())
 
         try:
-            run: Run = supervisor.get_run(order.run_id)
+            run = supervisor.get_run(order.run_id)
         except UnknownRun:
             if order.input is None:
                 raise

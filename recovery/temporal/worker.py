@@ -57,6 +57,13 @@ class Worker:
         use_async: bool | None = None,
         grace_seconds: float = 25.0,
     ) -> None:
+        # Imported here, so that a client starts without LangGraph.
+        from recovery.supervisor import Supervisor
+
+        if not isinstance(supervisor, Supervisor):
+            raise UsageError(
+                f"Worker was given {type(supervisor).__name__}. Pass a Supervisor of the graph."
+            )
         if supervisor.policy.mode == "observe":
             raise UsageError(
                 "A policy in the mode `observe` keeps no ledger, so a worker that takes a run over "

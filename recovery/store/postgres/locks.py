@@ -78,6 +78,7 @@ class Locks:
 
         def take(link: Link) -> bool:
             self._be_present()
+            self._delete_unwanted(link)
             return link.execute(_TAKE, cells).rowcount == 1
 
         try:
@@ -98,7 +99,8 @@ class Locks:
             self._held.remove(lock)
             lock.released = True
         try:
-            self._delete(lock)
+            with self._server.link(patience=0) as link:
+                _delete(link, lock)
         except psycopg.Error:
             self._watch(self._to_delete, lock)
 
@@ -123,9 +125,11 @@ class Locks:
             _inherited.append(self._presence)
         self._reset()
 
-    def _delete(self, lock: HeldLock) -> None:
-        with self._server.link(patience=0) as link:
-            link.execute("DELETE FROM locks WHERE name = %s AND token = %s", (lock.key, lock.token))
+    def _delete_unwanted(self, link: Link) -> None:
+        """Locks that were released during an outage."""
+        for lock in self._to_delete.copy():
+            _delete(link, lock)
+            self._to_delete.discard(lock)
 
     def _be_present(self) -> None:
         """After a restart this revives the locks that nobody has taken in the meantime."""
@@ -157,12 +161,15 @@ class Locks:
                 if self._closed or not (self._held or self._to_delete):
                     self._watching = False
                     return
-                unwanted = list(self._to_delete)
             with suppress(psycopg.Error, StoreError):
                 self._be_present()
-                for lock in unwanted:
-                    self._delete(lock)
-                    self._to_delete.discard(lock)
+                if self._to_delete:
+                    with self._server.link(patience=0) as link:
+                        self._delete_unwanted(link)
+
+
+def _delete(link: Link, lock: HeldLock) -> None:
+    link.execute("DELETE FROM locks WHERE name = %s AND token = %s", (lock.key, lock.token))
 
 
 _all: weakref.WeakSet[Locks] = weakref.WeakSet()
