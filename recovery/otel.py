@@ -69,6 +69,7 @@ class _RunSpans:
         self._steps: dict[int, tuple[Step, trace.Span]] = {}
         self._attempt: trace.Span | None = None
         self._diagnosis: trace.Span | None = None
+        self._trace = run.attempts[-1].trace
         attributes = {
             "gen_ai.operation.name": "invoke_workflow",
             "gen_ai.workflow.name": run.name,
@@ -127,7 +128,12 @@ class _RunSpans:
 
     def _begin_attempt(self) -> None:
         attempt = self._run.attempts[-1]
-        attributes: Attributes = {"recovery.attempt.number": attempt.number}
+        attributes: Attributes = {
+            "recovery.run.id": self._run.id,
+            "recovery.attempt.number": attempt.number,
+            "input.value": self._json(attempt.trace.inputs),
+        }
+        self._trace = attempt.trace
         if repair := attempt.repair:
             attributes |= {
                 "recovery.repair.action": repair.action,
@@ -144,6 +150,7 @@ class _RunSpans:
         span, self._attempt = self._attempt, None
         if span is None:
             return
+        span.set_attributes(_set({"output.value": self._json(self._trace.output)}))
         if event and (failure := event.failure):
             attributes = {
                 "recovery.failure.kind": failure.kind,

@@ -14,6 +14,7 @@ from recovery.logs.importer import Found
 from recovery.logs.messages import text_of
 from recovery.logs.results import error_from
 from recovery.logs.spans import Span, label, seconds
+from recovery.logs.supervised import ATTEMPT, RUN_ID, first_attempt
 from recovery.values import Error, Trace
 
 _CONTAINERS = (
@@ -62,7 +63,13 @@ def _id(span: dict[str, Any], *keys: str) -> str:
 def _build(records: list[dict[str, Any]]) -> Trace:
     openinference = any(OPENINFERENCE_KIND in _attributes(record) for record in records)
     source = "openinference" if openinference else "otel_genai"
-    return span_trace(map(_span, records), source=source)
+    spans = list(map(_span, records))
+    run_of = {
+        span.id: label(attributes[RUN_ID])
+        for span, attributes in zip(spans, map(_attributes, records), strict=True)
+        if RUN_ID in attributes and label(attributes.get(ATTEMPT)) == "1"
+    }
+    return span_trace(first_attempt(spans, run_of) if run_of else spans, source=source)
 
 
 def _span(record: dict[str, Any]) -> Span:
