@@ -56,7 +56,9 @@ def load_supervisor(target: str, **options: Any) -> Supervisor:
 
 def load_function(target: str) -> Callable[..., Any]:
     found = load_object(target)
-    if not callable(found):
+    from recovery.rubric import Rubric
+
+    if not callable(found) and not isinstance(found, Rubric):
         raise UsageError(f"{target} is a {type(found).__name__}. Name a function.")
     function: Callable[..., Any] = found
     return function
