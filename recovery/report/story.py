@@ -69,6 +69,8 @@ def chapter(run: Run, attempt: Attempt, path: Path, excerpts: Excerpts) -> dict[
     repair = after.repair if after else run.escalation and run.escalation.repair
     chosen = blamed(run, attempt)
     others = [each for each in diagnosis.suspects if each != chosen] if diagnosis else []
+    end = symptom(attempt)
+    checks = trace.steps[end].checks if end < len(trace.steps) else trace.checks
     hops: list[Any] = [_place(trace, index) for index in path]
     if (extra := len(hops) - _MOST_HOPS) > 1:
         hops[_MOST_HOPS // 2 : -_MOST_HOPS // 2] = [extra]
@@ -77,8 +79,8 @@ def chapter(run: Run, attempt: Attempt, path: Path, excerpts: Excerpts) -> dict[
         "kind": failure.kind,
         "error": failure.error and failure.error.type,
         "message": excerpts.of(failure.message),
-        "place": _place(trace, symptom(attempt)),
-        "checks": [verdict.check for verdict in trace.checks if not verdict.passed],
+        "place": _place(trace, end),
+        "checks": [verdict.check for verdict in checks if not verdict.passed],
         "diagnosed": diagnosis is not None,
         "method": diagnosis and diagnosis.method,
         "abstained": diagnosis and diagnosis.abstained,
