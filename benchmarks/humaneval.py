@@ -45,7 +45,8 @@ def supervise(problem: Problem, options: argparse.Namespace) -> Run:
         policy={
             "version": 1,
             "budget": {"repairs": options.repairs, "seconds": _A_DAY},
-            "attribution": {"method": "evidence"},
+            # A second run of the command must not learn from the first one's answers.
+            "attribution": {"method": "evidence", "learn": False},
         },
         db=options.out / "runs.db",
         name="humaneval",

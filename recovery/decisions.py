@@ -23,7 +23,7 @@ def read_decision(run: Run, given: Any) -> Decision:
     )
     try:
         decision = Decision.model_validate(fields)
-    except (ValidationError, TypeError):
+    except ValidationError:
         decision = None
     if decision is None or decision.choice not in offered:
         raise UsageError(f"Run {run.id} cannot take the decision {given!r}. Choose from: {choices}")

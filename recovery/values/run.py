@@ -11,7 +11,7 @@ from pydantic import Field, field_serializer
 from recovery.values.diagnosis import Diagnosis, Failure
 from recovery.values.plain import plain
 from recovery.values.repair import Repair
-from recovery.values.trace import Effect, Trace, Usage, Value
+from recovery.values.trace import LEFT_OUT, Effect, Trace, Usage, Value
 
 Choice = Literal["happened", "run_anyway", "guidance", "approve", "give_up"]
 
@@ -82,7 +82,7 @@ class Decision(Value):
     result: Any = None
     """With `happened`: what the call returned, for the workflow to go on with."""
 
-    def __init__(self, choice: Choice, **fields: Any) -> None:
+    def __init__(self, choice: Choice = LEFT_OUT, **fields: Any) -> None:
         super().__init__(choice=choice, **fields)
 
 

@@ -13,6 +13,9 @@ Message = dict[str, Any]
 Effect = Literal["none", "idempotent", "reversible", "irreversible"]
 Condition = Literal["transient", "rate_limit", "context_overflow", "quota", "auth", "refusal"]
 
+LEFT_OUT: Any = None
+"""Pydantic validates through a custom `__init__`; this lets it report a missing field."""
+
 
 class Value(BaseModel):
     # Building validators on first use keeps the command line quick to start.
@@ -67,7 +70,7 @@ class Verdict(Value):
     check: str = ""
     """The check's name; the supervisor fills it in."""
 
-    def __init__(self, passed: bool, message: str = "", **fields: Any) -> None:
+    def __init__(self, passed: bool = LEFT_OUT, message: str = "", **fields: Any) -> None:
         super().__init__(passed=passed, message=message, **fields)
 
     def __bool__(self) -> bool:

@@ -28,7 +28,7 @@ def browser():
     names = ("chromium", "chromium-browser", "google-chrome", "chrome")
     path = next(filter(None, map(shutil.which, names)), None)
     if path is None:
-        leave = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        leave = pytest.fail if os.environ.get("REQUIRE_BROWSER") else pytest.skip
         leave("No Chromium or Chrome is on PATH.")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=FLAGS)

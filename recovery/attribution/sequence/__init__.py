@@ -6,11 +6,11 @@ Only `check_ready` works without the extra `sequence`.
 from __future__ import annotations
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 from recovery.attribution.context import Context
 from recovery.errors import UsageError
+from recovery.extras import require_extra
 from recovery.values import Diagnosis, Failure, Trace
 
 SHIPPED = Path(__file__).with_name("weights.npz")
@@ -18,11 +18,7 @@ _NEEDS = ("numpy", "autograd", "onnxruntime", "tokenizers", "huggingface_hub")
 
 
 def check_installed() -> None:
-    if missing := [module for module in _NEEDS if find_spec(module) is None]:
-        raise UsageError(
-            f"The attribution method 'sequence' needs {', '.join(missing)}. "
-            "Install them with: pip install 'agent-recovery[sequence]'"
-        )
+    require_extra("sequence", "The attribution method 'sequence'", _NEEDS)
 
 
 def check_ready() -> None:
