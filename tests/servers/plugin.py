@@ -1,11 +1,17 @@
 """Loaded by `make test-servers`: every test's store is in PostgreSQL, and a skip is a failure."""
 
+import signal
 import uuid
 
 import psycopg
 import pytest
 
 from benchmarks.fleet.servers import Postgres, Temporal
+
+
+def pytest_configure():
+    """A cancelled job stops its servers too."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
