@@ -9,7 +9,6 @@ import os
 from pathlib import Path
 
 from recovery.attribution.context import Context
-from recovery.errors import UsageError
 from recovery.extras import require_extra
 from recovery.values import Diagnosis, Failure, Trace
 
