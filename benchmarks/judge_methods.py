@@ -1,7 +1,8 @@
-"""Runs every method that needs a judge on the shortest labelled logs, with a real model.
+"""Runs every method that needs a judge on short real traces, with a real model.
 
     python -m benchmarks.judge_methods WHO_AND_WHEN --model openai/smollm2 --api-base URL
 
+The traces are the shortest labelled logs and, with --db, a store's shortest failed first attempts.
 It shows whether a model's replies can be used; `recovery eval` measures accuracy. Each diagnosis
 is appended to --out at once, and a second run skips those that are there. An outage is not
 recorded: it ends the run.
@@ -13,15 +14,25 @@ import argparse
 import json
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from recovery.attribution import METHODS, Context, Judge, attribute, needs_judge
 from recovery.attribution.render import TraceView
-from recovery.evaluation.cases import Case, load_cases
+from recovery.evaluation.cases import load_cases
 from recovery.logs import failure_of
+from recovery.store import open_journal
+from recovery.values import Failure, Trace, digest
 
 JUDGED = [*filter(needs_judge, METHODS), "auto"]
+
+
+class Sample(NamedTuple):
+    id: str
+    trace: Trace
+    failure: Failure
+    label: int | None
 
 
 def main() -> None:
@@ -31,6 +42,8 @@ def main() -> None:
     parser.add_argument("--api-base")
     parser.add_argument("--window", type=int, default=2048)
     parser.add_argument("--logs", type=int, default=5)
+    parser.add_argument("--db", type=Path, help="a store of runs")
+    parser.add_argument("--runs", type=int, default=3, help="how many to take from the store")
     parser.add_argument("--methods", nargs="+", choices=JUDGED, default=JUDGED)
     parser.add_argument("--out", type=Path, default=Path(".recovery/judge_methods.jsonl"))
     args = parser.parse_args()
@@ -40,7 +53,10 @@ def main() -> None:
         args.model, api_base=args.api_base, window=args.window, timeout=600, concurrency=1
     )
     labelled = [case for case in load_cases(args.data) if case.label]
-    cases = sorted(labelled, key=lambda case: TraceView(case.trace).chars)[: args.logs]
+    logs = [Sample(c.id, c.trace, failure_of(c.trace), c.label and c.label.step) for c in labelled]
+    cases = _shortest(logs, args.logs)
+    if args.db:
+        cases += _shortest(_failed_attempts(args.db), args.runs)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     done = {(row["model"], row["case"], row["method"]): row for row in _read(args.out)}
     rows = []
@@ -57,6 +73,22 @@ def main() -> None:
     _report(rows, args.methods)
 
 
+def _shortest(samples: list[Sample], count: int) -> list[Sample]:
+    return sorted(samples, key=lambda sample: (TraceView(sample.trace).chars, sample.id))[:count]
+
+
+def _failed_attempts(db: Path) -> list[Sample]:
+    """One for each distinct input."""
+    samples = {}
+    with closing(open_journal(db, create=False)) as journal:
+        for run in journal.runs():
+            first = journal.load(run.id).attempts[0]
+            if first.failure and first.failure.kind == "verifier":
+                name = f"{run.name}/{digest(first.trace.inputs)[:8]}"
+                samples[name] = Sample(name, first.trace, first.failure, None)
+    return list(samples.values())
+
+
 def _read(path: Path) -> list[dict[str, Any]]:
     rows = []
     for line in path.read_text(encoding="utf-8").splitlines() if path.exists() else []:
@@ -67,22 +99,22 @@ def _read(path: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def _diagnose(case: Case, method: str, judge: Judge) -> dict[str, Any]:
+def _diagnose(case: Sample, method: str, judge: Judge) -> dict[str, Any]:
     started = time.monotonic()
-    diagnosis = attribute(case.trace, failure_of(case.trace), Context(method=method, judge=judge))
+    diagnosis = attribute(case.trace, case.failure, Context(method=method, judge=judge))
     return {
         **diagnosis.model_dump(mode="json"),
         "model": judge.model,
         "case": case.id,
         "method": method,
         "answered_by": diagnosis.method,
-        "label": case.label and case.label.step,
+        "label": case.label,
         "seconds": round(time.monotonic() - started),
     }
 
 
 def _report(rows: list[dict[str, Any]], methods: list[str]) -> None:
-    print("| method | logs | named a step | abstained | fell back | exact | requests | tokens |")
+    print("| method | traces | named a step | abstained | fell back | exact | requests | tokens |")
     print("|---" * 8 + "|")
     for method in methods:
         own = [row for row in rows if row["method"] == method]
