@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
@@ -454,3 +454,17 @@ def test_scenario_23_only_the_winners_memories_are_kept(supervise):
         == ["always", "total 42"]
     )
     assert len(store.search(("audit",))) == 2
+
+
+def test_scenario_16_author_comes_first_though_the_review_was_cut_off(nodes):
+    cut_off = {"finish_reason": "length"}
+    reviewer = scripted(lambda prompt: AIMessage("Yes, correct, as", response_metadata=cut_off))
+    writer = scripted(lambda prompt: "a draft")
+    graph = chain(
+        nodes("author", lambda s: {"text": writer.invoke("Write.").text}),
+        nodes("reviewer", lambda s: {"log": [reviewer.invoke(f"Review: {s['text']}").text]}),
+    )
+    policy = {"version": 1, "budget": {"repairs": 0}}
+    run = Supervisor(graph, verify=lambda state: False, policy=policy).run({"log": []})
+    assert run.attempts[0].trace.steps[1].model_calls[0].finish_reason == "length"
+    assert blamed(run).agent == "author"

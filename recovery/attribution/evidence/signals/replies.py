@@ -61,7 +61,9 @@ def _fault(flow: Flow, step: Step) -> Clue | None:
         if problem := request_problem(call, request):
             reason = f"Its call of {request.name} is malformed: {quote(problem)}"
             return Clue(step, 0.85, "malformed_call", reason, quotes, request.name or None)
-    if call.finish_reason in ("length", "max_tokens"):
+    # A reviewer that is cut off has only said less about work that is another's.
+    only_comments = reviews(flow, step) and flow.surfaced is None
+    if call.finish_reason in ("length", "max_tokens") and not only_comments:
         return Clue(step, 0.7, "stopped_early", "Its reply was cut off at the token limit.", quotes)
     if not view.reply:
         return Clue(step, 0.7, "stopped_early", "Its model's reply was empty.")
