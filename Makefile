@@ -23,7 +23,7 @@ test-oldest: .venv-oldest/.ready
 # .ci/install-servers installs both.
 test-servers: .venv/.tools
 	$(BIN)/python -m pytest -q -p tests.servers.plugin -m 'not long and not sqlite' $(ARGS) \
-		tests/servers tests/store tests/cli tests/supervisor
+		tests/servers tests/store tests/cli tests/supervisor tests/search/test_learning.py
 
 # Runs the demos from a wheel and from a git install, outside the repository.
 test-install: .venv/.tools

@@ -31,6 +31,8 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=15, help="runs for each slot")
     parser.add_argument("--logs", type=Path, help="a folder in which to keep the workers' logs")
     options = parser.parse_args()
+    if options.runs < 100:
+        parser.error("--runs must be 100 or more, so that each mishap finds runs under way")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     broken = False
     with Postgres() as postgres, Temporal() as temporal, tempfile.TemporaryDirectory() as scratch:

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import random
 import signal
+import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.fleet.crew import Crew
-from benchmarks.fleet.servers import Postgres, Temporal
+from benchmarks.fleet.crew import Crew, Process
+from benchmarks.fleet.servers import Postgres, Temporal, wait_until
 from benchmarks.fleet.workflow import FAULTS, WORLD
 from recovery import Decision, Run, Status
-from recovery.store import open_journal
+from recovery.temporal import Client
 
 WORKERS, SLOTS = 4, 8
 FAILOVER_SECONDS = 8
 FREEZE_SECONDS = 20
 OUTAGE_SECONDS = 3
-_MISHAPS = 12
+_OF_EACH = 6
+_STARTED = " started orders"
 _CRASH = "PostgreSQL crashes"
 _PATIENCE_SECONDS = 600
 
@@ -33,10 +35,7 @@ def chaos(postgres: Postgres, temporal: Temporal, folder: Path, runs: int) -> di
     ):
         began = time.monotonic()
         ids = [f"{crew.folder.name[-8:]}-{number}" for number in range(runs)]
-        for number, order in enumerate(ids):
-            for _ in range(1 + (number % 7 == 0)):
-                client.submit({"order": order, "fault": FAULTS[number % 10]}, run_id=order)
-        mishaps = _disturb(crew, postgres, runs)
+        mishaps = _submit_and_disturb(crew, client, postgres, ids)
         ended = [client.result(order, timeout=_PATIENCE_SECONDS) for order in ids]
         seconds = time.monotonic() - began
         statuses = Counter(run.status.value for run in ended)
@@ -48,6 +47,7 @@ def chaos(postgres: Postgres, temporal: Temporal, folder: Path, runs: int) -> di
         world = _world(crew)
         return {
             "runs": runs,
+            "started": crew.count_in_logs(_STARTED),
             "seconds": round(seconds),
             **mishaps,
             "resumed after a takeover or a decision": crew.count_in_logs(" resumed orders"),
@@ -62,44 +62,60 @@ def chaos(postgres: Postgres, temporal: Temporal, folder: Path, runs: int) -> di
         }
 
 
-def _disturb(crew: Crew, postgres: Postgres, runs: int) -> Counter[str]:
-    """Mishaps are spread over the runs, not over time, so a fast machine has as many."""
-    chance, mishaps = random.Random(0), Counter[str]()
-    plan = ["kills", "freezes"] * (_MISHAPS // 2)
-    plan.insert(len(plan) // 2, _CRASH)
-    thaw_at: dict[int, float] = {}
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    with closing(open_journal(crew.db)) as journal:
-        while plan or thaw_at:
-            time.sleep(0.5)
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"The runs make no progress. See the logs in {crew.folder}.")
-            for slot in [slot for slot, when in thaw_at.items() if when < time.monotonic()]:
-                crew.workers[slot].send_signal(signal.SIGCONT)
-                del thaw_at[slot]
-            awake = [
-                n for n, w in enumerate(crew.workers) if n not in thaw_at and crew.is_serving(w)
-            ]
-            due = runs * (mishaps.total() + 1) / (_MISHAPS + 3)
-            if not plan or len(awake) < 2 or len(journal.runs()) < due:
-                continue
-            if plan[0] == _CRASH and not all(map(crew.is_serving, crew.workers)):
-                continue  # A worker that finds no store at its start ends, and says so.
-            mishap, slot = plan.pop(0), chance.choice(awake)
-            mishaps[mishap] += 1
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+def _submit_and_disturb(
+    crew: Crew, client: Client, postgres: Postgres, ids: list[str]
+) -> Counter[str]:
+    """Each mishap comes in the middle of a batch of runs, and to the busiest worker."""
+    plan = ["kills", "freezes"] * _OF_EACH
+    plan.insert(_OF_EACH, _CRASH)
+    mishaps = Counter[str]()
+    thawing: dict[int, threading.Timer] = {}
+
+    def awake() -> list[Process]:
+        frozen = {pid for pid, timer in thawing.items() if timer.is_alive()}
+        return [each for each in crew.workers if each.pid not in frozen and crew.is_serving(each)]
+
+    def is_ready_for(mishap: str) -> bool:
+        # A worker that finds no store at its start ends, and says so.
+        return all(map(crew.is_serving, crew.workers)) if mishap == _CRASH else len(awake()) > 1
+
+    def busiest(since: int) -> Process | None:
+        worker = max(awake(), key=crew.runs_of)
+        return worker if crew.runs_of(worker) and crew.count_in_logs(_STARTED) >= since else None
+
+    with ThreadPoolExecutor(4) as submitting:
+        for turn, mishap in enumerate(plan):
+            wait_until(partial(is_ready_for, mishap), "workers", _PATIENCE_SECONDS)
+            batch = range(len(ids) * turn // len(plan), len(ids) * (turn + 1) // len(plan))
+            submitted = submitting.map(partial(_submit, client, ids), batch)
+            midway = batch.start + len(batch) // 3
+            worker = wait_until(partial(busiest, midway), "a busy worker", _PATIENCE_SECONDS)
+            struck = awake() if mishap == _CRASH else [worker]
+            mishaps.update(
+                {mishap: 1, f"runs under way at {mishap}": sum(map(crew.runs_of, struck))}
+            )
             if mishap == "kills":
-                crew.workers[slot].kill()
-                crew.workers[slot].wait()
-                crew.workers[slot] = crew.hire()
+                worker.kill()
+                worker.wait()
+                crew.workers[crew.workers.index(worker)] = crew.hire()
             elif mishap == "freezes":
-                crew.workers[slot].send_signal(signal.SIGSTOP)
-                thaw_at[slot] = time.monotonic() + FREEZE_SECONDS
+                worker.send_signal(signal.SIGSTOP)
+                thaw = threading.Timer(FREEZE_SECONDS, worker.send_signal, [signal.SIGCONT])
+                thawing[worker.pid] = thaw
+                thaw.start()
             else:
                 postgres.crash()
                 time.sleep(OUTAGE_SECONDS)
                 postgres.start()
+            list(submitted)
+    wait_until(lambda: len(awake()) == WORKERS, "the last workers", _PATIENCE_SECONDS)
     return mishaps
+
+
+def _submit(client: Client, ids: list[str], number: int) -> None:
+    """Every seventh run is submitted twice."""
+    for _ in range(1 + (number % 7 == 0)):
+        client.submit({"order": ids[number], "fault": FAULTS[number % 10]}, run_id=ids[number])
 
 
 def _world(crew: Crew) -> list[tuple[str, ...]]:

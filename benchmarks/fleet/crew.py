@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -14,7 +15,12 @@ from typing import Self
 from benchmarks.fleet.servers import Postgres, Temporal, wait_until
 from recovery.temporal import Client
 
+Process = subprocess.Popen[bytes]
+
 LATENCY_SECONDS = 0.2
+_TURNS = re.compile(
+    r"^(\S+) (started|resumed|succeeded|recovered|failed|escalated|stopped)\b", re.MULTILINE
+)
 _TICKS = os.sysconf("SC_CLK_TCK")
 
 
@@ -30,7 +36,7 @@ class Crew:
         self.db = f"{postgres.url}?schema={self._name}"
         self.folder = folder / self._name
         self.folder.mkdir()
-        self.workers: list[subprocess.Popen[bytes]] = []
+        self.workers: list[Process] = []
 
     def __enter__(self) -> Self:
         try:
@@ -51,7 +57,7 @@ class Crew:
             self._address, queue=self._name, db=self.db, failover_seconds=failover_seconds
         )
 
-    def hire(self) -> subprocess.Popen[bytes]:
+    def hire(self) -> Process:
         target = f"{Path(__file__).with_name('workflow.py')}:supervisor"
         options = f"--queue {self._name} --temporal {self._address} --slots {self._slots}"
         settings = {"RECOVERY_DB": self.db, "FLEET_LATENCY": str(LATENCY_SECONDS)}
@@ -61,16 +67,22 @@ class Crew:
                 [sys.executable, "-m", "recovery", "worker", target, *options.split()],
                 cwd=self.folder,
                 env={**os.environ, **settings, "RECOVERY_MODEL": ""},
+                stdout=log,
                 stderr=log,
             )
         new.rename(self.folder / f"{worker.pid}.log")
         return worker
 
-    def is_serving(self, worker: subprocess.Popen[bytes]) -> bool:
+    def is_serving(self, worker: Process) -> bool:
         log = (self.folder / f"{worker.pid}.log").read_text()
         if worker.poll() is not None:
             raise RuntimeError(f"A worker ended by itself:\n{log[-2000:]}")
         return "Serving" in log
+
+    def runs_of(self, worker: Process) -> int:
+        """How many runs its log shows it to be working on."""
+        latest = dict(_TURNS.findall((self.folder / f"{worker.pid}.log").read_text()))
+        return sum(turn in ("started", "resumed") for turn in latest.values())
 
     def count_in_logs(self, text: str) -> int:
         return sum(log.read_text().count(text) for log in self.folder.glob("*.log"))

@@ -23,7 +23,9 @@ ROOT = Path(__file__).parents[2]
 PATIENCE_SECONDS = 180
 
 
-def wait_until(condition: Callable[[], T], what: str, seconds: float = PATIENCE_SECONDS) -> T:
+def wait_until(
+    condition: Callable[[], T | None], what: str, seconds: float = PATIENCE_SECONDS
+) -> T:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:

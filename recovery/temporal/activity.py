@@ -73,6 +73,7 @@ class Advance:
         except asyncio.CancelledError:
             # Not cancelled in turn: an effect that is cut short has an unknown outcome.
             leaving.set()
+            log.info("Temporal no longer wants run %s from this worker.", order.run_id)
             work.add_done_callback(
                 lambda done: _log(None if done.cancelled() else done.exception(), order)
             )
@@ -135,7 +136,8 @@ class Advance:
                 raise
             return call("run", order.input, run_id=order.run_id)
         if run.status == Status.RUNNING:
-            run = call("resume", run.id)
+            # A decision that replies to no question gives the run up.
+            run = call("resume", run.id, decision=None if order.question else order.decision)
         if order.question is None or question_of(run) != order.question:
             return run
         try:
@@ -160,7 +162,9 @@ def _merged(submitted: Any, own: Any) -> Any:
 
 
 def _log(error: BaseException | None, order: Order) -> None:
-    if isinstance(error, HandedOver | RunBusy):
+    if isinstance(error, HandedOver):
+        log.info("Run %s was left after a step, and can go on from there.", order.run_id)
+    elif isinstance(error, RunBusy):
         log.info("Run %s goes back to the queue. %s", order.run_id, _describe(error))
     elif error is not None:
         log.warning("Run %s stopped unfinished here. %s", order.run_id, _describe(error))

@@ -98,7 +98,7 @@ class _Writer:
             else:
                 self._under_way.discard(entry.id)
         if self._leaving.is_set() and not self._under_way and any(s.status == "ok" for s in steps):
-            raise HandedOver("The worker is stopping.")
+            raise HandedOver("The worker has left the run.")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._writer, name)

@@ -144,6 +144,11 @@ class Client:
             with suppress(WorkflowAlreadyStartedError):
                 queue = launch.get("queue", self._queue)
                 return await self._start(order, queue, WorkflowIDReusePolicy.ALLOW_DUPLICATE)
+            if order.question is None and decision is not None:
+                raise RunBusy(
+                    f"A worker has run {run_id}, or soon will. To give it up, first stop that with "
+                    f"`temporal workflow cancel -w {workflow_id(run_id)}`."
+                )
             if order.question is None:
                 return None
             await self._wait_for_asker(order)

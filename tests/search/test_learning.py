@@ -1,6 +1,7 @@
 """Earlier runs of a workflow reorder suspects and rungs, and lend no text."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -39,8 +40,9 @@ class Team:
 
 
 @pytest.fixture
-def db(tmp_path):
-    return tmp_path / "runs.db"
+def db():
+    """A file of its own, or under `make test-servers` a PostgreSQL URL."""
+    return os.environ["RECOVERY_DB"]
 
 
 def guided(run):
@@ -156,6 +158,7 @@ def test_a_healthy_run_reads_no_other_run(db, monkeypatch):
     assert team.run("easy task").status == "succeeded"
 
 
+@pytest.mark.sqlite
 def test_a_damaged_earlier_run_does_not_stop_a_repair(db):
     team = Team(db)
     team.run("hard task 1")

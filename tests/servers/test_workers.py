@@ -168,6 +168,24 @@ def test_a_step_that_outlasts_the_grace_does_not_keep_the_worker(fleet, client):
     assert f"to resume: {run_id}" in fleet.log()
 
 
+def test_a_cancelled_run_stops_after_its_step_and_can_be_given_up(fleet, client, temporal):
+    fleet.set_trap("hold-preparing")
+    worker = fleet.start()
+    run_id = client.submit(ADA)
+    fleet.trapped()
+    with pytest.raises(RunBusy, match="workflow cancel"):
+        client.resume(run_id, decision="give_up")
+    subprocess.run([temporal.program, "workflow", "cancel", "-w", f"recovery/{run_id}"], check=True)
+    with pytest.raises(QueueError, match="stopped working"):
+        result(client, run_id)
+    fleet.wait_for_log("no longer wants")
+    (fleet.folder / f"sprung-{worker.pid}").unlink()
+    fleet.wait_for_log("was left after a step")
+    client.resume(run_id, decision="give_up")
+    assert result(client, run_id).status == "failed"
+    assert fleet.done() == ["prepare ada"]
+
+
 @pytest.mark.parametrize("action", ["kill", "freeze"])
 def test_a_threads_next_run_waits_for_the_one_that_lost_its_worker(fleet, client, postgres, action):
     with PostgresSaver.from_conn_string(postgres.url) as saver:
