@@ -27,8 +27,8 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.fleet", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--runs", type=int, default=500, help="for chaos; writes takes a fifth")
-    parser.add_argument("--slots", type=int, nargs="+", default=[1, 2, 8], help="for throughput")
-    parser.add_argument("--rounds", type=int, default=15, help="runs for each slot")
+    parser.add_argument("--slots", type=int, nargs="+", default=[1, 4], help="for throughput")
+    parser.add_argument("--rounds", type=int, default=10, help="runs for each slot")
     parser.add_argument("--logs", type=Path, help="a folder in which to keep the workers' logs")
     options = parser.parse_args()
     if options.runs < 100:

@@ -47,7 +47,6 @@ def chaos(postgres: Postgres, temporal: Temporal, folder: Path, runs: int) -> di
         world = _world(crew)
         return {
             "runs": runs,
-            "started": crew.count_in_logs(_STARTED),
             "seconds": round(seconds),
             **mishaps,
             "resumed after a takeover or a decision": crew.count_in_logs(" resumed orders"),

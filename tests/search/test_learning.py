@@ -40,9 +40,9 @@ class Team:
 
 
 @pytest.fixture
-def db():
+def db(tmp_path):
     """A file of its own, or under `make test-servers` a PostgreSQL URL."""
-    return os.environ["RECOVERY_DB"]
+    return os.environ["RECOVERY_DB"] if "://" in os.environ["RECOVERY_DB"] else tmp_path / "runs.db"
 
 
 def guided(run):
@@ -191,6 +191,7 @@ def test_stats_say_who_fails_and_what_mends_it(db):
     assert "No runs match" in stats("--name", "nobody")
 
 
+@pytest.mark.sqlite
 def test_stats_refuse_a_store_that_is_not_there(db):
     assert CliRunner().invoke(app, ["stats", "--db", str(db)]).exit_code == 2
     assert not db.exists()
