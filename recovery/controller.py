@@ -45,6 +45,7 @@ class Controller:
         self.chosen: Repair | None = None
         """A repair that a person chose or approved."""
         self.giving_up = False
+        self._announcement: list[Any] = []
         self.execution: Execution | None = None
         self.error: Exception | None = None
         """What the workflow raised, if that is the latest failure."""
@@ -82,6 +83,7 @@ class Controller:
 
     def begin_execution(self) -> Execution:
         self.execution = self.timeline.execution(self.start, self.input)
+        self.execution.hold_chunks(self._announcement)
         return self.execution
 
     def detect(self, execution: Execution) -> None:
@@ -261,7 +263,10 @@ class Controller:
             "kept_steps": len(session.attempt.kept_from),
         }
         held = self.execution.release_chunks() if self.execution else []
-        return [*held, *Chunks(self._workflow).custom({"recovery": announcement})]
+        chunks = [*held, *Chunks(self._workflow).custom({"recovery": announcement})]
+        if self._workflow.is_tapped:
+            self._announcement, chunks = chunks, []
+        return chunks
 
     def pause(self) -> None:
         self.session.progress.paused_at = self._position()

@@ -89,8 +89,9 @@ class Execution:
                 conf[keys.RESUMING] = True
         if self._start == "rewind":
             conf.pop(keys.RESUME_MAP, None)
-            # It names one trace, and this is another.
-            config.pop("run_id", None)
+            if not workflow.is_tapped:
+                # It names one trace, and this is another.
+                config.pop("run_id", None)
         graph = copy_graph(workflow.graph, {"checkpointer": self.saver, "store": store})
         return graph, cast(RunnableConfig, config)
 
@@ -135,11 +136,16 @@ class Execution:
         So those wait until the run is committed, as they do with the bare graph.
         """
         own = self._chunks.pass_on(chunk)
+        if self._workflow.is_tapped:
+            return [*self.release_chunks(), *own]
         ended = self.loop is not None and self.loop.status != "pending"
         if ended or self._chunks.interrupted:
             self._held += own
             return []
         return own
+
+    def hold_chunks(self, chunks: list[Any]) -> None:
+        self._held += chunks
 
     def release_chunks(self) -> list[Any]:
         held, self._held = self._held, []

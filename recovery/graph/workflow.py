@@ -111,6 +111,16 @@ class Workflow:
         """Whether the graph around this one is going on from a checkpoint."""
         return bool(self.configurable.get(keys.RESUMING))
 
+    @cached_property
+    def is_tapped(self) -> bool:
+        """Whether `astream_events` or `astream_log` reads this stream.
+
+        They abandon it if its first chunk comes while the traced run of the graph is not open.
+        """
+        callbacks = (self.call.config or {}).get("callbacks") or []
+        handlers = getattr(callbacks, "handlers", callbacks)
+        return not self.nested and any(hasattr(each, "tap_output_aiter") for each in handlers)
+
     @property
     def agent_name(self) -> str | None:
         return None if self.graph.name == _UNNAMED else self.graph.name

@@ -94,3 +94,15 @@ def test_astream_events(nodes):
         return [e["data"]["output"].text async for e in events if e["event"] == "on_chat_model_end"]
 
     assert asyncio.run(replies()) == ["bad", "good"]
+
+
+@pytest.mark.parametrize("mode", ["updates", ["updates", "custom"]])
+def test_astream_events_outlasts_an_attempt_that_gave_no_chunk(nodes, mode):
+    model = needs_hint()
+    graph = chain(nodes("a", lambda state: {"log": [{"good": 1}[model.invoke("go").text]]}))
+
+    async def outputs():
+        events = healing(graph).as_graph().astream_events({"log": []}, stream_mode=mode)
+        return [e["data"]["output"] async for e in events if e["event"] == "on_chain_end"]
+
+    assert asyncio.run(outputs())[-1] == {"log": [1]}
