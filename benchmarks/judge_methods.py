@@ -52,8 +52,11 @@ def main() -> None:
     judge = Judge(
         args.model, api_base=args.api_base, window=args.window, timeout=600, concurrency=1
     )
-    labelled = [case for case in load_cases(args.data) if case.label]
-    logs = [Sample(c.id, c.trace, failure_of(c.trace), c.label and c.label.step) for c in labelled]
+    logs = [
+        Sample(case.id, case.trace, failure_of(case.trace), case.label.step)
+        for case in load_cases(args.data)
+        if case.label
+    ]
     cases = _shortest(logs, args.logs)
     if args.db:
         cases += _shortest(_failed_attempts(args.db), args.runs)

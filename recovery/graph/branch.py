@@ -106,12 +106,13 @@ class Branch:
             parent = parent_id(saved)
             saved, holder = self._find(ns, parent) if parent else (None, 0)
 
-    def delta_history(self, ns: str, checkpoint_id: str, channels: Sequence[str]) -> Any:
+    def delta_history(self, ns: str, checkpoint_id: str | None, channels: Sequence[str]) -> Any:
         """The writes that rebuild these delta channels, and the snapshots that they start from."""
         history: dict[str, dict[str, Any]] = {channel: {"writes": []} for channel in channels}
         wanted = set(channels)
-        for saved, holder in self.lineage(ns, checkpoint_id):
-            if saved.checkpoint["id"] != checkpoint_id:
+        for age, (saved, holder) in enumerate(self.lineage(ns, checkpoint_id)):
+            # The checkpoint's own writes are still pending.
+            if age > 0:
                 for channel in list(wanted):
                     writes = [w for w in saved.pending_writes or () if w[1] == channel]
                     history[channel]["writes"][:0] = writes

@@ -78,7 +78,7 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
     def get_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Any:
         ns, checkpoint_id = _address(config)
         with self._guard():
-            return self.branch.delta_history(ns, checkpoint_id or "", channels)
+            return self.branch.delta_history(ns, checkpoint_id, channels)
 
     def put(
         self,

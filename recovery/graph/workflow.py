@@ -118,7 +118,7 @@ class Workflow:
         They abandon it if its first chunk comes while the traced run of the graph is not open.
         """
         callbacks = (self.call.config or {}).get("callbacks") or []
-        handlers = getattr(callbacks, "handlers", callbacks)
+        handlers: Any = getattr(callbacks, "handlers", callbacks)
         return not self.nested and any(hasattr(each, "tap_output_aiter") for each in handlers)
 
     @property
