@@ -53,7 +53,7 @@ class Workflow:
                 self.book(f"{name} {reply} {heard}")
             elif act == "ask":
                 reply += interrupt(f"{name} {reply}?")
-            return {"log": [f"{name}:{reply}"]}
+            return {"log": [f"{name}:{reply} after {len(state['log'])}, {heard}"]}
 
         return work
 
