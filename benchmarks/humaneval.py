@@ -14,13 +14,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks.command import exit_status
 from benchmarks.real import coding
 from benchmarks.real.client import CachedChat, write_whole
 from benchmarks.real.problems import Problem, load_problems
 from benchmarks.real.sandbox import run_tests
 from recovery import Supervisor
-from recovery.errors import RecoveryError, UsageError
-from recovery.masking import mask
+from recovery.errors import UsageError
 from recovery.values import Run, Status, Verdict
 
 OUTCOMES = ("passed first time", "recovered", "failed")
@@ -162,15 +162,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    try:
-        benchmark(parse(arguments))
-    except (RecoveryError, OSError) as error:
-        print(f"error: {mask(str(error))}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from here.", file=sys.stderr)
-        return 130
-    return 0
+    return exit_status(lambda: benchmark(parse(arguments)))
 
 
 if __name__ == "__main__":

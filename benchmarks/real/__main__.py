@@ -18,14 +18,13 @@ from itertools import islice
 from multiprocessing.pool import AsyncResult, ThreadPool
 from pathlib import Path
 
+from benchmarks.command import exit_status
 from benchmarks.curves import svg
 from benchmarks.real.arms import ARMS, Result, Trial
 from benchmarks.real.client import write_whole
 from benchmarks.real.metered import MeteredChat
 from benchmarks.real.report import Row, outcomes, report
 from benchmarks.real.tasks import Task, load_tasks
-from recovery.errors import RecoveryError
-from recovery.masking import mask
 
 
 def measure(task: Task, options: argparse.Namespace) -> Row:
@@ -131,15 +130,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    try:
-        benchmark(parse(arguments))
-    except (RecoveryError, OSError) as error:
-        print(f"error: {mask(str(error))}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from here.", file=sys.stderr)
-        return 130
-    return 0
+    return exit_status(lambda: benchmark(parse(arguments)))
 
 
 if __name__ == "__main__":
