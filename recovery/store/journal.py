@@ -22,9 +22,9 @@ Blob = tuple[str, bytes]
 
 
 class Entry(EffectRecord):
-    """A row of the ledger. Calls, nodes and nested runs are the run's `effects`."""
+    """A row of the ledger. Tool calls and nodes are the run's `effects`."""
 
-    kind: Literal["tool", "node", "nested", "answer", "memory"] = "tool"
+    kind: Literal["tool", "node", "answer", "memory"] = "tool"
     key: str = ""
     """With the tool's name, the call's identity."""
     detail: dict[str, Any] = Field(default_factory=dict)
@@ -34,7 +34,7 @@ class Entry(EffectRecord):
 
     @property
     def is_effect(self) -> bool:
-        return self.kind in ("tool", "node", "nested")
+        return self.kind in ("tool", "node")
 
     def record(self) -> EffectRecord:
         return EffectRecord(**{name: getattr(self, name) for name in EffectRecord.model_fields})
