@@ -43,7 +43,7 @@ def measure(task: Task, options: argparse.Namespace) -> Row:
 
 def measure_all(options: argparse.Namespace) -> Iterator[Row]:
     """Rows in the tasks' order, up to the last failure that was asked for."""
-    tasks = iter(load_tasks(options.humaneval, options.gsm8k))
+    tasks = iter(load_tasks(options.humaneval, options.gsm8k, tuning=options.tuning))
     with ThreadPool(options.workers) as pool:
 
         def start(count: int) -> list[AsyncResult[Row]]:
@@ -57,7 +57,8 @@ def measure_all(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def benchmark(options: argparse.Namespace) -> None:
-    settings = {name: getattr(options, name) for name in ("model", "seed", "budget", "reply_scale")}
+    named = ("model", "seed", "budget", "reply_scale", "tuning")
+    settings = {name: getattr(options, name) for name in named}
     rows: list[Row] = []
     failed = 0
     for row in measure_all(options):
@@ -99,11 +100,12 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--budget",
         type=float,
-        default=1.5,
+        default=3,
         metavar="N",
         help="tokens for each arm, in first attempts' worth (default: %(default)s)",
     )
     add("--arms", nargs="+", choices=list(ARMS), default=list(ARMS), help="(default: all)")
+    add("--tuning", action="store_true", help="run the tasks that are set aside for tuning")
     add("--workers", type=int, default=1, metavar="N", help="tasks run at once (default: 1)")
     add("--seed", type=int, default=0, metavar="N", help="for sampling (default: 0)")
     add(

@@ -21,9 +21,11 @@ from demos.workflows.common import Graph
 from recovery.errors import UsageError
 from recovery.values import Verdict
 
-# So many of the shortest tasks were used to tune prompts, and are never measured.
+# So many of the shortest tasks are set aside for tuning, and are never measured.
 TUNING = {"humaneval": 24, "gsm8k": 20}
-WORD_PROBLEMS_PER_PROGRAM = 4
+# So is one in every so many of the other word problems, because the shortest are too few.
+TUNING_EVERY = 3
+WORD_PROBLEMS_PER_PROGRAM = 3
 _FEWEST_TESTS = 4
 _NUMBER = r"-?\d[\d,]*(?:\.\d+)?"
 
@@ -63,8 +65,8 @@ def word_task(name: str, problem: WordProblem) -> Task:
     return Task(name, "gsm8k", problem.question, arithmetic.build, verify, correct)
 
 
-def word_tasks(path: Path) -> list[Task]:
-    """GSM8K's tasks that were not used for tuning, shortest first, each named after its line."""
+def word_tasks(path: Path, *, tuning: bool = False) -> list[Task]:
+    """GSM8K's tasks for measuring or for tuning, shortest first, each named after its line."""
     if path.is_dir():
         path /= "problems.jsonl"
     try:
@@ -81,10 +83,13 @@ def word_tasks(path: Path) -> list[Task]:
                 f"{path}:{number} is no GSM8K task. Each line needs a question,"
                 " and an answer that ends in '#### NUMBER', as JSON."
             ) from None
-    problems = sorted(problems, key=lambda each: len(each[1].question))[TUNING["gsm8k"] :]
+    problems.sort(key=lambda each: len(each[1].question))
+    aside, problems = problems[: TUNING["gsm8k"]], problems[TUNING["gsm8k"] :]
     # Short solutions too, so that a weak model can write one within its cap.
     problems.sort(key=lambda each: len(each[1].question) + len(each[1].answer))
-    return [word_task(*each) for each in problems]
+    aside += problems[::TUNING_EVERY]
+    del problems[::TUNING_EVERY]
+    return [word_task(*each) for each in (aside if tuning else problems)]
 
 
 def shown_tests(problem: Problem) -> Problem | None:
@@ -113,19 +118,20 @@ def code_task(problem: Problem, shown: Problem) -> Task:
     return Task(problem.task_id, "humaneval", problem.prompt, coding.build, verify, correct)
 
 
-def load_tasks(humaneval: Path, gsm8k: Path) -> list[Task]:
-    """The tasks not used for tuning, in a fixed order in which any prefix has both workflows."""
+def load_tasks(humaneval: Path, gsm8k: Path, *, tuning: bool = False) -> list[Task]:
+    """The tasks for measuring or for tuning, in an order in which any prefix has both workflows."""
+    problems, aside = load_problems(humaneval), TUNING["humaneval"]
     programs = [
         code_task(problem, shown)
-        for problem in load_problems(humaneval)[TUNING["humaneval"] :]
+        for problem in (problems[:aside] if tuning else problems[aside:])
         if (shown := shown_tests(problem))
     ]
-    word_problems = word_tasks(gsm8k)
+    word_problems = word_tasks(gsm8k, tuning=tuning)
     for path, name, tasks in (humaneval, "humaneval", programs), (gsm8k, "gsm8k", word_problems):
         if not tasks:
             raise UsageError(
-                f"{path} holds no usable task besides the {TUNING[name]} shortest,"
-                " which are set aside for tuning. Give a larger file."
+                f"{path} holds too few usable tasks: its {TUNING[name]} shortest are set aside"
+                " for tuning, and only the others are measured. Give a larger file."
             )
     return list(_interleave(iter(word_problems), programs))
 

@@ -52,7 +52,7 @@ def command(tmp_path):
     ]
     problems = [
         {"question": f"Six sevens?{'!' * n}", "answer": "6*7\n#### 42"}
-        for n in range(TUNING["gsm8k"] + 5)
+        for n in range(TUNING["gsm8k"] + 6)
     ]
     arguments = ["--model", "scripted", "--out", str(tmp_path), "--failures", "5"]
     for name, lines in ("humaneval", programs), ("gsm8k", problems):
@@ -66,14 +66,18 @@ def results(folder):
 
 
 def test_tuning_tasks_are_left_out_and_the_workflows_alternate(command, tmp_path):
-    names = [task.name for task in load_tasks(tmp_path / "humaneval", tmp_path / "gsm8k")]
-    assert names == ["GSM8K/21", "GSM8K/22", "GSM8K/23", "GSM8K/24", "P/24", "GSM8K/25"]
+    files = tmp_path / "humaneval", tmp_path / "gsm8k"
+    measured = [task.name for task in load_tasks(*files)]
+    tuning = {task.name for task in load_tasks(*files, tuning=True)}
+    assert measured == ["GSM8K/22", "GSM8K/23", "GSM8K/25", "P/24", "GSM8K/26"]
+    assert len(tuning) == sum(TUNING.values()) + 2
+    assert tuning.isdisjoint(measured)
 
 
 def test_arms_are_scored_on_hidden_tests_and_a_second_run_is_free(command, requests, tmp_path):
     assert main([*command, "--budget", "3"]) == 0
     rows = results(tmp_path)
-    word, code = rows[0]["arms"], rows[4]["arms"]
+    word, code = rows[0]["arms"], rows[3]["arms"]
     assert [arm for arm in word if word[arm]["correct"]] == ["ours", "restart-with-failure"]
     assert (word["restart"]["tokens"], word["restart-with-failure"]["tokens"]) == (900, 300)
     assert (code["ours"]["passed"], code["ours"]["correct"]) == (True, False)
@@ -97,7 +101,7 @@ def test_an_outage_is_not_counted_as_a_mistake(command, monkeypatch, tmp_path, c
 
     monkeypatch.setattr(LiteLLMChat, "complete", complete)
     assert main(command) == 2
-    assert "GSM8K/21: the model failed" in capsys.readouterr().err
+    assert "GSM8K/22: the model failed" in capsys.readouterr().err
     assert not (tmp_path / "results.json").exists()
 
 
