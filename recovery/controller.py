@@ -228,6 +228,7 @@ class Controller:
                 actions=self._settings.actions,
                 effects=self.services.ledger.effects(),
                 worked=self._experience(failure).worked,
+                tokens=session.left()["tokens"],
             )
         except Exception as error:
             raise Halt(f"choosing a repair raised {type(error).__name__}: {error}") from error

@@ -244,7 +244,7 @@ def _model(call: ModelCall) -> Iterator[tuple[str, Any]]:
     for request in call.tool_requests:
         yield f"asked for {name(request.name)}", request.arguments
         yield "error in request", request.error
-    if call.finish_reason == "length":
+    if call.cut_off:
         yield "error", "the reply was cut off"
     if call.error:
         yield "error", f"{call.error.type}: {call.error.message}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from recovery.intercept.scope import ModelPlan
-from recovery.values import Attempt, Change, Step, Trace, digest
+from recovery.values import Attempt, Change, Repair, Step, Trace, digest
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ class Steering:
             if repair.action != "retry":
                 for index in repair.steps:
                     self._withdraw_guidance(trace, trace.steps[index])
+            self._lapse_hints(trace, repair)
             self.newest = []
             for change in repair.changes:
                 target = None
@@ -79,6 +80,13 @@ class Steering:
                 elif change.guidance:
                     self._withdraw_guidance(trace, None)
                 self._changes.append((target, change))
+
+    def _lapse_hints(self, trace: Trace, repair: Repair) -> None:
+        """Steps behind the rewind point will get another input."""
+        unchanged = [] if repair.restart else trace.steps[: min(repair.steps, default=0) + 1]
+        for position, (target, change) in enumerate(self._changes):
+            if change.fallback and not (target and any(target.covers(trace, s) for s in unchanged)):
+                self._changes[position] = (target, change.lapsed())
 
     def _withdraw_guidance(self, trace: Trace, step: Step | None) -> None:
         """New guidance replaces what was given to the same step, or to all steps."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from recovery.errors import StoreError, UnknownRun
 from recovery.learning.habits import Place, Traits, habits, place
-from recovery.learning.labels import confirmed, is_targeted, signature
+from recovery.learning.labels import confirmed, is_targeted, mended_fields, signature
 from recovery.values import Failure, Run, Status
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ class Precedent:
     """The step that its diagnosis ranked first."""
     targeted: bool
     """The winning repair had one suspect; otherwise the steps were inferred from what changed."""
+    fields: Mapping[Place, frozenset[int]] = field(default_factory=dict)
+    """For those steps, hashes of the labels, such as `deadline`, whose values were mended."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,8 @@ class Memory:
                 )
                 blamed = next((place(steps[s.step]) for s in suspects if s.step < len(steps)), None)
                 if at_fault := confirmed(attempts):
-                    yield Precedent(at_fault, blamed, bool(won.repair and is_targeted(won.repair)))
+                    targeted = bool(won.repair and is_targeted(won.repair))
+                    yield Precedent(at_fault, blamed, targeted, mended_fields(attempts))
 
     def _load(self, ids: Iterable[str]) -> Iterator[Run]:
         for run_id in ids:

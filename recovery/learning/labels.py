@@ -1,12 +1,13 @@
-"""Which steps a recovered run proves to have been at fault."""
+"""What a run's attempts prove of its steps."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 
+from recovery.learning.fields import read_fields
 from recovery.learning.habits import Place, place, traits
-from recovery.values import Attempt, Failure, Repair, Trace, digest
+from recovery.values import Attempt, Failure, Repair, Step, Trace, digest
 
 _VOLATILE = re.compile(r"""(?:/tmp|/var/folders)/\S+|[\w-]*\d[\w.:-]*|(?<!\w)(['"`]).{0,200}?\1""")
 _NAME = re.compile(r"(?<![\w])[A-Z][a-z]+\b")
@@ -17,6 +18,12 @@ def signature(failure: Failure) -> str:
     words = " ".join(word[:200] for word in failure.message[:1000].split())
     error = failure.error.type if failure.error else None
     return digest([failure.kind, error, failure.tool, _NAME.sub("#", _VOLATILE.sub("#", words))])
+
+
+def is_news(reason: str, earlier: Sequence[Attempt]) -> bool:
+    """Whether no earlier diagnosis gave this reason, so that no failed repair speaks against it."""
+    diagnoses = (attempt.diagnosis for attempt in earlier if attempt.diagnosis)
+    return not any(reason in each.reason for found in diagnoses for each in found.suspects)
 
 
 def is_targeted(repair: Repair) -> bool:
@@ -41,14 +48,26 @@ def confirmed(attempts: Sequence[Attempt]) -> dict[Place, str | None]:
     return found
 
 
-def _first_to_differ(failed: Trace, won: Trace) -> list[Place]:
+def mended_fields(attempts: Sequence[Attempt]) -> dict[Place, frozenset[int]]:
+    """For each step that was mended, hashes of the labels whose values changed."""
+    *failed, won = attempts
+    found: dict[Place, frozenset[int]] = {}
+    for attempt in failed:
+        for where, pair in _first_to_differ(attempt.trace, won.trace).items():
+            old, new = (read_fields(step.model_calls[-1].reply) for step in pair)
+            changed = (label for label in {*old, *new} if old.get(label) != new.get(label))
+            found[where] = found.get(where) or frozenset(map(hash, changed))
+    return found
+
+
+def _first_to_differ(failed: Trace, won: Trace) -> dict[Place, tuple[Step, Step]]:
     """The steps that were asked the same in both, and answered otherwise."""
     right = {place(step): step for step in won.steps if step.model_calls}
-    found = []
+    found = {}
     for step in failed.steps:
         other = right.get(place(step))
         if step.model_calls and other and other.attempt != step.attempt:
             old, new = traits(step), traits(other)
             if old.prompt == new.prompt and old.answer != new.answer:
-                found.append(place(step))
+                found[place(step)] = step, other
     return found

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from recovery.errors import UsageError
+from recovery.learning.labels import is_news
 from recovery.policy.actions import ACTIONS
 from recovery.policy.actions.stop import BEYOND_REPAIR, stop_reason
 from recovery.policy.guidance import remark
@@ -13,7 +14,7 @@ from recovery.policy.history import History, step_key
 from recovery.policy.ladder import STOPS, Ladder, Turn
 from recovery.policy.match import find_rule
 from recovery.policy.model import Policy
-from recovery.policy.rewind import Weighted, combine, reach_back
+from recovery.policy.rewind import Weighted, affordable, combine, reach_back, without_stale_hints
 from recovery.policy.situation import Action, Situation
 from recovery.values import Attempt, Category, Diagnosis, EffectRecord, Repair, Suspect
 
@@ -29,12 +30,14 @@ def decide(
     actions: Mapping[str, Action] | None = None,
     effects: Sequence[EffectRecord] = (),
     worked: Mapping[tuple[str, int], str] | None = None,
+    tokens: float | None = None,
 ) -> Repair:
     """The repair for the last attempt's failure, under a policy from `load_policy`.
 
     It runs nothing and remembers nothing: what was tried is read from `attempts`. When nothing
     is left to try, the action is `abort`. The caller enforces the budget and the mode.
     `worked` has, by lane and visit, the action that mended a step's failure in an earlier run.
+    `tokens` is what is left to spend; a repair that can finish on it goes before one that cannot.
     """
     if not attempts or attempts[-1].failure is None:
         raise UsageError("There is nothing to decide: the last attempt did not fail.")
@@ -52,14 +55,14 @@ def decide(
         if (rule := find_rule(situation))
     ]
     left = policy.budget.repairs - sum(attempt.repair is not None for attempt in attempts)
-    repair = _pick(ladders, overall, left)
+    repair = _pick(ladders, overall, left, tokens)
     if repair is None:
         why = "No repair is left to try" if ladders else "No rule of the policy matches"
         why = BEYOND_REPAIR.get(overall.condition or "", why)
         return Repair(action="abort", reason=stop_reason(overall, why))
     if diagnosis.rewind_to is not None and overall.condition is None:
-        return reach_back(repair, overall, diagnosis.rewind_to)
-    return repair
+        repair = reach_back(repair, overall, diagnosis.rewind_to)
+    return without_stale_hints(repair)
 
 
 def _proven(situation: Situation, worked: Mapping[tuple[str, int], str]) -> str | None:
@@ -87,7 +90,9 @@ def _candidates(
     for suspect in suspects:
         # The diagnosis's order stands, even where its confidences disagree with it.
         confidence = min(confidence, max(suspect.confidence, least))
-        priority = confidence * history.discount(step_key(steps[suspect.step]))
+        new_mistake = suspect.hint and is_news(suspect.reason, overall.attempts[:-1])
+        discount = 1 if new_mistake else history.discount(step_key(steps[suspect.step]))
+        priority = confidence * discount
         ranked.append((priority, replace(overall, suspect=suspect)))
     return sorted(ranked, key=lambda pair: -pair[0]) or [(1.0, overall)]
 
@@ -110,7 +115,9 @@ def _where_it_surfaced(overall: Situation, index: int, suspects: list[Suspect]) 
     )
 
 
-def _pick(ladders: list[tuple[float, Ladder]], overall: Situation, left: int) -> Repair | None:
+def _pick(
+    ladders: list[tuple[float, Ladder]], overall: Situation, left: int, tokens: float | None
+) -> Repair | None:
     proposals = [(priority, found) for priority, ladder in ladders if (found := ladder.climb())]
     if not proposals:
         return None
@@ -123,7 +130,8 @@ def _pick(ladders: list[tuple[float, Ladder]], overall: Situation, left: int) ->
         (priority, found.repair) for priority, found in proposals if found.turn == turn
     ]
     if turn != Turn.STOP and ranked[0][1].action not in STOPS:
-        for _, ladder in ladders:
-            if restart := ladder.overdue_restart():
-                return restart
+        overdue = [(1.0, found) for _, ladder in ladders if (found := ladder.overdue_restart())]
+        ranked = affordable([*overdue[:1], *ranked], overall.trace, tokens)
+        if overdue and ranked[0] is overdue[0]:
+            return ranked[0][1]
     return combine(ranked, overall.trace, left=left, first=len(overall.attempts) == 1)

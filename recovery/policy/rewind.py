@@ -24,6 +24,8 @@ _LOST_RUN = 40
 """What a run that is never recovered costs, in restarts."""
 _HORIZON = 4
 """Repairs beyond these are no reason to gamble: each also costs time, and may redo effects."""
+_AT_LEAST = 0.9
+"""The share of their last cost that steps take when they run again."""
 _FAR_BELOW = 0.25
 _CERTAIN = 0.85
 _CHARS_PER_TOKEN = 4
@@ -59,6 +61,29 @@ def combine(ranked: Sequence[Weighted], trace: Trace, *, left: int, first: bool)
         miss = expected_cost(widest, miss)
     chosen = min(groups, key=lambda group: expected_cost(group, miss))
     return _join([repair for _, repair in chosen], trace)
+
+
+def affordable(ranked: Sequence[Weighted], trace: Trace, tokens: float | None) -> list[Weighted]:
+    """The repairs that may reach the end of the run on `tokens`; all of them, if none may."""
+    if tokens is None or not trace.steps:
+        return list(ranked)
+    cost_from = _costs(trace)
+
+    def fits(repair: Repair) -> bool:
+        start = 0 if repair.restart else min(repair.steps, default=None)
+        return start is not None and _AT_LEAST * cost_from[start] <= tokens
+
+    return [pair for pair in ranked if fits(pair[1])] or list(ranked)
+
+
+def without_stale_hints(repair: Repair) -> Repair:
+    """A step behind the rewind point will get another input than its hint was drawn from."""
+    start = min(repair.steps, default=0)
+    changes = [
+        change.lapsed() if change.step is not None and change.step > start else change
+        for change in repair.changes
+    ]
+    return repair.model_copy(update={"changes": changes})
 
 
 def _groups(ranked: Sequence[Weighted]) -> Iterator[Sequence[Weighted]]:

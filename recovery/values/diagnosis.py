@@ -50,6 +50,8 @@ class Suspect(Value):
     """A judge's wording for the repair."""
     circumstantial: bool = False
     """The reason tells why the step is suspected, not what it did wrong, so no model is told it."""
+    hint: str | None = None
+    """What the step should do. Its model is told this and not the reason, which it might copy."""
 
 
 class Diagnosis(Value):

@@ -14,6 +14,8 @@ class Change(Value):
     step: int | None
     """An index into the failed attempt's trace; None for every step that runs."""
     guidance: str | None = None
+    fallback: str | None = None
+    """Replaces `guidance` once an earlier step runs afresh, where that holds only for one input."""
     model: str | None = None
     """The model to call instead."""
     replaces: str | None = None
@@ -21,6 +23,12 @@ class Change(Value):
     blocked_tools: tuple[str, ...] = ()
     trim_to: int | None = None
     """The most characters that a prompt's messages may hold together."""
+
+    def lapsed(self) -> Change:
+        """This change, for a step whose input is no longer the same."""
+        if self.fallback is None or self.guidance is None:
+            return self
+        return self.model_copy(update={"guidance": self.fallback, "fallback": None})
 
 
 class Repair(Value):

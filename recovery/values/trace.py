@@ -108,6 +108,11 @@ class ModelCall(Value):
     recording: Any = Field(default=None, exclude=True, repr=False)
     """JSON data from which the client's reply object can be built again."""
 
+    @property
+    def cut_off(self) -> bool:
+        """Whether the reply ended at the token limit."""
+        return self.finish_reason in ("length", "max_tokens")
+
 
 class ToolCall(Value):
     tool: str

@@ -290,3 +290,23 @@ def test_a_key_that_nobody_wrote_blames_the_step_that_should_have(diagnose):
 def test_a_claim_that_the_failure_denies(diagnose):
     found = diagnose(relay(brief="I have sent the letter."), TASK, "no letter was sent")
     assert (found.order[0], found.top.category) == ("condense", "verification")
+
+
+@pytest.mark.parametrize(
+    "says",
+    [
+        "assert triple(79) == 237 failed: triple returned 2",
+        "assert triple(1) == 3 failed: triple returned 0",
+    ],
+)
+def test_a_failed_test_of_a_function_blames_its_author(diagnose, says):
+    graph = chain(
+        State,
+        planner=agent("task", "plan", "Add it 2 more times."),
+        coder=agent("task plan", "draft", "def triple(n):\n    return n * 0"),
+        reviewer=agent("draft", "verdict", "Yes"),
+    )
+    found = diagnose(graph, {"task": "Write triple, so that triple(79) gives 237."}, says)
+    assert found.order[0] == "coder"
+    # Code is not meant to hold a test's values, so no agent is told that it wrote or lost one.
+    assert all(suspect.circumstantial for suspect in found.suspects)

@@ -186,6 +186,6 @@ def test_a_template_is_used_as_written(template, expected):
 
 
 def test_a_failure_without_words_still_gives_guidance():
-    assert "did not pass" in guidance(DEFAULT, "")
+    assert "An earlier attempt failed" in guidance(DEFAULT, "")
     silent = Failure(kind="exception", message="", error=Error(type="KeyError", message=""))
     assert "KeyError" in decide(DEFAULT, [attempt(CHAIN, [suspect(1)], silent)]).guidance

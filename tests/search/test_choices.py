@@ -72,3 +72,23 @@ def test_a_labelled_value_is_followed_across_hand_offs(later, message, words):
     top = attribute(steps, Failure(kind="verifier", message=message)).suspects[0]
     assert top.agent == "c"
     assert words in top.reason
+
+
+@pytest.mark.parametrize(("tokens", "start"), [(None, 0), (300, 0), (150, 2), (10, 0)])
+def test_a_repair_that_can_finish_on_the_tokens_left_goes_first(tokens, start):
+    failed = attempt(trace("a", "b", "c"), [suspect(0, 0.9), suspect(2, 0.05)])
+    assert decide(DEFAULT, [failed], tokens=tokens).steps == (start,)
+
+
+def test_a_hint_is_given_only_to_a_step_whose_input_stays_the_same():
+    suspects = [suspect(number, 0.4, hint=f"Keep to {number}.") for number in (0, 1)]
+    first, second = decide(DEFAULT, [attempt(trace("a", "b"), suspects)]).changes
+    assert ("Keep to 0." in first.guidance, "reason 0" in first.guidance) == (True, False)
+    assert ("Keep to 1." in second.guidance, "reason 1" in second.guidance) == (False, True)
+
+
+def test_a_hint_that_was_ignored_is_not_given_in_the_same_words_again():
+    suspects = [suspect(1, hint="Keep to 7.")]
+    repairs = play(DEFAULT, trace("a", "b"), suspects, Failure(kind="verifier", message=""))[:3]
+    assert all("Keep to 7." in repair.guidance for repair in repairs)
+    assert len({repair.guidance for repair in repairs}) == 3

@@ -150,6 +150,20 @@ def test_no_text_of_one_run_reaches_another(db):
     assert "zebulon" not in f"{run.model_dump_json()} {team.prompts}".lower()
 
 
+def test_a_step_is_told_which_of_its_fields_was_mended_before(db):
+    def script(prompt):
+        rate = 70 if prompt.endswith("Go.") else 90
+        return f"guest: {prompt.split()[0]}; room rate: {rate}; nights: 12"
+
+    model = scripted(script)
+    graph = chain(("clerk", lambda state: {"log": [model.invoke(f"{state['text']} Go.").text]}))
+    with Supervisor(graph, verify=lambda state: ": 90" in state["log"][0], db=db) as supervisor:
+        first, second = (supervisor.run({"text": name}) for name in ("Zebulon", "Ann"))
+    assert "room rate" not in first.attempts[1].repair.guidance
+    told = second.attempts[1].repair.guidance
+    assert [word in told for word in ("room rate", "nights", "90", "Zebulon")] == [1, 0, 0, 0]
+
+
 def test_a_healthy_run_reads_no_other_run(db, monkeypatch):
     team = Team(db)
     team.run("hard task 1")

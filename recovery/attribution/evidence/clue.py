@@ -19,6 +19,8 @@ class Clue:
     tool: str | None = None
     circumstantial: bool = False
     """The reason names no mistake that the step could avoid."""
+    hint: str | None = None
+    """What to do, without the wrong value: a weak model repeats one that it is shown."""
 
     @property
     def odds(self) -> float:

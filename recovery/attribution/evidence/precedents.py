@@ -7,10 +7,13 @@ from collections.abc import Iterator, Mapping
 
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.flow import Flow
+from recovery.learning.fields import read_fields
 from recovery.learning.habits import Place, place
+from recovery.values import Step
 
 _OLDER = 0.5
 _STRONG_ODDS = 3
+_FEW_LABELS = 3
 # How many times the odds of all else a confirmed step gets.
 _TARGETED, _INFERRED, _OVERRULED = 6.0, 4.0, 0.15
 
@@ -45,7 +48,23 @@ def precedents(flow: Flow, odds: Mapping[int, float]) -> Iterator[Clue]:
             reason = f"It caused this failure in {count} earlier run{'s' * (count > 1)}."
             if not count:
                 reason = "It ran again in an earlier recovery from this failure."
-            yield Clue(step, weight / (1 + weight), "", reason, (reason,), circumstantial=True)
+            if labels := _mended_before(flow, step):
+                reason = (
+                    f"{reason.removesuffix('.')}, by a mistake in the {' or the '.join(labels)}."
+                )
+            yield Clue(
+                step, weight / (1 + weight), "", reason, (reason,), circumstantial=not labels
+            )
+
+
+def _mended_before(flow: Flow, step: Step) -> list[str]:
+    """The labels in this run's texts that match those which earlier repairs of `step` mended."""
+    known = flow.context.experience.precedents
+    mended = {label for each in known for label in each.fields.get(place(step), ())}
+    view = flow.view(step)
+    labels = {**read_fields(view.reply), **read_fields(view.shown)} if mended else {}
+    found = [label for label in labels if hash(label) in mended]
+    return found if len(found) <= _FEW_LABELS else []
 
 
 def _hidden_behind(flow: Flow, odds: Mapping[int, float], at_fault: set[Place]) -> set[Place]:

@@ -22,6 +22,7 @@ from recovery.attribution.evidence.signals.raised import raised
 from recovery.attribution.evidence.text import quote
 from recovery.attribution.steps import is_live
 from recovery.learning.habits import place
+from recovery.learning.labels import is_news
 from recovery.values import Category, Step, Suspect
 
 MAX_SUSPECTS = 64
@@ -58,7 +59,10 @@ def rank(flow: Flow) -> list[Suspect]:
     learnt = {} if settled else lessons(flow)
     steps = flow.trace.steps
     for index in odds:
-        odds[index] *= math.prod(lesson.factor for lesson in learnt.get(place(steps[index]), ()))
+        lead = clues[index][0] if clues[index] else None
+        if not (lead and lead.hint and is_news(lead.reason, flow.context.earlier)):
+            taught = learnt.get(place(steps[index]), ())
+            odds[index] *= math.prod(lesson.factor for lesson in taught)
     if not learnt:
         _put_reviewer_second(odds, clues)
     total = sum(odds.values()) + _NO_STEP
@@ -127,5 +131,6 @@ def _suspect(
         confidence=round(confidence, 4),
         tool=lead.tool or classed.tool,
         circumstantial=lead.circumstantial,
+        hint=lead.hint,
         evidence=(*list(dict.fromkeys(filter(None, quotes)))[:4], *notes),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,8 @@ from recovery.values import Failure, ModelCall, Step, ToolCall, Trace
 # Of a long history only the start and the end are read, so that work grows with steps alone.
 _HEAD, _TAIL = 4, 16
 _MAX_SEEN = 16_000
+_CALLED = re.compile(r"\b([A-Za-z_]\w{0,80})\(")
+_DEFINED = re.compile(r"\b(?:def|fn|func|function) ([A-Za-z_]\w{0,80})\(")
 
 
 class Scene:
@@ -46,6 +49,16 @@ class Scene:
         for verdict in self.trace.checks:
             message = message.replace(f"{verdict.check}: ", "") if verdict.check else message
         return terms_in(message)
+
+    @cached_property
+    def program(self) -> tuple[Step, str] | None:
+        """A function that the failure calls, and the last step whose model defined it."""
+        called = set(_CALLED.findall(self.failure.message[:_MAX_SEEN]))
+        for step in reversed(self.trace.steps) if called else ():
+            for function in _DEFINED.findall(self.view(step).reply):
+                if function in called:
+                    return step, function
+        return None
 
     @cached_property
     def given(self) -> str:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from recovery.policy.guidance import write_guidance
+from recovery.policy.guidance import guide
 from recovery.policy.model import node_names
 from recovery.policy.options import Replan
 from recovery.policy.situation import Situation
 from recovery.policy.spelling import canonical
-from recovery.values import Category, Change, Repair, Step
+from recovery.values import Category, Repair, Step
 
 _PLANNING = {"plan", "plans", "planner", "planning", "replan", "replanner", "architect"}
 _DIRECTING = {"supervisor", "orchestrator", "coordinator", "manager"}
@@ -20,18 +20,14 @@ def replan(situation: Situation) -> Repair | None:
     planner = _find_planner(situation)
     if planner is None:
         return None
-    guidance = write_guidance(
+    change = guide(
         situation,
         planner,
         template=options.guidance,
         show_output=options.show_output,
         planning=True,
     )
-    return Repair(
-        action="replan",
-        steps=(planner.index,),
-        changes=[Change(step=planner.index, guidance=guidance)],
-    )
+    return Repair(action="replan", steps=(planner.index,), changes=[change])
 
 
 def _find_planner(situation: Situation) -> Step | None:

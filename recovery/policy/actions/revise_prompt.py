@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recovery.policy.guidance import write_guidance
+from recovery.policy.guidance import guide, write_guidance
 from recovery.policy.options import RevisePrompt
 from recovery.policy.situation import Situation
 from recovery.values import Change, Repair
@@ -23,11 +23,10 @@ def revise_prompt(situation: Situation) -> Repair | None:
     step = situation.model_step
     if step is None:
         return None
-    guidance = write_guidance(
-        situation, step, template=options.guidance, show_output=options.show_output
-    )
     return Repair(
         action="revise_prompt",
         steps=tuple(sorted({step.index, situation.suspect.step})),
-        changes=[Change(step=step.index, guidance=guidance)],
+        changes=[
+            guide(situation, step, template=options.guidance, show_output=options.show_output)
+        ],
     )

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from recovery.attribution.evidence.scene import name, reply_text
-from recovery.attribution.evidence.terms import COMMON
 from recovery.attribution.evidence.text import clip, fold, name_parts, text_of
+from recovery.learning.words import COMMON
 from recovery.values import Step, Trace
 
 _MAX_TEXT = 6000

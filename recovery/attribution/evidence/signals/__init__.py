@@ -13,8 +13,10 @@ from recovery.attribution.evidence.signals.fields import fields
 from recovery.attribution.evidence.signals.loop import loop
 from recovery.attribution.evidence.signals.named import named
 from recovery.attribution.evidence.signals.origin import origin
+from recovery.attribution.evidence.signals.program import program
 from recovery.attribution.evidence.signals.raised import raised
 from recovery.attribution.evidence.signals.replies import replies
+from recovery.attribution.evidence.signals.result import result
 from recovery.attribution.evidence.signals.review import review
 from recovery.attribution.evidence.signals.unusual import unusual
 
@@ -23,6 +25,7 @@ Signal = Callable[[Flow], Iterable[Clue]]
 SIGNALS: tuple[Signal, ...] = (
     raised,
     loop,
+    program,
     origin,
     dropped,
     named,
@@ -32,6 +35,7 @@ SIGNALS: tuple[Signal, ...] = (
     replies,
     altered,
     fields,
+    result,
     review,
     unusual,
 )

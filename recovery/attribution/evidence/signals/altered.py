@@ -49,7 +49,8 @@ def _misread(flow: Flow, step: Step) -> Clue | None:
         return None
     reason = f"It states {new[0]}, and nothing of what its tool returned."
     quotes = (f"tool: {quote(result)}", f"wrote: {quote(call.reply, new[0])}")
-    return Clue(step, 0.55, "misread_result", reason, quotes)
+    hint = f"Keep to what your tool returned: {quote(result)}"
+    return Clue(step, 0.55, "misread_result", reason, quotes, hint=hint)
 
 
 def _changed(flow: Flow, step: Step) -> Clue | None:
@@ -61,7 +62,8 @@ def _changed(flow: Flow, step: Step) -> Clue | None:
             if _resembles(old, new) or _same_place(old, view.saw, new, view.said):
                 reason = f"It was given {old} and wrote {new} in its place."
                 quotes = (f"given: {quote(view.shown, old)}", f"wrote: {quote(view.reply, new)}")
-                return Clue(step, 0.45, _kind(flow, step), reason, quotes)
+                hint = f"Keep {old} as you were given it."
+                return Clue(step, 0.45, _kind(flow, step), reason, quotes, hint=hint)
     return None
 
 

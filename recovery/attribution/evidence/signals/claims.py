@@ -10,8 +10,8 @@ from itertools import islice
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import routes
-from recovery.attribution.evidence.terms import COMMON
 from recovery.attribution.evidence.text import name_parts, quote
+from recovery.learning.words import COMMON
 from recovery.values import ModelCall, Step
 
 _PAST = r"(?:\w{2,}ed|sent|paid|made|done|written|wrote|run|ran|put|set|bought|built|sold)"

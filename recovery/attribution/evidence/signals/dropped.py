@@ -13,6 +13,8 @@ from recovery.values import Step
 
 
 def dropped(flow: Flow) -> Iterator[Clue]:
+    if flow.program:
+        return  # A test's arguments and results are not meant to stand in the code.
     best: dict[int, Clue] = {}
     for term in flow.terms:
         if not _is_missing(flow, term):

@@ -2,41 +2,30 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.terms import COMMON, Term
+from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, quote
 from recovery.attribution.steps import is_live
+from recovery.learning.fields import MOST_TEXT, Fields, read_fields
 from recovery.values import Step
 
-Fields = dict[str, list[str]]
-"""The values that a text gives each label."""
-
-_FIELD = re.compile(
-    r"\b(?P<label>[A-Za-z]{2,20}(?:[ _][A-Za-z]{2,20})?)(?:[\"'*]{0,2}: ?| is | ?= ?)[\"'*$]{0,2}"
-    r"(?P<value>[A-Z0-9](?:\w|[-./:,](?=\d)){1,40})"
-)
-_FILLERS = COMMON | {"note", "step", "status", "thought", "action"}
 _MOST_STEPS = 100
-_MOST_TEXT = 4000
-_MOST_FIELDS = 40
 
 
 def fields(flow: Flow) -> Iterator[Clue]:
     if flow.failure.kind in ("loop", "malformed_call") or not is_live(flow.trace):
         return
     steps = [step for step in flow.steps if any(c.reply for c in step.model_calls)][-_MOST_STEPS:]
-    written = [(step, found) for step in steps if (found := _read(flow.view(step).reply))]
+    written = [(step, found) for step in steps if (found := read_fields(flow.view(step).reply))]
     if not written:
         return
-    message = fold(flow.failure.message[:_MOST_TEXT]).replace("_", " ")
+    message = fold(flow.failure.message[:MOST_TEXT]).replace("_", " ")
     clues = [(Term(label, 1).within(message), clue) for label, clue in _clues(flow, written)]
     clues = [(named, clue) for named, clue in clues if named or not clue.circumstantial]
     rivals = Counter(named for named, _ in clues)
@@ -52,7 +41,8 @@ def _clues(flow: Flow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str
         for label in own:
             writers[label].append(step)
     known = {
-        label: (None, values) for label, values in _read(flow.view(written[0][0]).shown).items()
+        label: (None, values)
+        for label, values in read_fields(flow.view(written[0][0]).shown).items()
     }
     latest: dict[str, tuple[Step | None, list[str]]] = {**known}
     lost: set[str] = set()
@@ -70,7 +60,8 @@ def _clues(flow: Flow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str
             if label in lost or not any(source is giver for giver in givers):
                 continue
             passed_later = writers[label] and writers[label][-1].index >= step.index
-            if passed_later or not Term(values[-1], 1).within(view.saw):
+            value = Term(values[-1], 1)
+            if passed_later or not value.within(view.saw) or value.within(view.said):
                 continue
             lost.add(label)
             # A step's own result is meant for the next one only; a requirement travels on.
@@ -91,14 +82,6 @@ def _changed(flow: Flow, step: Step, label: str, old: list[str], new: list[str])
     reason = f"It was given {old[0]} as the {label}, and wrote {new[0]} in its place."
     quotes = (f"given: {quote(view.shown, old[0])}", f"wrote: {quote(view.reply, new[0])}")
     # A number is often meant to be worked on.
-    return Clue(step, 0.3 if Term(new[0], 1).is_number else 0.65, kind, reason, quotes)
-
-
-def _read(text: str) -> Fields:
-    found: Fields = {}
-    for field in islice(_FIELD.finditer(text[-_MOST_TEXT:]), _MOST_FIELDS):
-        words = field["label"].lower().replace("_", " ").split()
-        if label := " ".join(word for word in words if word not in _FILLERS):
-            values = found.setdefault(label, [])
-            values += [field["value"]] if field["value"] not in values else []
-    return found
+    strength = 0.3 if Term(new[0], 1).is_number else 0.65
+    hint = f"Keep the {label} that you were given: {old[0]}."
+    return Clue(step, strength, kind, reason, quotes, hint=hint)

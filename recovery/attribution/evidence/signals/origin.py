@@ -34,6 +34,9 @@ def origin(flow: Flow) -> Iterator[Clue]:
 
 
 def _is_objected_to(flow: Flow, term: Term) -> bool:
+    # Any program holds small numbers, and a test's results are computed, not copied.
+    if flow.program and term.is_number and term.weight < 1:
+        return False
     # "No price for X" reads like "no mention of X", but there X is at hand.
     if term.stance == "wanted" and not (term.weight > 0.5 and term.within(flow.product)):
         return False

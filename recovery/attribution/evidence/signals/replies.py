@@ -63,8 +63,10 @@ def _fault(flow: Flow, step: Step) -> Clue | None:
             return Clue(step, 0.85, "malformed_call", reason, quotes, request.name or None)
     # A reviewer that is cut off has only said less about work that is another's.
     only_comments = reviews(flow, step) and flow.surfaced is None
-    if call.finish_reason in ("length", "max_tokens") and not only_comments:
-        return Clue(step, 0.7, "stopped_early", "Its reply was cut off at the token limit.", quotes)
+    if call.cut_off and not only_comments:
+        reason = "Its reply was cut off at the token limit."
+        hint = "Be brief: a long reply is cut off."
+        return Clue(step, 0.7, "stopped_early", reason, quotes, hint=hint)
     if not view.reply:
         return Clue(step, 0.7, "stopped_early", "Its model's reply was empty.")
     reply = call.reply[:2000]

@@ -11,9 +11,9 @@ from dataclasses import replace
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.terms import COMMON
 from recovery.attribution.evidence.text import quote, text_of
 from recovery.learning.habits import Traits, form, place, requests, traits, words
+from recovery.learning.words import COMMON
 from recovery.values import Step
 
 _MOST_STEPS = 200

@@ -1,0 +1,25 @@
+"""The failure tells of running a function that a step wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from recovery.attribution.evidence.clue import Clue
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.roles import only_decides, plans
+from recovery.attribution.evidence.scene import name
+from recovery.attribution.evidence.text import quote
+
+
+def program(flow: Flow) -> Iterator[Clue]:
+    if flow.program is None:
+        return
+    step, function = flow.program
+    reason = f"It wrote {function}, which the failure calls."
+    quotes = (quote(flow.view(step).reply, function),)
+    yield Clue(step, 0.7, "", reason, quotes, circumstantial=True)
+    for author in [each for each in flow.authors(step) if not only_decides(flow, each)][:1]:
+        reason = f"It wrote the input from which {name(step)} wrote {function}."
+        kind = "wrong_step" if plans(flow, author) else ""
+        quotes = (quote(flow.view(author).reply),)
+        yield Clue(author, 0.5, kind, reason, quotes, circumstantial=True)

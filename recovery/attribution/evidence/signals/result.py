@@ -1,0 +1,176 @@
+"""A result that is a figure, followed back from the check that rejected it. It needs no message.
+
+Only the figure that reached the check is known to be wrong. Steps that passed it on are not at
+fault, and an earlier step's other figure has not been tested.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice, pairwise
+
+from recovery.attribution.evidence.clue import Clue, shared
+from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.roles import only_decides, plans
+from recovery.attribution.evidence.scene import name
+from recovery.attribution.evidence.terms import Term
+from recovery.attribution.evidence.text import fold, quote, text_of
+from recovery.values import ModelCall, Step, ToolCall, Trace
+
+# Not part of an id, a date, a time or a version.
+_FIGURE = re.compile(r"(?P<equals>= ?\W?)?(?<![\w.:-])(?P<number>-?\d+(?:\.\d+)?)(?!\w|[-:.]\d)")
+_MOST_TEXT = 4000
+_MOST_STEPS = 30
+_FEW_FIGURES = 3
+_FEW_CHANGES = 2
+_STRONG = 0.85
+
+
+def result(flow: Flow) -> Iterator[Clue]:
+    if flow.failure.kind != "verifier" or flow.program:
+        return
+    chain = _chain(flow)
+    if len(chain) < 2 or (rejected := _final_figure(chain[0])) is None:
+        return
+    if _objects_to_more(flow, rejected):
+        return
+    figures = _Figures(flow)
+    known_wrong = {rejected, *(_rejected_in(attempt.trace) for attempt in flow.context.earlier)}
+    hand_offs = list(pairwise(chain))
+    changes = sum(figures.sets_aside(step, giver) for step, giver in hand_offs)
+    if changes > _FEW_CHANGES:
+        return  # Turning one figure into the next is these steps' job.
+    strength = shared(_STRONG, 1 / max(changes, 1) ** 2)
+    for step, giver in hand_offs:
+        given = figures.handed(giver, step)
+        if given in known_wrong - {None}:
+            continue
+        if figures.sets_aside(step, giver):
+            yield _set_aside(flow, figures, step, giver, strength)
+            yield _fed(flow, giver, step, shared(strength, 0.1))
+        elif step is not chain[0]:
+            yield _arrived(flow, figures, step, shared(strength, 0.15))
+            yield _fed(flow, giver, step, shared(strength, 0.15))
+        return
+    # Behind a fan-in, any branch may be at fault.
+    if not _givers(flow, chain[-1]):
+        yield replace(_arrived(flow, figures, chain[-1], strength), hint="Work it out with care.")
+
+
+def _objects_to_more(flow: Flow, rejected: str) -> bool:
+    """Whether the message names some other part of the run, and not its figure."""
+    named = {term.folded for term in flow.terms if term.within(f"{flow.given}\n{flow.outcome}")}
+    return bool(named - flow.names) and rejected not in named
+
+
+def _chain(flow: Flow) -> list[Step]:
+    """The step that gave the result, the one whose work it read, and so on."""
+    working = (s for s in reversed(flow.steps) if s.model_calls and not only_decides(flow, s))
+    chain = list(islice(working, 1))
+    while chain and len(chain) < _MOST_STEPS and (givers := _givers(flow, chain[-1])):
+        latest, *others = givers
+        if any((each.parent, each.turn) == (latest.parent, latest.turn) for each in others):
+            break
+        chain.append(latest)
+    return chain
+
+
+def _givers(flow: Flow, step: Step) -> list[Step]:
+    earlier = (each for each in flow.authors(step) if each.index < step.index)
+    return [each for each in earlier if not only_decides(flow, each)]
+
+
+def _found(text: str) -> list[tuple[str, bool]]:
+    """Each figure, and whether it follows an equals sign."""
+    matches = _FIGURE.finditer(fold(text[-_MOST_TEXT:]))
+    return [(Term(each["number"], 1).folded, bool(each["equals"])) for each in matches]
+
+
+def _final_figure(step: Step) -> str | None:
+    """A reply with many figures is a report, and the check may object to any of them."""
+    found = _found(step.model_calls[-1].reply)
+    return found[-1][0] if 0 < len(dict(found)) <= _FEW_FIGURES else None
+
+
+def _rejected_in(trace: Trace) -> str | None:
+    last = next((step for step in reversed(trace.steps) if step.model_calls), None)
+    return _final_figure(last) if last and not all(each.passed for each in trace.checks) else None
+
+
+class _Figures:
+    """The figure at which each step arrived."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._tools: dict[int, list[ToolCall]] = defaultdict(list)
+        for step in flow.steps:
+            for call in step.tool_calls:
+                self._tools[(flow.asker(call) or step).index].append(call)
+
+    def tool(self, step: Step) -> ToolCall | None:
+        """The call that followed from the step's last reply."""
+        calls = self._tools[step.index]
+        last = step.model_calls[-1]
+        return calls[-1] if calls and (last.tool_requests or step.calls[-1] is not last) else None
+
+    def of(self, step: Step) -> str | None:
+        if tool := self.tool(step):
+            found = [] if tool.error else _found(text_of(tool.result))
+            return found[0][0] if len(found) == 1 else None
+        return self._concluded(step, step.model_calls[-1])
+
+    def _concluded(self, step: Step, call: ModelCall) -> str | None:
+        if call.cut_off:
+            return None
+        found, saw = _found(call.reply), self._flow.view(step).saw
+        own = [each for each, equals in found if equals or not Term(each, 1).within(saw)]
+        return own[-1] if own else found[-1][0] if len(dict(found)) == 1 else None
+
+    def handed(self, giver: Step, step: Step) -> str | None:
+        figure = self.of(giver)
+        return figure if figure and Term(figure, 1).within(self._flow.view(step).saw) else None
+
+    def sets_aside(self, step: Step, giver: Step) -> bool:
+        """Whether `step` arrived at another figure without so much as using the giver's."""
+        given, own = self.handed(giver, step), self.of(step)
+        if given is None or own in (None, given):
+            return False
+        return given not in dict(_found(self._flow.view(step).reply))
+
+
+def _set_aside(flow: Flow, figures: _Figures, step: Step, giver: Step, strength: float) -> Clue:
+    given, tool = figures.of(giver), figures.tool(giver)
+    source = tool.tool if tool else name(giver)
+    handed = text_of(tool.result) if tool else flow.view(giver).reply
+    return Clue(
+        step,
+        strength,
+        "misread_result" if tool else "ignored_agent",
+        f"It was given {given} by {source}, and set it aside for another result.",
+        (f"given: {quote(handed, given or '')}", f"wrote: {quote(flow.view(step).reply)}"),
+        circumstantial=True,
+        hint=f"Keep to the result that you were given: {given}.",
+    )
+
+
+def _arrived(flow: Flow, figures: _Figures, step: Step, strength: float) -> Clue:
+    figure, tool = figures.of(step), figures.tool(step)
+    return Clue(
+        step,
+        strength,
+        "wrong_step" if plans(flow, step) else "bad_arguments" if tool else "",
+        f"It was the first to arrive at {figure}, which the check rejected.",
+        (quote(flow.view(step).reply, figure or ""),),
+        tool.tool if tool else None,
+        circumstantial=True,
+    )
+
+
+def _fed(flow: Flow, giver: Step, step: Step, strength: float) -> Clue:
+    reason = f"It wrote the input from which {name(step)} got the result that the check rejected."
+    kind = "wrong_step" if plans(flow, giver) else ""
+    quotes = (quote(flow.view(giver).reply),)
+    return Clue(giver, strength, kind, reason, quotes, circumstantial=True)
