@@ -134,4 +134,4 @@ def _pick(
         ranked = affordable([*overdue[:1], *ranked], overall.trace, tokens)
         if overdue and ranked[0] is overdue[0]:
             return ranked[0][1]
-    return combine(ranked, overall.trace, left=left, first=len(overall.attempts) == 1)
+    return combine(ranked, overall.trace, left=left, made=len(overall.attempts) - 1)

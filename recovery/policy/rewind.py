@@ -30,21 +30,24 @@ _FAR_BELOW = 0.25
 _CERTAIN = 0.85
 _CHARS_PER_TOKEN = 4
 _VERDICT = 60
+_REVIEWER_SPARED = 2
 
 
-def combine(ranked: Sequence[Weighted], trace: Trace, *, left: int, first: bool) -> Repair:
+def combine(ranked: Sequence[Weighted], trace: Trace, *, left: int, made: int) -> Repair:
     """The repair, of one suspect or of several at once, with the lowest expected cost.
 
     `left` counts this repair. The fewer there are, the more a miss costs, and the wider it goes.
+    `made` counts those before it.
     """
-    if first and left > 1:
+    if made < _REVIEWER_SPARED and left > 1:
         ranked = [ranked[0], *(pair for pair in ranked[1:] if not _only_approved(pair[1], trace))]
     total = sum(weight for weight, _ in ranked)
     priority, best = ranked[0]
-    if len(ranked) == 1 or not _guides(best) or priority >= _CERTAIN * total:
+    if len(ranked) == 1 or not _guides(best):
         return best
-    if left > 2 and priority >= max(0.5, 1.25 * ranked[1][0]):
-        return best
+    if priority >= _CERTAIN * total or (left > 2 and priority >= max(0.5, 1.25 * ranked[1][0])):
+        also = [repair for _, repair in ranked[1:] if _erred_later(repair, best)]
+        return _join([best, *also], trace, "Later steps also erred") if also else best
     cost_from = _costs(trace)
 
     def expected_cost(group: Sequence[Weighted], miss: float) -> float:
@@ -60,7 +63,7 @@ def combine(ranked: Sequence[Weighted], trace: Trace, *, left: int, first: bool)
     for _ in range(min(left - 1, _HORIZON)):
         miss = expected_cost(widest, miss)
     chosen = min(groups, key=lambda group: expected_cost(group, miss))
-    return _join([repair for _, repair in chosen], trace)
+    return _join([repair for _, repair in chosen], trace, "No suspect stands out")
 
 
 def affordable(ranked: Sequence[Weighted], trace: Trace, tokens: float | None) -> list[Weighted]:
@@ -120,6 +123,13 @@ def _guides(repair: Repair) -> bool:
     return repair.action in _GUIDING and bool(repair.steps)
 
 
+def _erred_later(repair: Repair, best: Repair) -> bool:
+    """A step that was seen to make a mistake of its own, and runs again anyway."""
+    suspect = repair.suspect
+    seen = suspect is not None and suspect.hint is not None and not suspect.circumstantial
+    return seen and _guides(repair) and min(repair.steps) > min(best.steps)
+
+
 def _only_approved(repair: Repair, trace: Trace) -> bool:
     """Mending the work is enough, and a reviewer who is told of a failure rejects good work."""
     suspect = repair.suspect
@@ -139,7 +149,7 @@ def _costs(trace: Trace) -> list[float]:
     return list(accumulate(reversed(costs)))[::-1]
 
 
-def _join(repairs: Sequence[Repair], trace: Trace) -> Repair:
+def _join(repairs: Sequence[Repair], trace: Trace, why: str) -> Repair:
     changes: dict[int | None, Change] = {}
     for repair in repairs:
         for change in repair.changes:
@@ -147,7 +157,7 @@ def _join(repairs: Sequence[Repair], trace: Trace) -> Repair:
     notes = list(repairs[0].notes)
     if len(changes) > 1:
         agents = dict.fromkeys(trace.steps[index].agent for index in changes if index is not None)
-        notes.append(f"No suspect stands out, so {len(changes)} are guided: {', '.join(agents)}.")
+        notes.append(f"{why}, so {len(changes)} are guided: {', '.join(agents)}.")
     marks = dict.fromkeys(mark for repair in repairs for mark in repair.rung.split())
     return repairs[0].model_copy(
         update={

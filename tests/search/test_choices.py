@@ -38,11 +38,11 @@ def test_a_planner_sees_its_old_plan_only_when_all_else_has_failed():
     assert ["planner said this" in each.guidance for each in repairs[:4]] == [0, 0, 0, 1]
 
 
-def test_a_reviewer_that_only_approved_is_spared_the_first_repair():
+def test_a_reviewer_that_only_approved_is_spared_the_first_two_repairs():
     approved = suspect(2, 0.25, "verification", kind="wrong_approval", circumstantial=True)
     suspects = [suspect(1, 0.3), suspect(0, 0.3), approved]
-    first, second = play(DEFAULT, trace("outline", "coder", "reviewer"), suspects)[:2]
-    assert (first.steps, 2 in second.steps) == ((0, 1), True)
+    first, second, third = play(DEFAULT, trace("outline", "coder", "reviewer"), suspects)[:3]
+    assert (first.steps, second.steps, 2 in third.steps) == ((0, 1), (0, 1), True)
 
 
 def relay(*replies):
@@ -92,3 +92,9 @@ def test_a_hint_that_was_ignored_is_not_given_in_the_same_words_again():
     repairs = play(DEFAULT, trace("a", "b"), suspects, Failure(kind="verifier", message=""))[:3]
     assert all("Keep to 7." in repair.guidance for repair in repairs)
     assert len({repair.guidance for repair in repairs}) == 3
+
+
+def test_a_later_step_with_a_mistake_of_its_own_is_guided_in_the_same_repair():
+    seen = {"confidence": 0.03, "hint": "Keep to it."}
+    suspects = [suspect(1), suspect(0, **seen), suspect(2, 0.03), suspect(3, **seen)]
+    assert decide(DEFAULT, [attempt(trace(*"abcd"), suspects)]).steps == (1, 3)

@@ -135,7 +135,7 @@ def test_a_tool_that_successful_runs_call_is_missed(db):
             supervisor.run({"text": task})
         run = supervisor.run({"text": "lazy"})
     assert guided(run) == ["research"]
-    assert "did not call look_up" in run.attempts[1].repair.guidance
+    assert "Call look_up" in run.attempts[1].repair.guidance
 
 
 def test_no_text_of_one_run_reaches_another(db):

@@ -12,7 +12,7 @@ from recovery.learning.habits import Place, place
 from recovery.values import Step
 
 _OLDER = 0.5
-_STRONG_ODDS = 3
+_STRONG_ODDS, _SOME_ODDS = 3, 0.5
 _FEW_LABELS = 3
 # How many times the odds of all else a confirmed step gets.
 _TARGETED, _INFERRED, _OVERRULED = 6.0, 4.0, 0.15
@@ -71,4 +71,6 @@ def _hidden_behind(flow: Flow, odds: Mapping[int, float], at_fault: set[Place]) 
     """A wide repair may also have mended a later step, whose changed input left no proof of it."""
     first = next((step.index for step in flow.steps if place(step) in at_fault), None)
     later = [step for step in flow.steps if first is not None and step.index > first]
-    return {place(step) for step in later if step.model_calls and odds.get(step.index, 0) >= 1}
+    return {
+        place(step) for step in later if step.model_calls and odds.get(step.index, 0) >= _SOME_ODDS
+    }

@@ -18,6 +18,7 @@ from recovery.attribution.evidence.roles import only_decides, plans
 from recovery.attribution.evidence.scene import name
 from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, quote, text_of
+from recovery.learning.fields import read_fields
 from recovery.values import ModelCall, Step, ToolCall, Trace
 
 # Not part of an id, a date, a time or a version.
@@ -89,6 +90,11 @@ def _found(text: str) -> list[tuple[str, bool]]:
     return [(Term(each["number"], 1).folded, bool(each["equals"])) for each in matches]
 
 
+def _labels(text: str, figure: str) -> set[str]:
+    fields = read_fields(text).items()
+    return {label for label, values in fields if Term(figure, 1).within(fold(" ".join(values)))}
+
+
 def _final_figure(step: Step) -> str | None:
     """A reply with many figures is a report, and the check may object to any of them."""
     found = _found(step.model_calls[-1].reply)
@@ -136,9 +142,12 @@ class _Figures:
     def sets_aside(self, step: Step, giver: Step) -> bool:
         """Whether `step` arrived at another figure without so much as using the giver's."""
         given, own = self.handed(giver, step), self.of(step)
-        if given is None or own in (None, given):
+        if given is None or own is None or own == given:
             return False
-        return given not in dict(_found(self._flow.view(step).reply))
+        reply = self._flow.view(step).reply
+        was, now = _labels(self._flow.view(giver).reply, given), _labels(reply, own)
+        another_quantity = was and now and was.isdisjoint(now)
+        return not another_quantity and given not in dict(_found(reply))
 
 
 def _set_aside(flow: Flow, figures: _Figures, step: Step, giver: Step, strength: float) -> Clue:

@@ -38,7 +38,8 @@ def _departure(flow: Flow, step: Step, usual: Sequence[Traits]) -> Clue | None:
     quotes = (quote(view.reply),)
     for tool in sorted(frozenset.intersection(*(each.tools for each in usual)) - now.tools):
         reason = f"It did not call {tool}, which it does in successful runs."
-        return Clue(step, 0.85, "invented_result", reason, quotes, tool)
+        hint = f"Call {tool}, and work from what it returns."
+        return Clue(step, 0.85, "invented_result", reason, quotes, tool, hint=hint)
     forms = frozenset.intersection(*(each.forms for each in usual))
     for tool, arguments in requests(step):
         for name, value in arguments.items() if isinstance(arguments, dict) else ():
