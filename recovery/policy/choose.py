@@ -130,7 +130,7 @@ def _pick(
         (priority, found.repair) for priority, found in proposals if found.turn == turn
     ]
     if turn != Turn.STOP and ranked[0][1].action not in STOPS:
-        overdue = [(1.0, found) for _, ladder in ladders if (found := ladder.overdue_restart())]
+        overdue = [(1.0, due) for _, ladder in ladders if (due := ladder.overdue_restart())]
         ranked = affordable([*overdue[:1], *ranked], overall.trace, tokens)
         if overdue and ranked[0] is overdue[0]:
             return ranked[0][1]

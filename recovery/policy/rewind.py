@@ -40,7 +40,10 @@ def combine(ranked: Sequence[Weighted], trace: Trace, *, left: int, made: int) -
     `made` counts those before it.
     """
     if made < _REVIEWER_SPARED and left > 1:
-        ranked = [ranked[0], *(pair for pair in ranked[1:] if not _only_approved(pair[1], trace))]
+        # At first the diagnosis's lead stands. Later a reviewer leads only by not having failed.
+        lead = [] if made else [ranked[0]]
+        others = [pair for pair in ranked[len(lead) :] if not _only_approved(pair[1], trace)]
+        ranked = lead + others or ranked
     total = sum(weight for weight, _ in ranked)
     priority, best = ranked[0]
     if len(ranked) == 1 or not _guides(best):
