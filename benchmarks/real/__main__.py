@@ -59,6 +59,7 @@ def measure_all(options: argparse.Namespace) -> Iterator[Row]:
 def benchmark(options: argparse.Namespace) -> None:
     named = ("model", "seed", "budget", "reply_scale", "tuning")
     settings = {name: getattr(options, name) for name in named}
+    out = options.out / "tuning" if options.tuning else options.out
     rows: list[Row] = []
     failed = 0
     for row in measure_all(options):
@@ -68,17 +69,19 @@ def benchmark(options: argparse.Namespace) -> None:
         line = f"{failed:>3}/{options.failures} {row.task:<14} {told or 'passed first time'}"
         print(line, file=sys.stderr, flush=True)
         results = {"settings": settings, "tasks": [asdict(each) for each in rows]}
-        write_whole(options.out / "results.json", json.dumps(results, indent=1) + "\n")
-    print(report(rows))
+        write_whole(out / "results.json", json.dumps(results, indent=1) + "\n")
+    if options.tuning:
+        print("These tasks were used for tuning, so the figures are no measurement.")
+    print(report(rows, options.budget))
     if failed:
         chart = svg(
             {arm: outcomes(rows, arm) for arm in options.arms},
-            title=f"{failed} failed runs of {options.model}",
+            title=f"{failed} failed runs of {options.model}{', tuning tasks' * options.tuning}",
             x_label="tokens allowed, in first attempts' worth",
             budget=options.budget,
         )
-        write_whole(options.out / "curve.svg", chart)
-        print(f"\nEach run: {options.out / 'results.json'}\nThe curve: {options.out / 'curve.svg'}")
+        write_whole(out / "curve.svg", chart)
+        print(f"\nEach run: {out / 'results.json'}\nThe curve: {out / 'curve.svg'}")
 
 
 def _outcome(result: Result) -> str:

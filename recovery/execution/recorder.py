@@ -47,7 +47,7 @@ class Recorder:
         self.trace = self.attempt.trace
         self.snapshots = Snapshots()
         self.steering = Steering(session.run.attempts)
-        self.repeats = Repeats(session)
+        self.repeats = Repeats(session, self.steering)
         self.cause: Cause | None = None
         """Why the attempt was stopped. The first cause stands, whatever nodes catch."""
         self.noticed: Failure | None = None

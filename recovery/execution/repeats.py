@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recovery.execution.session import Session
-from recovery.execution.steering import Target
+from recovery.execution.steering import Steering, Target, plan_for
 from recovery.learning.habits import place
 from recovery.policy import decide
 from recovery.values import Attempt, Failure, Step, Trace
@@ -22,8 +22,8 @@ UNREACHED = "unreached"
 class Repeats:
     """Watches one execution. Callers hold the session's lock."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, steering: Steering) -> None:
+        self._session, self._steering = session, steering
         attempts = session.run.attempts
         self._attempt, self._failed = attempts[-1], attempts[max(len(attempts) - 2, 0)]
         self._old = {place(step): step for step in self._failed.trace.steps if _counts(step)}
@@ -107,7 +107,7 @@ class Repeats:
             return False
         targets = [Target.of(old, step) for step in self._blamed]
         for step in rest:
-            changed = any(target.covers(old, step) for target in targets)
+            changed = any(target.covers(old, step) for target in targets) or self._lapsed(step)
             recorded = all(call.recording for call in step.model_calls)
             if changed or not recorded or step.site.get("asked"):
                 return False
@@ -124,6 +124,13 @@ class Repeats:
         suspects = self._failed.diagnosis.suspects if self._failed.diagnosis else []
         suspected = any(each.step in code and not each.circumstantial for each in suspects)
         return not (suspected or (code and _was_dropped(old)))
+
+    def _lapsed(self, old: Step) -> bool:
+        """Whether the step would now be given other guidance than it had."""
+        changes = self._steering.changes(self._failed.trace, old)
+        return any(
+            each.guidance != plan_for(changes, each.model).guidance for each in old.model_calls
+        )
 
     def _another_repair_follows(self) -> bool:
         """A run's last attempt goes to its end, in case code or a check is not deterministic."""

@@ -33,6 +33,13 @@ class Target:
             return False
         return any(self._is(trace, each) for each in (step, *trace.enclosing(step)))
 
+    def is_first(self, step: Step) -> bool:
+        """Whether a step that it covers is the blamed visit itself."""
+        same_visit = (
+            step.visit == self.visit if self.subgraph_input is None else step.turn == self.turn
+        )
+        return step.lane == self.lane and (same_visit or step.site["task"] == self.task)
+
     def _is(self, trace: Trace, step: Step) -> bool:
         if step.lane != self.lane:
             return False
@@ -100,7 +107,7 @@ class Steering:
 
     def changes(self, trace: Trace, step: Step) -> list[Change]:
         return [
-            change
+            change.lapsed() if target and not target.is_first(step) else change
             for target, change in self._changes
             if target is None or target.covers(trace, step)
         ]

@@ -98,7 +98,7 @@ def fill_template(template: str, situation: Situation, step: Step | None) -> str
         {
             "failure": cap(failure_text(situation.failure), MAX_QUOTE),
             "reason": remark(suspect.reason) if suspect else "",
-            "advice": remark(suspect.guidance or suspect.hint or "", MAX_QUOTE) if suspect else "",
+            "advice": remark(suspect.guidance or "", MAX_QUOTE) if suspect else "",
             "output": cap(output_text(situation, step), MAX_QUOTE) if step else "",
             "effects": effects_text(situation) or "none",
             "agent": suspect.agent if suspect else "",
@@ -117,7 +117,8 @@ def guide(situation: Situation, step: Step, **options: Any) -> Change:
     if hint is None or options.get("template"):
         return Change(step=step.index, guidance=guidance)
     # Where the hint was all that there was to say, little is left without it.
-    lasting = _CARE if guidance == hint else write_guidance(situation, step, **options)
+    only_hint = guidance == hint and situation.suspect and situation.suspect.circumstantial
+    lasting = _CARE if only_hint else write_guidance(situation, step, **options)
     return Change(step=step.index, guidance=guidance, fallback=lasting)
 
 
@@ -173,7 +174,8 @@ def _failures(situation: Situation, step: Step | None) -> list[str]:
 
 def _hint(situation: Situation, step: Step) -> str | None:
     suspect = situation.suspect
-    if suspect and suspect.hint and suspect.step == step.index:
+    # A step's several calls may each have their own input.
+    if suspect and suspect.hint and suspect.step == step.index and len(step.model_calls) == 1:
         return remark(suspect.hint) if suspect.confidence >= _WORTH_TELLING else None
     return None
 

@@ -15,7 +15,7 @@ class Change(Value):
     """An index into the failed attempt's trace; None for every step that runs."""
     guidance: str | None = None
     fallback: str | None = None
-    """Replaces `guidance` once an earlier step runs afresh, where that holds only for one input."""
+    """Replaces a `guidance` that is about one input: on later visits, or after a deeper rewind."""
     model: str | None = None
     """The model to call instead."""
     replaces: str | None = None

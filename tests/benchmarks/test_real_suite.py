@@ -119,7 +119,14 @@ def test_a_win_needs_an_interval_that_excludes_parity(ours, theirs, verdict):
         arms = {"ours": n < ours, "restart": n < theirs}
         return Row("t", "gsm8k", 100, "", {a: Result(ok, ok, 100, []) for a, ok in arms.items()})
 
-    assert verdict in report([row(n) for n in range(20)])
+    assert verdict in report([row(n) for n in range(20)], budget=1)
+
+
+def test_each_point_of_the_curve_counts_only_what_was_recovered_by_then():
+    arms = {"ours": Result(True, True, 90, []), "restart": Result(True, True, 180, [])}
+    told = report([Row("t", "gsm8k", 100, "", arms)], budget=2)
+    assert "| 2 | restart | 1 to 1 |" in told
+    assert "| 1.5 | restart | 1 to 0 |" in told
 
 
 def test_the_calculator_does_arithmetic_and_nothing_else():

@@ -310,3 +310,20 @@ def test_a_failed_test_of_a_function_blames_its_author(diagnose, says):
     assert found.order[0] == "coder"
     # Code is not meant to hold a test's values, so no agent is told that it wrote or lost one.
     assert all(suspect.circumstantial for suspect in found.suspects)
+
+
+def test_a_message_that_only_names_a_function_is_no_test_of_it(diagnose):
+    graph = chain(
+        State,
+        coder=agent("task", "draft", "def load():\n    return 1"),
+        documenter=agent("task draft", "brief", "It loads."),
+    )
+    says = "the docs of load() do not mention 'MIT'"
+    found = diagnose(graph, {"task": "Write load, under the MIT licence."}, says)
+    assert not any("which the failure calls" in suspect.reason for suspect in found.suspects)
+
+
+def test_a_secret_that_a_step_changed_is_not_spelt_out(diagnose):
+    graph = relay(brief=lambda text: text.replace("Hunter2024x", "Other9999z"))
+    found = diagnose(graph, {"task": "region: Lisbon; password: Hunter2024x"}, "")
+    assert "hunter2024x" not in str([(each.reason, each.hint) for each in found.suspects]).lower()

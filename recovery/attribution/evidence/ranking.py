@@ -131,6 +131,6 @@ def _suspect(
         confidence=round(confidence, 4),
         tool=lead.tool or classed.tool,
         circumstantial=lead.circumstantial,
-        hint=lead.hint,
+        hint=next((clue.hint for clue in telling if clue.hint), None),
         evidence=(*list(dict.fromkeys(filter(None, quotes)))[:4], *notes),
     )

@@ -15,7 +15,8 @@ from recovery.values import Failure, ModelCall, Step, ToolCall, Trace
 # Of a long history only the start and the end are read, so that work grows with steps alone.
 _HEAD, _TAIL = 4, 16
 _MAX_SEEN = 16_000
-_CALLED = re.compile(r"\b([A-Za-z_]\w{0,80})\(")
+# `load()` alone only names a function.
+_CALLED = re.compile(r"\b([A-Za-z_]\w{0,80})\((?!\)(?! ?[=!<>]))")
 _DEFINED = re.compile(r"\b(?:def|fn|func|function) ([A-Za-z_]\w{0,80})\(")
 
 

@@ -11,6 +11,7 @@ from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import plans
 from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, quote, text_of
+from recovery.masking import mask
 from recovery.values import Step
 
 _VALUE = re.compile(r"(?<![\w.])[a-z]{0,12}[-_#]?\d(?:[\w]|[-./:](?=\d))*")
@@ -18,6 +19,7 @@ _DIGITS = re.compile(r"\d")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _MOST_STEPS = 100
 _MOST_VALUES = 60
+_FEW_VALUES = 3
 
 
 def altered(flow: Flow) -> Iterator[Clue]:
@@ -49,7 +51,11 @@ def _misread(flow: Flow, step: Step) -> Clue | None:
         return None
     reason = f"It states {new[0]}, and nothing of what its tool returned."
     quotes = (f"tool: {quote(result)}", f"wrote: {quote(call.reply, new[0])}")
-    hint = f"Keep to what your tool returned: {quote(result)}"
+    # Only its figures: a tool's words are untrusted, and a hint is an instruction.
+    shown = fold(mask(result))
+    figures = [each for each in answers if _NUMBER.fullmatch(each) and Term(each, 1).within(shown)]
+    listed = f": {', '.join(figures)}" if 0 < len(figures) <= _FEW_VALUES else ""
+    hint = f"Keep to what your tool returned{listed}."
     return Clue(step, 0.55, "misread_result", reason, quotes, hint=hint)
 
 
@@ -60,9 +66,13 @@ def _changed(flow: Flow, step: Step) -> Clue | None:
     for new in (value for value in stated if not Term(value, 1).within(view.saw)):
         for old in lost:
             if _resembles(old, new) or _same_place(old, view.saw, new, view.said):
+                shown = mask(view.shown)
+                if old not in fold(shown):
+                    return None  # It is a secret, which masking would not know in a reason.
+                spelt = re.search(re.escape(old), shown, re.IGNORECASE)
                 reason = f"It was given {old} and wrote {new} in its place."
                 quotes = (f"given: {quote(view.shown, old)}", f"wrote: {quote(view.reply, new)}")
-                hint = f"Keep {old} as you were given it."
+                hint = f"Keep {spelt[0] if spelt else old} as you were given it."
                 return Clue(step, 0.45, _kind(flow, step), reason, quotes, hint=hint)
     return None
 

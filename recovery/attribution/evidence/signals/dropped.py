@@ -13,15 +13,15 @@ from recovery.values import Step
 
 
 def dropped(flow: Flow) -> Iterator[Clue]:
-    if flow.program:
-        return  # A test's arguments and results are not meant to stand in the code.
+    # A test's arguments and results are not meant to stand in the code, or in its plan.
+    coded = flow.program[0].index if flow.program else -1
     best: dict[int, Clue] = {}
     for term in flow.terms:
         if not _is_missing(flow, term):
             continue
         for clue in _droppers(flow, term):
             known = best.get(clue.step.index)
-            if known is None or known.strength < clue.strength:
+            if clue.step.index > coded and (known is None or known.strength < clue.strength):
                 best[clue.step.index] = clue
     yield from best.values()
 

@@ -13,6 +13,7 @@ from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, quote
 from recovery.attribution.steps import is_live
 from recovery.learning.fields import MOST_TEXT, Fields, read_fields
+from recovery.masking import mask
 from recovery.values import Step
 
 _MOST_STEPS = 100
@@ -65,6 +66,8 @@ def _clues(flow: Flow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str
                 continue
             lost.add(label)
             # A step's own result is meant for the next one only; a requirement travels on.
+            if _is_secret(label, values[-1]):
+                continue
             if source is None or len(writers[label]) + (label in known) > 1:
                 kind = "wrong_step" if plans(flow, step) else "dropped_context"
                 reason = f"It was given the {label}, {values[-1]}, and left it out."
@@ -72,9 +75,17 @@ def _clues(flow: Flow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str
         latest.update((label, (step, values)) for label, values in own.items())
 
 
+def _is_secret(label: str, value: str) -> bool:
+    """In a reason's wording, masking would no longer know it by its label."""
+    field = f"{label.replace(' ', '_')}: {value}"
+    return mask(field) != field
+
+
 def _changed(flow: Flow, step: Step, label: str, old: list[str], new: list[str]) -> Clue | None:
     view = flow.view(step)
     if len(old) > 1 or len(new) > 1 or not Term(old[0], 1).within(view.saw):
+        return None
+    if _is_secret(label, old[0]):
         return None
     if Term(old[0], 1).within(view.said) or Term(new[0], 1).within(f"{view.saw}\n{view.results}"):
         return None

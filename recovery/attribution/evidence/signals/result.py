@@ -21,8 +21,11 @@ from recovery.attribution.evidence.text import fold, quote, text_of
 from recovery.learning.fields import read_fields
 from recovery.values import ModelCall, Step, ToolCall, Trace
 
-# Not part of an id, a date, a time or a version.
-_FIGURE = re.compile(r"(?P<equals>= ?\W?)?(?<![\w.:-])(?P<number>-?\d+(?:\.\d+)?)(?!\w|[-:.]\d)")
+_FIGURE = re.compile(
+    r"(?P<equals>= ?)?(?<![\w.:-])(?<!\d,)(?P<minus>-)?[$€£¥]?(?P<number>\d+(?:\.\d+)?)"
+    # Not part of an id, a date, a time or a version, nor a figure whose unit gives its size.
+    r"(?!\w|[-:.,]\d| ?(?:%|percent|thousand|[mb]illion))"
+)
 _MOST_TEXT = 4000
 _MOST_STEPS = 30
 _FEW_FIGURES = 3
@@ -36,10 +39,11 @@ def result(flow: Flow) -> Iterator[Clue]:
     chain = _chain(flow)
     if len(chain) < 2 or (rejected := _final_figure(chain[0])) is None:
         return
-    if _objects_to_more(flow, rejected):
-        return
+    if flow.terms and all(term.folded != rejected for term in flow.terms):
+        return  # The message objects to something, and not to the figure.
     figures = _Figures(flow)
     known_wrong = {rejected, *(_rejected_in(attempt.trace) for attempt in flow.context.earlier)}
+    wanted = {term.folded for term in flow.terms if term.stance == "wanted" and term.is_number}
     hand_offs = list(pairwise(chain))
     changes = sum(figures.sets_aside(step, giver) for step, giver in hand_offs)
     if changes > _FEW_CHANGES:
@@ -47,8 +51,10 @@ def result(flow: Flow) -> Iterator[Clue]:
     strength = shared(_STRONG, 1 / max(changes, 1) ** 2)
     for step, giver in hand_offs:
         given = figures.handed(giver, step)
-        if given in known_wrong - {None}:
+        if given and given in known_wrong:
             continue
+        if given and wanted and given not in wanted:
+            return  # The message says what is right, and the giver did not have it either.
         if figures.sets_aside(step, giver):
             yield _set_aside(flow, figures, step, giver, strength)
             yield _fed(flow, giver, step, shared(strength, 0.1))
@@ -59,12 +65,6 @@ def result(flow: Flow) -> Iterator[Clue]:
     # Behind a fan-in, any branch may be at fault.
     if not _givers(flow, chain[-1]):
         yield replace(_arrived(flow, figures, chain[-1], strength), hint="Work it out with care.")
-
-
-def _objects_to_more(flow: Flow, rejected: str) -> bool:
-    """Whether the message names some other part of the run, and not its figure."""
-    named = {term.folded for term in flow.terms if term.within(f"{flow.given}\n{flow.outcome}")}
-    return bool(named - flow.names) and rejected not in named
 
 
 def _chain(flow: Flow) -> list[Step]:
@@ -86,8 +86,11 @@ def _givers(flow: Flow, step: Step) -> list[Step]:
 
 def _found(text: str) -> list[tuple[str, bool]]:
     """Each figure, and whether it follows an equals sign."""
-    matches = _FIGURE.finditer(fold(text[-_MOST_TEXT:]))
-    return [(Term(each["number"], 1).folded, bool(each["equals"])) for each in matches]
+    matches = _FIGURE.finditer(fold(text[-_MOST_TEXT:]).replace("\N{MINUS SIGN}", "-"))
+    return [
+        ((each["minus"] or "") + Term(each["number"], 1).folded, bool(each["equals"]))
+        for each in matches
+    ]
 
 
 def _labels(text: str, figure: str) -> set[str]:
@@ -131,23 +134,30 @@ class _Figures:
     def _concluded(self, step: Step, call: ModelCall) -> str | None:
         if call.cut_off:
             return None
-        found, saw = _found(call.reply), self._flow.view(step).saw
-        own = [each for each, equals in found if equals or not Term(each, 1).within(saw)]
+        found = _found(call.reply)
+        own = [each for each, equals in found if equals or not self._saw(step, each)]
         return own[-1] if own else found[-1][0] if len(dict(found)) == 1 else None
 
     def handed(self, giver: Step, step: Step) -> str | None:
         figure = self.of(giver)
-        return figure if figure and Term(figure, 1).within(self._flow.view(step).saw) else None
+        return figure if figure and self._saw(step, figure) else None
+
+    def _saw(self, step: Step, figure: str) -> bool:
+        return Term(figure.removeprefix("-"), 1).within(self._flow.view(step).saw)
 
     def sets_aside(self, step: Step, giver: Step) -> bool:
-        """Whether `step` arrived at another figure without so much as using the giver's."""
+        """Whether `step` arrived at another figure without so much as using the giver's result."""
         given, own = self.handed(giver, step), self.of(step)
         if given is None or own is None or own == given:
             return False
-        reply = self._flow.view(step).reply
-        was, now = _labels(self._flow.view(giver).reply, given), _labels(reply, own)
-        another_quantity = was and now and was.isdisjoint(now)
-        return not another_quantity and given not in dict(_found(reply))
+        handed, reply = self._flow.view(giver).reply, self._flow.view(step).reply
+        if given in dict(_found(reply)):
+            return False
+        was, now = _labels(handed, given), _labels(reply, own)
+        if was and now:
+            return not was.isdisjoint(now)  # Under another label it is another quantity.
+        # A figure that was not worked out may only be a count of paragraphs, or a list's last item.
+        return self.tool(giver) is not None or (given, True) in _found(handed)
 
 
 def _set_aside(flow: Flow, figures: _Figures, step: Step, giver: Step, strength: float) -> Clue:
