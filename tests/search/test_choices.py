@@ -98,3 +98,8 @@ def test_a_later_step_with_a_mistake_of_its_own_is_guided_in_the_same_repair():
     seen = {"confidence": 0.03, "hint": "Keep to it."}
     suspects = [suspect(1), suspect(0, **seen), suspect(2, 0.03), suspect(3, **seen)]
     assert decide(DEFAULT, [attempt(trace(*"abcd"), suspects)]).steps == (1, 3)
+
+
+def test_suspects_that_lead_jointly_are_not_parted_because_one_is_cheaper():
+    suspects = [suspect(19, 0.48), suspect(0, 0.48), suspect(5, 0.01)]
+    assert decide(DEFAULT, [attempt(trace(*NAMES), suspects)]).steps == (0, 19)

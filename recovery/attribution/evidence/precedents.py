@@ -48,13 +48,10 @@ def precedents(flow: Flow, odds: Mapping[int, float]) -> Iterator[Clue]:
             reason = f"It caused this failure in {count} earlier run{'s' * (count > 1)}."
             if not count:
                 reason = "It ran again in an earlier recovery from this failure."
-            if labels := _mended_before(flow, step):
-                reason = (
-                    f"{reason.removesuffix('.')}, by a mistake in the {' or the '.join(labels)}."
-                )
-            yield Clue(
-                step, weight / (1 + weight), "", reason, (reason,), circumstantial=not labels
-            )
+            if labels := " or the ".join(_mended_before(flow, step)):
+                reason = f"{reason.removesuffix('.')}, by a mistake in the {labels}."
+            strength = weight / (1 + weight)
+            yield Clue(step, strength, "", reason, (reason,), circumstantial=not labels)
 
 
 def _mended_before(flow: Flow, step: Step) -> list[str]:

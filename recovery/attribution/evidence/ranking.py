@@ -52,9 +52,7 @@ def rank(flow: Flow) -> list[Suspect]:
         found.sort(key=lambda clue: -clue.strength)
         odds[index] += sum(clue.odds for clue in found)
     for clue in [] if settled else list(precedents(flow, odds)):
-        # What this run shows of the step tells more of its mistake, so it keeps the lead.
-        own = clues[clue.step.index]
-        own.insert(len(own) if own and not own[0].circumstantial else 0, replace(clue, strength=0))
+        _add_precedent(clues[clue.step.index], replace(clue, strength=0))
         odds[clue.step.index] += clue.odds
     learnt = {} if settled else lessons(flow)
     steps = flow.trace.steps
@@ -72,6 +70,16 @@ def rank(flow: Flow) -> list[Suspect]:
         for index in order
         if odds[index] >= _NEGLIGIBLE * odds[order[0]]
     ]
+
+
+def _add_precedent(own: list[Clue], precedent: Clue) -> None:
+    if not own or own[0].circumstantial:
+        own.insert(0, precedent)
+        return
+    # What this run shows of the step tells more of its mistake, so it keeps the lead.
+    own.append(precedent)
+    if not precedent.circumstantial:
+        own[0] = replace(own[0], reason=f"{own[0].reason} {precedent.reason}", hint=None)
 
 
 def _priors(flow: Flow) -> dict[int, float]:
