@@ -28,7 +28,7 @@ _AT_LEAST = 0.9
 """The share of their last cost that steps take when they run again."""
 _FAR_BELOW = 0.25
 _CERTAIN = 0.85
-_LEVEL, _SUBSTANTIAL = 0.98, 0.15
+_LEVEL, _MORE_THAN_PRIORS = 0.98, 0.76
 _CHARS_PER_TOKEN = 4
 _VERDICT = 60
 _REVIEWER_SPARED = 2
@@ -64,7 +64,7 @@ def combine(ranked: Sequence[Weighted], trace: Trace, *, left: int, made: int) -
     # Suspects that lead jointly, as those that were at fault together before, are not parted.
     level = [pair for pair in ranked if pair[0] >= _LEVEL * priority and _guides(pair[1])]
     groups = list(_groups(ranked))
-    if priority >= _SUBSTANTIAL * total:
+    if sum(weight for weight, _ in level) >= _MORE_THAN_PRIORS:
         groups = [group for group in groups if all(pair in group for pair in level)]
     # After a miss the widest repair is made, until it works or no repair is left.
     widest, miss = max(groups, key=len), _LOST_RUN * cost_from[0]

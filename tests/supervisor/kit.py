@@ -1,6 +1,7 @@
 """Scripted agents and small real graphs. A scripted model is a function of its prompt."""
 
 import operator
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -96,7 +97,9 @@ def chain(*nodes, state=State, **options):
 
 
 def nothing_bad(state):
-    assert "bad" not in repr(state), "the result is bad"
+    # A message's random id may spell the word.
+    text = re.sub(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "", repr(state))
+    assert "bad" not in text, "the result is bad"
 
 
 def blaming(*choices, tool=None, do=None, **policy):
