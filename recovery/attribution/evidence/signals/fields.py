@@ -65,9 +65,9 @@ def _clues(flow: Flow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str
             if passed_later or not value.within(view.saw) or value.within(view.said):
                 continue
             lost.add(label)
-            # A step's own result is meant for the next one only; a requirement travels on.
             if _is_secret(label, values[-1]):
                 continue
+            # A step's own result is meant for the next one only; a requirement travels on.
             if source is None or len(writers[label]) + (label in known) > 1:
                 kind = "wrong_step" if plans(flow, step) else "dropped_context"
                 reason = f"It was given the {label}, {values[-1]}, and left it out."

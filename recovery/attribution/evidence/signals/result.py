@@ -19,7 +19,7 @@ from recovery.attribution.evidence.scene import name
 from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, quote, text_of
 from recovery.learning.fields import read_fields
-from recovery.values import ModelCall, Step, ToolCall, Trace
+from recovery.values import Step, ToolCall, Trace
 
 _FIGURE = re.compile(
     r"(?P<equals>= ?)?(?<![\w.:-])(?<!\d,)(?P<minus>-)?[$€£¥]?(?P<number>\d+(?:\.\d+)?)"
@@ -129,9 +129,7 @@ class _Figures:
         if tool := self.tool(step):
             found = [] if tool.error else _found(text_of(tool.result))
             return found[0][0] if len(found) == 1 else None
-        return self._concluded(step, step.model_calls[-1])
-
-    def _concluded(self, step: Step, call: ModelCall) -> str | None:
+        call = step.model_calls[-1]
         if call.cut_off:
             return None
         found = _found(call.reply)
