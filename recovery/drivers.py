@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Generator
-from concurrent.futures import Future
-from contextlib import aclosing, closing
+from concurrent.futures import CancelledError, Future
+from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,7 +48,7 @@ async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any
     """The graph runs on the event loop, and the supervisor's own code in a worker thread."""
     advancing: Future[Work | None] = submit(next, loop, None)
     try:
-        while (work := await asyncio.shield(asyncio.wrap_future(advancing))) is not None:
+        while (work := await asyncio.wrap_future(advancing)) is not None:
             if isinstance(work, Execution):
                 async with aclosing(work.achunks()) as chunks:
                     async for chunk in chunks:
@@ -62,13 +62,14 @@ async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any
                 await asyncio.sleep(work.seconds)
             advancing = submit(next, loop, None)
     except BaseException:
-        bridge.cancel()
+        leaving = bridge.cancel() or advancing.done()
         # Closing gives up the run's lock. A worker that is busy does so as soon as it can.
         closed = asyncio.wrap_future(submit(_close_after, advancing, loop))
-        await asyncio.wait([closed], timeout=None if advancing.done() else _HANDOVER_SECONDS)
+        await asyncio.wait([closed], timeout=None if leaving else _HANDOVER_SECONDS)
         raise
 
 
 def _close_after(advancing: Future[Any], loop: Loop) -> None:
-    advancing.exception()
+    with suppress(CancelledError):
+        advancing.exception()
     loop.close()

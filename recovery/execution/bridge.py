@@ -7,8 +7,9 @@ import contextvars
 import functools
 import inspect
 import os
+import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -42,12 +43,19 @@ class Bridge:
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._loop = loop
-        self._waiting: set[Future[Any]] = set()
+        self._cancellation: Future[None] = Future()
+        self._waiting_threads: set[int] = set()
 
-    def cancel(self) -> None:
-        """The caller was cancelled: so are the coroutines that are awaited on its behalf."""
-        for future in [*self._waiting]:
-            future.cancel()
+    def cancel(self) -> bool:
+        """Cancel each coroutine that is awaited, now or later. True if one was under way."""
+        was_waiting = bool(self._waiting_threads)
+        self._cancellation.set_result(None)
+        return was_waiting
+
+    def raise_if_cancelled(self) -> None:
+        if self._cancellation.done():
+            # This is no `Exception`, so it is not taken for a failure.
+            raise asyncio.CancelledError
 
     @property
     def reaches_loop(self) -> bool:
@@ -59,18 +67,24 @@ class Bridge:
         if not inspect.isawaitable(result):
             return result
         if self._loop is not None and self.reaches_loop:
-            future = asyncio.run_coroutine_threadsafe(_awaited(result), self._loop)
-            self._waiting.add(future)
-            try:
-                return future.result()
-            except CancelledError:
-                # Unlike this one, asyncio's is no `Exception`, and is not taken for a failure.
-                raise asyncio.CancelledError from None
-            finally:
-                self._waiting.discard(future)
+            return self._wait_for(result, self._loop)
         if running_loop() is None:
             return asyncio.run(_awaited(result))
         return submit(asyncio.run, _awaited(result)).result()
+
+    def _wait_for(self, awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop) -> T:
+        # Noted first: the loop may run the coroutine, and be cancelled, before this thread goes on.
+        self._waiting_threads.add(threading.get_ident())
+        try:
+            future = asyncio.run_coroutine_threadsafe(_awaited(awaitable), loop)
+            either: list[Future[Any]] = [future, self._cancellation]
+            wait(either, return_when=FIRST_COMPLETED)
+        finally:
+            self._waiting_threads.discard(threading.get_ident())
+        # A coroutine that has ended by itself cannot be cancelled.
+        if future.cancel():
+            raise asyncio.CancelledError
+        return future.result()
 
     def call_either(self, target: object, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """Call `amethod` for an async caller and `method` otherwise, as LangGraph would."""

@@ -47,6 +47,7 @@ class Check:
         return extras
 
     def __call__(self, value: Any, extras: Mapping[str, Any], bridge: Bridge) -> Verdict:
+        bridge.raise_if_cancelled()
         wanted = {name: extras.get(name) for name in self._extras}
         try:
             answer = bridge.call(self._function, value, **wanted)

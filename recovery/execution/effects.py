@@ -275,6 +275,8 @@ class Effects:
                 return
             if entry.detail.get("undoing"):
                 raise Halt.ask(questions.undo_failed(entry, "did not finish"))
+            # Once it is marked as begun, only a person can say whether it happened.
+            self._bridge.raise_if_cancelled()
             values = ledger.values(entry)
             ledger.update(entry, undoing=True)
             ledger.in_flight.add(entry.id)
