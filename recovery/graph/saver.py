@@ -168,8 +168,11 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
         step = self.recorder.recorded(task) or next(writers, None)
         if step is not None:
             where = f"node {'/'.join(step.path)!r} wrote state key {key!r}, which"
+        elif given := self._unserializable_input():
+            # LangGraph saves the input, and the keys that it fills, at once. Either may fail first.
+            where = f"the input's key {given!r}"
         elif key == "__start__":
-            where = f"the input{self._unserializable_inputs()}"
+            where = "the input"
         else:
             where = f"state key {key!r}"
         return Halt(
@@ -177,14 +180,14 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
             "other live objects out of the state: pass them in `context` or in `config`."
         )
 
-    def _unserializable_inputs(self) -> str:
+    def _unserializable_input(self) -> str | None:
         inputs = self.recorder.services.extras["inputs"]
         for key, value in inputs.items() if isinstance(inputs, dict) else ():
             try:
                 self.serde.dumps_typed(value)
             except Exception:
-                return f"'s key {key!r}"
-        return ""
+                return str(key)
+        return None
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await off_loop(self.get_tuple, config)
