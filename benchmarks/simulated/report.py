@@ -14,6 +14,8 @@ Rows = dict[tuple[int, str], dict[str, Any]]
 """By seed and arm."""
 
 RIVAL = "restart with the failure"
+_EARLY = 1.5
+"""An early point of the curve, at which a guided restart has had one whole try."""
 _GROUPS: dict[str, Callable[[Case], bool]] = {
     "all": lambda case: True,
     "a message or an exception": lambda case: case.shows != "bare False",
@@ -38,6 +40,8 @@ def tables(rows: Rows) -> str:
         parts.append(f"The first attempt's tokens differ between arms for the seeds {unlike}.")
     if repairable:
         parts.append(_by_arm(rows, cases, repairable, arms))
+    if repairable and "ours" in arms and len(arms) > 1:
+        parts.append(_against_each(rows, repairable, [arm for arm in arms if arm != "ours"]))
     if repairable and RIVAL in arms:
         parts += [
             _by_group(rows, repairable, arm) for arm in ("ours", "ours, seen before") if arm in arms
@@ -88,6 +92,21 @@ def _by_arm(rows: Rows, cases: list[Case], repairable: list[Case], arms: list[st
         "duplicated effects",
     ]
     return _table(headings, map(line, arms))
+
+
+def _against_each(rows: Rows, repairable: list[Case], others: list[str]) -> str:
+    def line(arm: str) -> list[str]:
+        ours, theirs = (_column(rows, repairable, each, "recovered") for each in ("ours", arm))
+        early = (_recovered_early(rows, repairable, each) for each in ("ours", arm))
+        return [arm, f"{paired_difference(*early):+.1%}", f"{paired_difference(ours, theirs):+.1%}"]
+
+    headings = ["ours, less", f"recovered on {_EARLY} healthy runs' tokens", "on the whole budget"]
+    return _table(headings, map(line, others))
+
+
+def _recovered_early(rows: Rows, cases: Sequence[Case], arm: str) -> list[float]:
+    found = (rows[case.seed, arm] for case in cases)
+    return [row["recovered"] and row["tokens"] <= _EARLY * row["healthy_tokens"] for row in found]
 
 
 def _by_group(rows: Rows, repairable: list[Case], arm: str) -> str:

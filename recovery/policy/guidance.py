@@ -118,7 +118,8 @@ def guide(situation: Situation, step: Step, **options: Any) -> Change:
         return Change(step=step.index, guidance=guidance)
     # Where the hint was all that there was to say, little is left without it.
     only_hint = guidance == hint and situation.suspect and situation.suspect.circumstantial
-    lasting = _CARE if only_hint else write_guidance(situation, step, **options)
+    least = _reminder(situation, step) or _CARE
+    lasting = least if only_hint else write_guidance(situation, step, **options)
     return Change(step=step.index, guidance=guidance, fallback=lasting)
 
 
@@ -150,7 +151,7 @@ def write_guidance(
         parts += _calls_made(situation, in_full=bool(old))
     if planning and old:
         parts.append("Write a new plan.")
-    parts += _requests(situation, step, hint)
+    parts += _requests(situation, step, hint or _reminder(situation, step))
     if told:
         parts.append("Keep your format; do not mention this note.")
     return "\n".join(parts)
@@ -177,6 +178,13 @@ def _hint(situation: Situation, step: Step) -> str | None:
     # A step's several calls may each have their own input.
     if suspect and suspect.hint and suspect.step == step.index and len(step.model_calls) == 1:
         return remark(suspect.hint) if suspect.confidence >= _WORTH_TELLING else None
+    return None
+
+
+def _reminder(situation: Situation, step: Step | None) -> str | None:
+    suspect = situation.suspect
+    if suspect and suspect.reminder and step and suspect.step == step.index:
+        return remark(suspect.reminder)
     return None
 
 

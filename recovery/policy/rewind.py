@@ -134,8 +134,8 @@ def _guides(repair: Repair) -> bool:
 def _erred_later(repair: Repair, best: Repair) -> bool:
     """A step that was seen to make a mistake of its own, and runs again anyway."""
     suspect = repair.suspect
-    seen = suspect is not None and suspect.hint is not None and not suspect.circumstantial
-    return seen and _guides(repair) and min(repair.steps) > min(best.steps)
+    seen = suspect and (suspect.reminder or (suspect.hint and not suspect.circumstantial))
+    return bool(seen) and _guides(repair) and min(repair.steps) > min(best.steps)
 
 
 def _only_approved(repair: Repair, trace: Trace) -> bool:

@@ -52,6 +52,8 @@ class Suspect(Value):
     """The reason tells why the step is suspected, not what it did wrong, so no model is told it."""
     hint: str | None = None
     """What the step should do. Its model is told this and not the reason, which it might copy."""
+    reminder: str | None = None
+    """What the step should do whatever its input. Its model is told this where no hint applies."""
 
 
 class Diagnosis(Value):

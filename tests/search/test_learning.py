@@ -67,6 +67,26 @@ def test_nothing_is_learnt_from_another_workflow_or_against_the_policy(db, optio
     assert len(guided(team.run("hard task 2", **options))) > 1
 
 
+def test_a_step_that_erred_only_when_guided_is_not_learnt_as_the_cause(db):
+    def agent(name):
+        def script(prompt):
+            if name == "first":
+                errs = prompt.endswith("Go.")
+            else:
+                errs = name == "third" and "Redo" in prompt
+            return f"It comes to {91 if errs else len(name)}."
+
+        model = scripted(script)
+        return name, lambda state: {"log": [model.invoke(f"{state['text']}. Go.").text]}
+
+    team = Team(db)
+    team.graph = chain(*map(agent, AGENTS))
+    earlier = team.run("task 1")
+    assert (earlier.status, earlier.repairs, "third" in guided(earlier)) == ("recovered", 2, True)
+    run = team.run("task 2")
+    assert (run.repairs, guided(run)) == (1, ["first"])
+
+
 def test_a_stale_label_costs_a_repair_and_is_then_outweighed(db):
     team = Team(db)
     team.run("hard task 1")

@@ -4,6 +4,7 @@ The agents are scripted. The check says only pass or fail.
 """
 
 import re
+from contextlib import suppress
 from typing import TypedDict
 
 import pytest
@@ -57,20 +58,23 @@ class Team:
         left = int(self.ask("solver", state["plan"]))
         return {"result": str(multiply.invoke({"left": left, "right": 1}))}
 
-    def run(self, tmp_path, **policy):
+    def supervisor(self, tmp_path, **policy):
         graph = chain(
             State,
             planner=lambda state: {"plan": self.ask("planner", state["task"])},
             solver=self.solver,
             reporter=lambda state: {"answer": self.ask("reporter", f"It is {state['result']}.")},
         )
-        with Supervisor(
+        return Supervisor(
             graph,
             verify=lambda state: state["answer"] == "Answer: 42",
             policy=policy or None,
             db=tmp_path / "runs.db",
-        ) as supervisor:
-            run = supervisor.run({"task": "How many eggs are in 6 boxes of 7?"})
+        )
+
+    def run(self, tmp_path, **policy):
+        with self.supervisor(tmp_path, **policy) as supervisor:
+            run = supervisor.run({"task": "How many eggs are in 6 boxes of 7?"}, run_id="r")
         self.repaired = self.asked[3:]
         return run
 
@@ -122,6 +126,58 @@ def test_a_hint_lapses_when_an_earlier_step_is_redone(tmp_path):
     )
     first, second = (note for name, note in team.repaired if name == "solver")
     assert ("50" in first, "50" in second, bool(second)) == (True, False, True)
+
+
+@pytest.mark.parametrize("stop", ["approval", "interruption"])
+def test_a_hint_holds_and_lapses_alike_when_the_run_is_reopened_for_each_repair(tmp_path, stop):
+    def solver(given, note):
+        if stop == "interruption" and note and team.asked.count(("solver", note)) == 1:
+            raise KeyboardInterrupt
+        return last_figure(f"{given} {note}") if note else "13"
+
+    team = Team(
+        planner=unless_guided("There are 5 * 10 = 50 eggs.", lambda text: "There are 42 eggs."),
+        solver=solver,
+    )
+    policy, decision = ({"mode": "approve"}, "approve") if stop == "approval" else ({}, None)
+    with suppress(KeyboardInterrupt):
+        team.run(tmp_path, **policy)
+    statuses = []
+    for _ in range(2):
+        with team.supervisor(tmp_path, **policy) as supervisor, suppress(KeyboardInterrupt):
+            statuses.append(supervisor.get_run("r").status)
+            run = supervisor.resume("r", decision=decision)
+    assert (statuses, run.status) == (["escalated" if decision else "running"] * 2, "recovered")
+    first, second = dict.fromkeys(note for name, note in team.asked if name == "solver" and note)
+    assert ("50" in first, "50" in second) == (True, False)
+
+
+def test_a_later_step_that_drops_a_field_is_reminded_of_it_without_its_old_value(tmp_path):
+    notes = {}
+
+    def stage(name, slip):
+        def script(seen):
+            given, _, notes[name] = seen[0].text.partition("\n\n")
+            return f"{given if notes[name] else slip(given)}."
+
+        return lambda state: {"result": model(script).invoke(state["result"]).text}
+
+    graph = chain(
+        State,
+        intake=stage("intake", lambda given: given.replace("Lisbon", "Madrid")),
+        booking=stage("booking", lambda given: given),
+        letter=stage("letter", lambda given: given.partition("; ")[2]),
+    )
+    task = "city: Lisbon; guest: Ann"
+
+    def verify(state):
+        return Verdict(state["result"] == f"{task}...", "got 'Madrid'")
+
+    with Supervisor(graph, verify=verify, db=tmp_path / "runs.db") as supervisor:
+        run = supervisor.run({"result": task})
+    assert (run.status, run.repairs, notes["booking"]) == ("recovered", 1, "")
+    assert "Pass on the city that you are given." in notes["letter"]
+    assert "Madrid" not in notes["letter"]
 
 
 def test_a_figure_that_was_already_rejected_is_not_urged_on_the_next_step(tmp_path):

@@ -21,6 +21,8 @@ class Clue:
     """The reason names no mistake that the step could avoid."""
     hint: str | None = None
     """What to do, without the wrong value: a weak model repeats one that it is shown."""
+    reminder: str | None = None
+    """What to do on any input: it holds no value."""
 
     @property
     def odds(self) -> float:

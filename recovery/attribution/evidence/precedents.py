@@ -12,14 +12,17 @@ from recovery.learning.habits import Place, place
 from recovery.values import Step
 
 _OLDER = 0.5
-_STRONG_ODDS, _SOME_ODDS = 3, 0.5
+_STRONG_ODDS, _SOME_ODDS = 3, 0.3
 _FEW_LABELS = 3
 # How many times the odds of all else a confirmed step gets.
 _TARGETED, _INFERRED, _OVERRULED = 6.0, 4.0, 0.15
 
 
-def precedents(flow: Flow, odds: Mapping[int, float]) -> Iterator[Clue]:
-    """Clues in proportion to `odds`, which is what this run alone shows."""
+def precedents(flow: Flow, odds: Mapping[int, float], erred: Mapping[int, float]) -> Iterator[Clue]:
+    """Clues in proportion to `odds`, which is what this run alone shows.
+
+    `erred` is the part of those odds that rests on a step's own conduct.
+    """
     known = flow.context.experience.precedents
     if not known or not odds:
         return
@@ -34,7 +37,7 @@ def precedents(flow: Flow, odds: Mapping[int, float]) -> Iterator[Clue]:
             times = _OVERRULED
         at_fault = {*precedent.at_fault}
         if not precedent.targeted:
-            at_fault |= _hidden_behind(flow, odds, at_fault)
+            at_fault |= _hidden_behind(flow, erred, at_fault)
         for where in at_fault:
             share = age / sum(ages) / len(at_fault)
             weights[where] = weights.get(where, 0) + times * share
@@ -64,10 +67,10 @@ def _mended_before(flow: Flow, step: Step) -> list[str]:
     return found if len(found) <= _FEW_LABELS else []
 
 
-def _hidden_behind(flow: Flow, odds: Mapping[int, float], at_fault: set[Place]) -> set[Place]:
+def _hidden_behind(flow: Flow, erred: Mapping[int, float], at_fault: set[Place]) -> set[Place]:
     """A wide repair may also have mended a later step, whose changed input left no proof of it."""
     first = next((step.index for step in flow.steps if place(step) in at_fault), None)
     later = [step for step in flow.steps if first is not None and step.index > first]
     return {
-        place(step) for step in later if step.model_calls and odds.get(step.index, 0) >= _SOME_ODDS
+        place(step) for step in later if step.model_calls and erred.get(step.index, 0) >= _SOME_ODDS
     }

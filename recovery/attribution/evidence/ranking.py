@@ -18,6 +18,7 @@ from recovery.attribution.evidence.repairs import Lesson, lessons
 from recovery.attribution.evidence.roles import only_decides, plans
 from recovery.attribution.evidence.scene import name
 from recovery.attribution.evidence.signals import SIGNALS
+from recovery.attribution.evidence.signals.origin import origin
 from recovery.attribution.evidence.signals.raised import raised
 from recovery.attribution.evidence.text import quote
 from recovery.attribution.steps import is_live
@@ -29,6 +30,8 @@ MAX_SUSPECTS = 64
 # Priors alone never reach the 0.8 that counts as decisive.
 _PRIOR, _NO_STEP = 0.75, 0.25
 _NEGLIGIBLE = 0.002
+_SEEN = 0.15
+"""A weaker clue is one of many alike, and more likely the step's job than its mistake."""
 
 
 def rank(flow: Flow) -> list[Suspect]:
@@ -37,6 +40,7 @@ def rank(flow: Flow) -> list[Suspect]:
     settled = bool(external and flow.surfaced and failure.kind != "swallowed_error")
     clues: dict[int, list[Clue]] = defaultdict(list)
     odds: dict[int, float] = defaultdict(float)
+    erred: dict[int, float] = defaultdict(float)
     if not settled and is_live(flow.trace):
         odds.update(_priors(flow))
     elif not settled:
@@ -48,10 +52,13 @@ def rank(flow: Flow) -> list[Suspect]:
     for signal in (raised,) if settled else () if bare else SIGNALS:
         for clue in signal(flow):
             clues[clue.step.index].append(clue)
+            # A wrong value that first shows in a step may follow rightly from an earlier mistake.
+            if signal is not origin:
+                erred[clue.step.index] += clue.odds
     for index, found in clues.items():
         found.sort(key=lambda clue: -clue.strength)
         odds[index] += sum(clue.odds for clue in found)
-    for clue in [] if settled else list(precedents(flow, odds)):
+    for clue in [] if settled else list(precedents(flow, odds, erred)):
         _add_precedent(clues[clue.step.index], replace(clue, strength=0))
         odds[clue.step.index] += clue.odds
     learnt = {} if settled else lessons(flow)
@@ -140,5 +147,6 @@ def _suspect(
         tool=lead.tool or classed.tool,
         circumstantial=lead.circumstantial,
         hint=next((clue.hint for clue in telling if clue.hint), None),
+        reminder=next((c.reminder for c in clues if c.reminder and c.strength >= _SEEN), None),
         evidence=(*list(dict.fromkeys(filter(None, quotes)))[:4], *notes),
     )

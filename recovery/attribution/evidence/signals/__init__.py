@@ -13,6 +13,7 @@ from recovery.attribution.evidence.signals.fields import fields
 from recovery.attribution.evidence.signals.loop import loop
 from recovery.attribution.evidence.signals.named import named
 from recovery.attribution.evidence.signals.origin import origin
+from recovery.attribution.evidence.signals.peers import peers
 from recovery.attribution.evidence.signals.program import program
 from recovery.attribution.evidence.signals.raised import raised
 from recovery.attribution.evidence.signals.replies import replies
@@ -32,6 +33,7 @@ SIGNALS: tuple[Signal, ...] = (
     branch,
     caught,
     claims,
+    peers,
     replies,
     altered,
     fields,

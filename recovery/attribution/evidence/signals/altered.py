@@ -9,6 +9,7 @@ from dataclasses import replace
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import plans
+from recovery.attribution.evidence.sources import own_label
 from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, quote, text_of
 from recovery.masking import mask
@@ -56,7 +57,9 @@ def _misread(flow: Flow, step: Step) -> Clue | None:
     figures = [each for each in answers if _NUMBER.fullmatch(each) and Term(each, 1).within(shown)]
     listed = f": {', '.join(figures)}" if 0 < len(figures) <= _FEW_VALUES else ""
     hint = f"Keep to what your tool returned{listed}."
-    return Clue(step, 0.55, "misread_result", reason, quotes, hint=hint)
+    label = own_label(view)
+    reminder = f"Take the {label} from what your tool returns." if label else None
+    return Clue(step, 0.55, "misread_result", reason, quotes, hint=hint, reminder=reminder)
 
 
 def _changed(flow: Flow, step: Step) -> Clue | None:

@@ -10,10 +10,9 @@ from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import plans
 from recovery.attribution.evidence.terms import Term
-from recovery.attribution.evidence.text import fold, quote
+from recovery.attribution.evidence.text import fold, is_secret, quote
 from recovery.attribution.steps import is_live
 from recovery.learning.fields import MOST_TEXT, Fields, read_fields
-from recovery.masking import mask
 from recovery.values import Step
 
 _MOST_STEPS = 100
@@ -65,27 +64,22 @@ def _clues(flow: Flow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str
             if passed_later or not value.within(view.saw) or value.within(view.said):
                 continue
             lost.add(label)
-            if _is_secret(label, values[-1]):
+            if is_secret(label, values[-1]):
                 continue
             # A step's own result is meant for the next one only; a requirement travels on.
             if source is None or len(writers[label]) + (label in known) > 1:
                 kind = "wrong_step" if plans(flow, step) else "dropped_context"
                 reason = f"It was given the {label}, {values[-1]}, and left it out."
-                yield label, Clue(step, 0.5, kind, reason, (quote(view.reply),))
+                reminder = f"Pass on the {label} that you are given."
+                yield label, Clue(step, 0.5, kind, reason, (quote(view.reply),), reminder=reminder)
         latest.update((label, (step, values)) for label, values in own.items())
-
-
-def _is_secret(label: str, value: str) -> bool:
-    """In a reason's wording, masking would no longer know it by its label."""
-    field = f"{label.replace(' ', '_')}: {value}"
-    return mask(field) != field
 
 
 def _changed(flow: Flow, step: Step, label: str, old: list[str], new: list[str]) -> Clue | None:
     view = flow.view(step)
     if len(old) > 1 or len(new) > 1 or not Term(old[0], 1).within(view.saw):
         return None
-    if _is_secret(label, old[0]):
+    if is_secret(label, old[0]):
         return None
     if Term(old[0], 1).within(view.said) or Term(new[0], 1).within(f"{view.saw}\n{view.results}"):
         return None
@@ -93,6 +87,9 @@ def _changed(flow: Flow, step: Step, label: str, old: list[str], new: list[str])
     reason = f"It was given {old[0]} as the {label}, and wrote {new[0]} in its place."
     quotes = (f"given: {quote(view.shown, old[0])}", f"wrote: {quote(view.reply, new[0])}")
     # A number is often meant to be worked on.
-    strength = 0.3 if Term(new[0], 1).is_number else 0.65
+    is_number = Term(new[0], 1).is_number
     hint = f"Keep the {label} that you were given: {old[0]}."
-    return Clue(step, strength, kind, reason, quotes, hint=hint)
+    reminder = None if is_number else f"Keep the {label} that you are given."
+    return Clue(
+        step, 0.3 if is_number else 0.65, kind, reason, quotes, hint=hint, reminder=reminder
+    )

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
@@ -64,13 +64,19 @@ def result(flow: Flow) -> Iterator[Clue]:
         return
     # Behind a fan-in, any branch may be at fault.
     if not _givers(flow, chain[-1]):
+        # Unless it names the figure, the check may object to work that was done beside the chain.
+        if not flow.terms:
+            strength = shared(strength, (len(chain) / len(_workers(flow))) ** 2)
         yield replace(_arrived(flow, figures, chain[-1], strength), hint="Work it out with care.")
+
+
+def _workers(flow: Flow) -> list[Step]:
+    return [step for step in flow.steps if step.model_calls and not only_decides(flow, step)]
 
 
 def _chain(flow: Flow) -> list[Step]:
     """The step that gave the result, the one whose work it read, and so on."""
-    working = (s for s in reversed(flow.steps) if s.model_calls and not only_decides(flow, s))
-    chain = list(islice(working, 1))
+    chain = _workers(flow)[-1:]
     while chain and len(chain) < _MOST_STEPS and (givers := _givers(flow, chain[-1])):
         latest, *others = givers
         if any((each.parent, each.turn) == (latest.parent, latest.turn) for each in others):

@@ -11,13 +11,16 @@ from dataclasses import replace
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.text import quote, text_of
+from recovery.attribution.evidence.sources import reminder_of_form, reminder_to_call
+from recovery.attribution.evidence.text import is_secret, quote, text_of
+from recovery.learning.fields import read_fields
 from recovery.learning.habits import Traits, form, place, requests, traits, words
 from recovery.learning.words import COMMON
 from recovery.values import Step
 
 _MOST_STEPS = 200
 _FEW_WORDS = 3
+_FIRM_HABIT = 3
 
 
 def unusual(flow: Flow) -> Iterator[Clue]:
@@ -28,7 +31,7 @@ def unusual(flow: Flow) -> Iterator[Clue]:
         usual = habits[place(step)]
         if not step.model_calls[-1].error and (clue := _departure(flow, step, usual)):
             # A departure spreads to later steps, and one run is thin proof of a habit.
-            part = 0.2**earlier * min(len(usual), 3) / 3
+            part = 0.2**earlier * min(len(usual), _FIRM_HABIT) / _FIRM_HABIT
             yield replace(clue, strength=shared(clue.strength, part))
             earlier += 1
 
@@ -38,16 +41,20 @@ def _departure(flow: Flow, step: Step, usual: Sequence[Traits]) -> Clue | None:
     quotes = (quote(view.reply),)
     for tool in sorted(frozenset.intersection(*(each.tools for each in usual)) - now.tools):
         reason = f"It did not call {tool}, which it does in successful runs."
-        hint = f"Call {tool}, and work from what it returns."
-        return Clue(step, 0.85, "invented_result", reason, quotes, tool, hint=hint)
+        call = reminder_to_call(view, tool)
+        return Clue(step, 0.85, "invented_result", reason, quotes, tool, hint=call, reminder=call)
     forms = frozenset.intersection(*(each.forms for each in usual))
     for tool, arguments in requests(step):
         for name, value in arguments.items() if isinstance(arguments, dict) else ():
             expected = {each for *argument, each in forms if argument == [tool, name]}
             if expected and form(value) not in expected:
-                given = f"It gave {tool} {quote(text_of(value))!r} as {name}"
+                shown = (
+                    "a value" if is_secret(name, text_of(value)) else repr(quote(text_of(value)))
+                )
+                given = f"It gave {tool} {shown} as {name}"
                 reason = f"{given}, which has another form in successful runs."
-                return Clue(step, 0.85, "bad_arguments", reason, quotes, tool)
+                reminder = reminder_of_form(tool, name)
+                return Clue(step, 0.85, "bad_arguments", reason, quotes, tool, reminder=reminder)
     kind = "wrong_step" if plans(flow, step) else "dropped_context"
     keys = frozenset.intersection(*(each.keys for each in usual)) - now.keys
     if keys and step.status == "ok" and not now.tools and len(usual) > 1:
@@ -64,5 +71,8 @@ def _departure(flow: Flow, step: Step, usual: Sequence[Traits]) -> Clue | None:
         missing = [word for word in seen if hash(word) in lost and word not in COMMON]
         if 0 < len(missing) <= _FEW_WORDS:
             reason = f"It left out {' '.join(missing)!r}, which it passes on in successful runs."
-            return Clue(step, 0.5, kind, reason, quotes)
+            labels = " ".join(read_fields(view.shown)).split()
+            # Two replies may share a turn of phrase by chance.
+            chance = len(usual) < _FIRM_HABIT and not any(word in labels for word in missing)
+            return Clue(step, 0.5, kind, reason, quotes, circumstantial=chance)
     return None
