@@ -63,6 +63,7 @@ class RubricCheck(Check):
         self.name = rubric.name
 
     def __call__(self, value: Any, extras: Mapping[str, Any], bridge: Bridge) -> Verdict:
+        bridge.raise_if_cancelled()
         session: Session = extras["session"]
         result = self._chosen(plain(value))
         grading = Grading(self._judge, self._rubric.criteria, plain(extras["inputs"]), result)

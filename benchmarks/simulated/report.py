@@ -100,7 +100,11 @@ def _against_each(rows: Rows, repairable: list[Case], others: list[str]) -> str:
         early = (_recovered_early(rows, repairable, each) for each in ("ours", arm))
         return [arm, f"{paired_difference(*early):+.1%}", f"{paired_difference(ours, theirs):+.1%}"]
 
-    headings = ["ours, less", f"recovered on {_EARLY} healthy runs' tokens", "on the whole budget"]
+    headings = [
+        "ours, less",
+        f"recovered with {_EARLY} healthy runs' tokens for repairs",
+        "with the whole budget",
+    ]
     return _table(headings, map(line, others))
 
 

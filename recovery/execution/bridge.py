@@ -52,8 +52,12 @@ class Bridge:
         self._cancellation.set_result(None)
         return was_waiting
 
+    @property
+    def cancelled(self) -> bool:
+        return self._cancellation.done()
+
     def raise_if_cancelled(self) -> None:
-        if self._cancellation.done():
+        if self.cancelled:
             # This is no `Exception`, so it is not taken for a failure.
             raise asyncio.CancelledError
 
@@ -73,6 +77,9 @@ class Bridge:
         return submit(asyncio.run, _awaited(result)).result()
 
     def _wait_for(self, awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop) -> T:
+        if self.cancelled and inspect.iscoroutine(awaitable):
+            awaitable.close()
+        self.raise_if_cancelled()
         # Noted first: the loop may run the coroutine, and be cancelled, before this thread goes on.
         self._waiting_threads.add(threading.get_ident())
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -275,18 +276,19 @@ class Effects:
                 return
             if entry.detail.get("undoing"):
                 raise Halt.ask(questions.undo_failed(entry, "did not finish"))
-            # Once it is marked as begun, only a person can say whether it happened.
-            self._bridge.raise_if_cancelled()
             values = ledger.values(entry)
             ledger.update(entry, undoing=True)
             ledger.in_flight.add(entry.id)
-        state = None
+        state, cancelled = None, False
         # An undo function may itself be a declared tool; it is no call of the workflow's.
         token = current_scope.set(None)
         try:
             self._session.flush(durable=True)
             faults.reached("before_undo")
             self._session.confirm_ownership()
+            # Once it has begun, only a person could say whether it happened.
+            if cancelled := self._bridge.cancelled:
+                raise asyncio.CancelledError
             self._call_undo(entry, values)
             faults.reached("after_undo")
             state = "undone"
@@ -294,7 +296,7 @@ class Effects:
             current_scope.reset(token)
             with self._session.lock:
                 ledger.in_flight.discard(entry.id)
-                ledger.update(entry, state, undoing=state is None)
+                ledger.update(entry, state, undoing=state is None and not cancelled)
         self._session.flush(durable=True)
         if notify := self.on_undone.pop(entry.id, None):
             notify()

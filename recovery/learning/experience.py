@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from recovery.errors import StoreError, UnknownRun
-from recovery.learning.habits import Place, Traits, habits, place
+from recovery.learning.habits import Place, Traits, habits, look_ups, place
 from recovery.learning.labels import confirmed, is_targeted, mended_fields, signature
 from recovery.values import Failure, Run, Status
 
@@ -45,6 +45,8 @@ class Experience:
     """What each step did in the latest runs that ended well."""
     precedents: Sequence[Precedent] = ()
     """The latest first."""
+    look_ups: frozenset[str] = frozenset()
+    """The tools that those runs called, and that are declared to change nothing."""
 
     @property
     def worked(self) -> dict[Place, str]:
@@ -70,7 +72,7 @@ class Memory:
             self._known[wanted] = Experience()
             with suppress(StoreError):
                 precedents = list(islice(self._precedents(wanted), PRECEDENTS))
-                self._known[wanted] = Experience(self._habits, precedents)
+                self._known[wanted] = replace(self._usual, precedents=precedents)
         return self._known[wanted]
 
     @cached_property
@@ -78,10 +80,11 @@ class Memory:
         return self._journal.outlines(name=self._name, status=Status.RECOVERED, limit=SEARCHED)
 
     @cached_property
-    def _habits(self) -> dict[Place, list[Traits]]:
+    def _usual(self) -> Experience:
         healthy = self._journal.runs(name=self._name, status=Status.SUCCEEDED, limit=SUCCESSES)
         ids = [run.id for run in [*healthy, *self._recovered][:SUCCESSES]]
-        return habits(run.attempts[-1].trace for run in self._load(ids))
+        traces = [run.attempts[-1].trace for run in self._load(ids)]
+        return Experience(habits(traces), look_ups=look_ups(traces))
 
     def _precedents(self, wanted: str) -> Iterator[Precedent]:
         for outline in self._recovered:

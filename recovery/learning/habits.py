@@ -50,6 +50,12 @@ def habits(traces: Iterable[Trace]) -> dict[Place, list[Traits]]:
     return dict(found)
 
 
+def look_ups(traces: Iterable[Trace]) -> frozenset[str]:
+    """The tools that were called, and are declared to change nothing."""
+    calls = (call for trace in traces for step in trace.steps for call in step.tool_calls)
+    return frozenset(call.tool for call in calls if call.effect == "none")
+
+
 def traits(step: Step) -> Traits:
     asked = requests(step)
     return Traits(

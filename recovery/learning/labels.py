@@ -38,22 +38,21 @@ def confirmed(attempts: Sequence[Attempt]) -> dict[Place, str | None]:
     """
     *failed, won = attempts
     found: dict[Place, str | None] = {}
-    guided: set[Place] = set()
+    guided: list[Place] = []
     if len(failed) > 1 or not (won.repair and is_targeted(won.repair)):
         for attempt in failed:
             for where, (old, _) in _first_to_differ(attempt.trace, won.trace).items():
                 if any(call.guidance for call in old.model_calls):
-                    guided.add(where)
+                    guided.append(where)
                 else:
                     found[where] = None
     # A step that erred only when it was guided may have been led astray.
-    astray = guided - {*found} if found else set()
-    found |= dict.fromkeys(guided - astray)
+    found = found or dict.fromkeys(guided)
     if won.repair and won.repair.suspect and is_targeted(won.repair):
         steps = failed[-1].trace.steps
         if won.repair.suspect.step < len(steps):
             found[place(steps[won.repair.suspect.step])] = won.repair.action
-    return {where: action for where, action in found.items() if where not in astray}
+    return found
 
 
 def mended_fields(attempts: Sequence[Attempt]) -> dict[Place, frozenset[int]]:

@@ -9,7 +9,7 @@ from statistics import fmean, median_low
 
 from recovery.policy.guidance import write_guidance
 from recovery.policy.situation import Situation
-from recovery.values import Change, Repair, Trace
+from recovery.values import Change, Repair, Step, Trace
 
 Weighted = tuple[float, Repair]
 """A suspect's priority, and the repair that is next on its ladder."""
@@ -50,7 +50,7 @@ def combine(ranked: Sequence[Weighted], trace: Trace, *, left: int, made: int) -
     if len(ranked) == 1 or not _guides(best):
         return best
     if priority >= _CERTAIN * total or (left > 2 and priority >= max(0.5, 1.25 * ranked[1][0])):
-        also = [repair for _, repair in ranked[1:] if _erred_later(repair, best)]
+        also = [repair for _, repair in ranked[1:] if _erred_later(repair, best, trace)]
         return _join([best, *also], trace, "Later steps also erred") if also else best
     cost_from = _costs(trace)
 
@@ -131,11 +131,26 @@ def _guides(repair: Repair) -> bool:
     return repair.action in _GUIDING and bool(repair.steps)
 
 
-def _erred_later(repair: Repair, best: Repair) -> bool:
+def _erred_later(repair: Repair, best: Repair, trace: Trace) -> bool:
     """A step that was seen to make a mistake of its own, and runs again anyway."""
     suspect = repair.suspect
     seen = suspect and (suspect.reminder or (suspect.hint and not suspect.circumstantial))
-    return bool(seen) and _guides(repair) and min(repair.steps) > min(best.steps)
+    return bool(seen) and _guides(repair) and _follows(trace, min(repair.steps), min(best.steps))
+
+
+def _follows(trace: Trace, later: int, start: int) -> bool:
+    """Whether a rewind to `start` discards `later`, as it does not a step that ran beside it."""
+    around = {step.parent: step for step in _lineage(trace, start)}
+    step = next(each for each in _lineage(trace, later) if each.parent in around)
+    other = around[step.parent]
+    # A trace that does not know its supersteps has 0 for all.
+    beside = step is not other and step.turn == other.turn > 0
+    return later > start and not beside
+
+
+def _lineage(trace: Trace, index: int) -> list[Step]:
+    """A step and those around it, innermost first."""
+    return [trace.steps[index], *trace.enclosing(trace.steps[index])]
 
 
 def _only_approved(repair: Repair, trace: Trace) -> bool:

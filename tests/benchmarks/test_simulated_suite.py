@@ -1,4 +1,5 @@
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -42,6 +43,7 @@ def test_every_arm_meets_the_same_failure_and_the_suite_resumes(tmp_path, capsys
     assert "ours, 100%" in chart.read_text()
 
     report = capsys.readouterr().out
+    assert re.search(r"\| restart \| [^|]+ \| \+100\.0% \(\+100\.0% to", report)
     results.write_text(results.read_text() + '{"seed": 100')
     monkeypatch.setattr("benchmarks.simulated.__main__.Trial", None)
     main(options)

@@ -158,6 +158,23 @@ def test_a_tool_that_successful_runs_call_is_missed(db):
     assert "Call look_up" in run.attempts[1].repair.guidance
 
 
+def test_an_effect_that_successful_runs_have_is_not_ordered(db):
+    @effect("irreversible")
+    def refund():
+        return "paid"
+
+    model = scripted(lambda prompt: "decline" if prompt.startswith("late") else "refund")
+
+    def clerk(state):
+        return {"log": [refund() if model.invoke(state["text"]).text == "refund" else "no"]}
+
+    with Supervisor(chain(clerk), verify=lambda state: "paid" in state["log"], db=db) as supervisor:
+        for task in ("one", "two", "late"):
+            run = supervisor.run({"text": task})
+    assert "did not call refund" in run.attempts[0].diagnosis.suspects[0].reason
+    assert not any("Call refund" in prompt for prompt in model.prompts)
+
+
 def test_no_text_of_one_run_reaches_another(db):
     def verify(state):
         assert "91" not in repr(state["log"]), f"wrong for '{state['text']}'"

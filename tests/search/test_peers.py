@@ -23,7 +23,7 @@ def fare(date: str = "", password: str = "") -> str:
     return str(FARES.get(date, 999))
 
 
-def desks(tmp_path, slips, *, told="Price day {day} of May.", count=4, repairs=5):
+def desks(tmp_path, slips, *, told="Price day {day} of May.", count=4, repairs=5, effect="none"):
     """A desk for each day. `slips` has what a desk does in place of its look-up, until guided."""
     notes = []
 
@@ -49,7 +49,10 @@ def desks(tmp_path, slips, *, told="Price day {day} of May.", count=4, repairs=5
     with Supervisor(
         graph,
         verify=lambda state: state["fares"] == [*FARES.values()][:count],
-        policy={"budget": {"repairs": repairs}},
+        policy={
+            "budget": {"repairs": repairs},
+            "tools": {"fare": {"effect": effect}} if effect else {},
+        },
         db=tmp_path / "runs.db",
     ) as supervisor:
         run = supervisor.run({"fares": []})
@@ -65,6 +68,13 @@ def test_the_one_agent_that_skips_the_tool_is_repaired_alone(tmp_path):
     run, [(day, note)] = desks(tmp_path, {13: lambda: "The fare is 777."})
     assert (run.status, run.repairs, day) == ("recovered", 1, 13)
     assert ("Call fare for the fare" in note, "777" in note) == (True, False)
+
+
+def test_a_tool_that_may_have_an_effect_is_never_urged(tmp_path):
+    run, notes = desks(tmp_path, {13: lambda: "The price is 777."}, effect=None)
+    assert (run.status, compared(run)) == ("recovered", ["desk13"])
+    assert "Do not make up the price." in dict(notes)[13]
+    assert not any("fare" in note for _, note in notes)
 
 
 def test_the_one_argument_in_another_form_is_repaired_alone(tmp_path):
@@ -85,6 +95,17 @@ def test_two_mistakes_are_mended_by_one_repair(tmp_path):
     [
         pytest.param({13: lambda: "Nothing to price."}, {}, id="it states no figure"),
         pytest.param({13: lambda: "It is day 13."}, {}, id="it was given the figure"),
+        pytest.param(
+            {13: lambda: "The fare is 777."},
+            {"effect": "irreversible"},
+            id="the tool has an effect",
+        ),
+        pytest.param(
+            {13: lambda: "In all 820."},
+            {"told": "Price day {day}; the last cost 410.", "count": 2},
+            id="it was shown every answer",
+        ),
+        pytest.param({13: lambda: "Sold out until 2031-06-01."}, {}, id="a date is no figure"),
         pytest.param(
             dict.fromkeys((12, 13, 14), lambda: "The fare is 777."), {}, id="most go without"
         ),

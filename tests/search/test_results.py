@@ -152,7 +152,7 @@ def test_a_hint_holds_and_lapses_alike_when_the_run_is_reopened_for_each_repair(
     assert ("50" in first, "50" in second) == (True, False)
 
 
-def test_a_later_step_that_drops_a_field_is_reminded_of_it_without_its_old_value(tmp_path):
+def test_a_later_step_that_drops_a_field_is_reminded_in_the_same_repair(tmp_path):
     notes = {}
 
     def stage(name, slip):
@@ -177,7 +177,29 @@ def test_a_later_step_that_drops_a_field_is_reminded_of_it_without_its_old_value
         run = supervisor.run({"result": task})
     assert (run.status, run.repairs, notes["booking"]) == ("recovered", 1, "")
     assert "Pass on the city that you are given." in notes["letter"]
-    assert "Madrid" not in notes["letter"]
+
+
+def test_a_step_that_ran_beside_the_blamed_one_is_kept_whatever_it_seems_to_have_done(tmp_path):
+    ran = []
+
+    def stage(key, given, wrong):
+        def script(seen):
+            ran.append(key)
+            return wrong if seen[0].text == given else given
+
+        return lambda state: {key: model(script).invoke(given).text}
+
+    graph = StateGraph(State).add_edge(START, "left").add_edge(START, "right")
+    graph.add_node("left", stage("plan", "city: Lisbon", "city: Madrid"))
+    graph.add_node("right", stage("result", "Due 2031-05-12.", "Due 2031-05-13."))
+
+    def verify(state):
+        assert "Madrid" not in state["plan"], "expected 'Lisbon', got 'Madrid'"
+
+    with Supervisor(graph.compile(), verify=verify, db=tmp_path / "runs.db") as supervisor:
+        run = supervisor.run({"task": "Go."}, {"max_concurrency": 1})
+    assert run.attempts[0].diagnosis.suspects[1].hint
+    assert (run.status, ran) == ("recovered", ["plan", "result", "plan"])
 
 
 def test_a_figure_that_was_already_rejected_is_not_urged_on_the_next_step(tmp_path):

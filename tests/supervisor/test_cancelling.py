@@ -7,22 +7,8 @@ import threading
 import pytest
 
 from recovery import RunBusy, Supervisor, drivers, effect
+from tests.supervisor.cancelling import cancelled, resumed_once_free
 from tests.supervisor.kit import chain
-
-
-async def cancelled(task):
-    task.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await task
-
-
-async def resumed_once_free(supervisor):
-    async with asyncio.timeout(60):
-        while True:
-            try:
-                return await supervisor.aresume("r")
-            except RunBusy:
-                await asyncio.sleep(0.01)
 
 
 def test_verifier_that_starts_before_its_worker_waits_for_it(nodes, monkeypatch):
@@ -73,7 +59,7 @@ def test_no_verifier_begins_after_the_cancellation(nodes, monkeypatch):
         checking.set()
         return go_on.wait(60)
 
-    async def later(state):
+    def later(state):
         nodes.count("later")
 
     async def scenario():
@@ -124,3 +110,35 @@ def test_undo_that_had_not_begun_is_left_for_the_resume(nodes, monkeypatch):
 
     run = asyncio.run(scenario())
     assert (run.status, released, nodes.ran) == ("failed", ["room", "seat"], {"seat": 1, "room": 1})
+
+
+def test_cancellation_while_an_undo_is_being_noted_needs_no_person(monkeypatch):
+    monkeypatch.setattr(drivers, "_HANDOVER_SECONDS", 0)
+    noted, go_on, released = threading.Event(), threading.Event(), []
+
+    def stall(point):
+        if point == "before_undo":
+            noted.set()
+            go_on.wait(60)
+
+    monkeypatch.setattr("recovery.execution.faults.reached", stall)
+
+    async def release(arguments, result):
+        await asyncio.sleep(0)
+        released.append(result)
+
+    @effect("reversible", undo=release)
+    def seat():
+        return "1A"
+
+    async def scenario():
+        graph = chain(("book", lambda state: {"log": [seat()]}))
+        policy = {"version": 1, "rules": [{"do": ["abort"]}]}
+        supervisor = Supervisor(graph, verify=lambda state: False, policy=policy)
+        task = asyncio.create_task(supervisor.arun({"log": []}, run_id="r"))
+        await asyncio.to_thread(noted.wait, 60)
+        await cancelled(task)
+        go_on.set()
+        return await resumed_once_free(supervisor)
+
+    assert (asyncio.run(scenario()).status, released) == ("failed", ["1A"])

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import sys
+import threading
 
 import pytest
 from typer.testing import CliRunner
@@ -11,6 +12,7 @@ from recovery import Judge, Rubric, Supervisor, UsageError
 from recovery.cli.app import app
 from tests.attribution.server import Refusal, Server
 from tests.report.runs import KEY, PASSWORD
+from tests.supervisor.cancelling import cancelled, resumed_once_free
 from tests.supervisor.kit import Nodes, chain, scripted
 
 CRITERIA = "The reply is polite."
@@ -55,6 +57,24 @@ def test_its_reason_leads_to_the_repair_and_its_tokens_are_counted(server, judge
     assert run.attempts[1].repair.suspect.agent == "reply"
     assert [attempt.usage.tokens for attempt in run.attempts] == [15 + n for n in server.billed]
     assert supervisor.get_run(run.id).usage == run.usage
+
+
+def test_no_grade_is_paid_for_after_the_caller_was_cancelled(server, judge):
+    checking, go_on = threading.Event(), threading.Event()
+
+    def slow(state):
+        checking.set()
+        return go_on.wait(60)
+
+    async def scenario():
+        supervisor = Supervisor(desk(text="Gladly."), verify=[slow, Rubric(CRITERIA, model=judge)])
+        task = asyncio.create_task(supervisor.arun({"log": []}, run_id="r"))
+        await asyncio.to_thread(checking.wait, 60)
+        await cancelled(task)
+        go_on.set()
+        return await resumed_once_free(supervisor)
+
+    assert (asyncio.run(scenario()).status, len(server.billed)) == ("succeeded", 1)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from itertools import islice
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import routes
-from recovery.attribution.evidence.sources import reminder_to_call, unsourced
 from recovery.attribution.evidence.text import name_parts, quote
 from recovery.learning.words import COMMON
 from recovery.values import ModelCall, Step
@@ -76,9 +75,7 @@ def _unbacked(
     if claim:
         reason = "It reports the work as done, but called none of its tools."
         return Clue(step, 0.7, "invented_result", reason, quotes)
-    view, reason = flow.view(step), "It answered without using its tools."
-    reminder = reminder_to_call(view, unused[0]) if len(unused) == 1 and unsourced(view) else None
-    return Clue(step, 0.35, "invented_result", reason, quotes, reminder=reminder)
+    return Clue(step, 0.35, "invented_result", "It answered without using its tools.", quotes)
 
 
 def _tells_of(text: str, tool: str) -> bool:

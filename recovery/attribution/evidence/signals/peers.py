@@ -10,14 +10,22 @@ from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import routes
 from recovery.attribution.evidence.scene import ends
-from recovery.attribution.evidence.sources import reminder_of_form, reminder_to_call, unsourced
-from recovery.attribution.evidence.text import is_secret, quote, text_of
+from recovery.attribution.evidence.sources import (
+    figures,
+    only_reads,
+    reminder_of_form,
+    reminder_of_source,
+    unsourced,
+)
+from recovery.attribution.evidence.terms import Term
+from recovery.attribution.evidence.text import fold, is_secret, quote, text_of
 from recovery.learning.habits import form
-from recovery.values import Step
+from recovery.values import ModelCall, Step
 
 # An id or a date. Sums and plain numbers have no form to keep to.
 _CODE = re.compile(r"(?=.*\d)(?:(?=.*[A-Za-z])[\w#:./-]{4,40}|\d{1,4}([./-])\d\d?\1\d{2,4})")
 _MOST_STEPS = 200
+_MOST_RESULTS = 20
 
 
 def peers(flow: Flow) -> Iterator[Clue]:
@@ -37,45 +45,64 @@ def _skipped_tools(flow: Flow, steps: list[Step]) -> Iterator[Clue]:
     idle: dict[str, list[Step]] = defaultdict(list)
     for own in turns.values():
         asked = {ask.name for step in own for c in step.model_calls for ask in c.tool_requests}
-        users.update(asked)
-        if not asked and not routes(flow, own[-1]):
+        users.update(sorted(asked))
+        if not asked and not routes(flow, own[-1]) and unsourced(flow.view(own[-1])):
             for tool in own[-1].model_calls[-1].tools:
                 idle[tool].append(own[-1])
-    blamed: set[int] = set()
+    clues: dict[int, Clue] = {}
     for tool, count in users.most_common():
-        for step in idle[tool] if len(idle[tool]) <= count else ():
-            if step.index in blamed or not unsourced(flow.view(step)):
-                continue
-            blamed.add(step.index)
-            yield Clue(
-                step,
-                shared(0.65 if count > 1 else 0.5, 1 / len(idle[tool])),
-                "invented_result",
-                f"It states a figure without calling {tool}, which the other agents call.",
-                (quote(flow.view(step).reply),),
-                tool,
-                reminder=reminder_to_call(flow.view(step), tool),
-            )
+        if 0 < len(idle[tool]) <= count:
+            for clue in _went_without(flow, tool, idle[tool], users=count):
+                clues.setdefault(clue.step.index, clue)
+    yield from clues.values()
+
+
+def _went_without(flow: Flow, tool: str, idle: list[Step], *, users: int) -> Iterator[Clue]:
+    calls = [call for step in flow.steps for call in step.tool_calls if call.tool == tool]
+    if any(call.effect not in (None, "none") for call in calls):
+        return  # To leave an effect out is a decision, and no slip.
+    answers = [figures(fold(text_of(call.result))) for call in calls[-_MOST_RESULTS:]]
+    harmless = only_reads(flow, tool)
+    strength = 0.35 if not harmless else 0.65 if users > 1 else 0.5
+    for step in idle:
+        view = flow.view(step)
+        # One that was shown all of the tool's answers may rightly work from them.
+        if all(_is_shown(answer, view.saw) for answer in answers if answer):
+            continue
+        yield Clue(
+            step,
+            shared(strength, 1 / len(idle)),
+            "invented_result",
+            f"It states a figure without calling {tool}, which the other agents call.",
+            (quote(view.reply),),
+            tool,
+            circumstantial=not harmless,
+            reminder=reminder_of_source(flow, view, tool),
+        )
+
+
+def _is_shown(answer: list[Term], saw: str) -> bool:
+    return any(figure.within(saw) for figure in answer)
 
 
 def _odd_arguments(flow: Flow, steps: list[Step]) -> Iterator[Clue]:
     """All other calls give an argument in one form."""
-    given: dict[tuple[str, str], list[tuple[Step, str]]] = defaultdict(list)
-    for step in steps:
-        for ask in (ask for call in step.model_calls for ask in call.tool_requests):
-            for name, value in ask.arguments.items() if isinstance(ask.arguments, dict) else ():
-                if isinstance(value, str) and _CODE.fullmatch(value) and not is_secret(name, value):
-                    given[ask.name, name].append((step, value))
-    for (tool, name), values in given.items():
-        forms = Counter(form(value) for _, value in values)
-        odd = [(step, value) for step, value in values if forms[form(value)] == 1]
+    given: dict[tuple[str, str], list[tuple[Step, ModelCall, str]]] = defaultdict(list)
+    calls = ((step, call) for step in steps for call in step.model_calls)
+    for step, call, ask in ((*pair, ask) for pair in calls for ask in pair[1].tool_requests):
+        for name, value in ask.arguments.items() if isinstance(ask.arguments, dict) else ():
+            if isinstance(value, str) and _CODE.fullmatch(value) and not is_secret(name, value):
+                given[ask.name, name].append((step, call, value))
+    for (tool, name), uses in given.items():
+        forms = Counter(form(value) for *_, value in uses)
+        odd = [use for use in uses if forms[form(use[-1])] == 1]
         if len(forms) != 2 or len(odd) != 1:
             continue
-        step, value = odd[0]
+        step, call, value = odd[0]
         # One that it was handed is right, or another step's mistake.
-        if value in text_of(ends(step.model_calls[0].prompt)):
+        if value in text_of(ends(call.prompt)):
             continue
         reason = f"It gave {tool} {quote(value)!r} as {name}, in another form than all other calls."
-        strength = 0.65 if len(values) > 3 else 0.5
+        strength = 0.65 if len(uses) > 3 else 0.5
         quotes, reminder = (quote(flow.view(step).reply),), reminder_of_form(tool, name)
         yield Clue(step, strength, "bad_arguments", reason, quotes, tool, reminder=reminder)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.flow import Flow
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.sources import reminder_of_form, reminder_to_call
+from recovery.attribution.evidence.sources import only_reads, reminder_of_form, reminder_of_source
 from recovery.attribution.evidence.text import is_secret, quote, text_of
 from recovery.learning.fields import read_fields
 from recovery.learning.habits import Traits, form, place, requests, traits, words
@@ -41,8 +41,10 @@ def _departure(flow: Flow, step: Step, usual: Sequence[Traits]) -> Clue | None:
     quotes = (quote(view.reply),)
     for tool in sorted(frozenset.intersection(*(each.tools for each in usual)) - now.tools):
         reason = f"It did not call {tool}, which it does in successful runs."
-        call = reminder_to_call(view, tool)
-        return Clue(step, 0.85, "invented_result", reason, quotes, tool, hint=call, reminder=call)
+        reminder = reminder_of_source(flow, view, tool)
+        hint = reminder if only_reads(flow, tool) else None
+        clue = Clue(step, 0.85, "invented_result", reason, quotes, tool, hint=hint)
+        return replace(clue, reminder=reminder)
     forms = frozenset.intersection(*(each.forms for each in usual))
     for tool, arguments in requests(step):
         for name, value in arguments.items() if isinstance(arguments, dict) else ():
