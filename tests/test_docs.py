@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from recovery.cli.reference import reference
 from recovery.policy import load_policy
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -37,6 +38,12 @@ def test_python_examples_run(page, tmp_path):
 def test_policies_load(page):
     for text in blocks(page, "yaml"):
         assert load_policy(YAML(typ="safe").load(text)).version == 1
+
+
+def test_the_command_reference_is_current():
+    assert (ROOT / "docs/cli.md").read_text("utf-8") == reference(), (
+        "docs/cli.md is stale. Rewrite it: python -m recovery.cli.reference > docs/cli.md"
+    )
 
 
 def anchors(page):

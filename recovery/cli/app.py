@@ -40,8 +40,21 @@ class _Commands(TyperGroup):
             raise typer.Exit(1 if isinstance(error, RecoveryFailed) else 2) from None
 
 
+_CONVENTIONS = """
+Exit status: 0 for a run that succeeded, was recovered or is paused, and for any other command that
+worked; 1 for a run that failed or was escalated; 2 for bad input, an unusable store or a run that
+another process owns; 130 for Ctrl-C, after which the run can be resumed.
+
+JSON is text, `@file` (UTF-8 or UTF-16) or `@-` for stdin, of at most 64 MB and 100 levels.
+
+Progress, errors and whatever a workflow prints go to stderr. Output has secrets masked and control
+characters spelled out. `--json` prints Python's `model_dump(mode="json")`, on one line in a pipe.
+Commands that only read never create a store. `python -m recovery` is the same program.
+"""
+
 app = typer.Typer(
     cls=_Commands,
+    epilog=_CONVENTIONS,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -48,7 +48,10 @@ def demo(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Watch workflows fail and be repaired. Needs no key."""
+    """Watch workflows fail and be repaired. Needs no key.
+
+    Their tools work on a temporary folder, so the runs can be shown afterwards but not resumed.
+    """
     if api_base and model is None:
         raise UsageError("--api-base says where a model is served. Name that model with --model.")
 

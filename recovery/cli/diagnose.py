@@ -57,7 +57,7 @@ def diagnose(
     """Find the step that made a logged run fail.
 
     Reads OpenAI messages, Who&When, AgentRx, OpenTelemetry GenAI and OpenInference spans, and
-    Langfuse and LangSmith exports.
+    Langfuse and LangSmith exports. Exits with 0 even if the method abstains.
     """
     from recovery import logs
     from recovery.cli.render import counted

@@ -46,7 +46,8 @@ def evaluate(
         typer.Option(
             "--cache",
             metavar="FOLDER",
-            help="Where finished results are saved. Default: ~/.cache/agent-recovery/eval.",
+            help="Where finished results are saved. Default: $XDG_CACHE_HOME/agent-recovery/eval, "
+            "or that under ~/.cache.",
         ),
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no saved result.")] = False,
@@ -55,7 +56,9 @@ def evaluate(
 ) -> None:
     """Score an attribution method on labelled logs, beside trivial rules.
 
-    If it is interrupted, the same command goes on where it stopped.
+    If it is interrupted, the same command goes on where it stopped. A log for which the judge was
+    unreachable counts as wrong, is not saved and gives exit status 1. Three in a row stop the
+    command, with 2.
     """
     from recovery import evaluation
     from recovery.logs.diagnosis import judge_for

@@ -48,7 +48,10 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 2 on warnings too.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Report every problem in a policy, with its line and remedy."""
+    """Report every problem in a policy, with its line and remedy.
+
+    It warns of rules that can never apply and, with --graph, of tools with no declared effect.
+    """
     from recovery.attribution import METHODS
     from recovery.policy.lint import lint
     from recovery.policy.load import read_chain
@@ -88,7 +91,10 @@ def explain(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Show which rule and action each failure of a stored run would get. Nothing is run."""
+    """Show which rule and action each failure of a stored run would get. Nothing is run.
+
+    What earlier runs would have taught is left out.
+    """
     from contextlib import closing
 
     from recovery.policy import load_policy
@@ -120,7 +126,10 @@ def init(
     ] = "policy.yaml",
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
-    """Write a commented policy to start from."""
+    """Write a commented policy to start from.
+
+    It imports the graph's file, and cannot see a tool that is made only while the graph runs.
+    """
     from recovery.policy.starter import starter_policy
 
     inventory = _inventory(graph) if graph else None

@@ -19,7 +19,9 @@ def prune(
     older_than: Annotated[
         str | None,
         typer.Option(
-            "--older-than", metavar="AGE", help="Runs that ended this long ago, such as 30d or 12h."
+            "--older-than",
+            metavar="AGE",
+            help="Runs that ended this long ago, in s, m, h, d or w: 30d.",
         ),
     ] = None,
     status: Annotated[
@@ -30,7 +32,12 @@ def prune(
     ] = None,
     keep: Annotated[
         int | None,
-        typer.Option("--keep", min=0, metavar="N", help="Spare the newest N finished runs."),
+        typer.Option(
+            "--keep",
+            min=0,
+            metavar="N",
+            help="Spare the newest N finished runs, of --status if given.",
+        ),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would go, and delete nothing.")

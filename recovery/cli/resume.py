@@ -59,8 +59,10 @@ def resume(
 ) -> None:
     """Go on with a run after a crash, a pause or an escalation.
 
-    Options that are left out are as `recovery run` had them. A submitted run goes back to its
-    queue, unless its graph is named.
+    It imports the target that `recovery run` stored, in that folder and with those options, so
+    resume only from a store that you trust. An option that held a secret must be given again. For a
+    run begun in Python, name its Supervisor, so that it has the same checks and policy. A submitted
+    run goes back to its queue, unless its graph is named. A finished run is only printed.
     """
     from recovery.cli.launch import Launch, Launcher, finish
     from recovery.store import locate, open_journal

@@ -42,7 +42,11 @@ def run(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Run a workflow, and repair it if it fails."""
+    """Run a workflow, and repair it if it fails.
+
+    A Supervisor keeps the settings that no option replaces. Give --async for async-only middleware,
+    or for an async graph that a sync function of `config` makes.
+    """
     from recovery.cli.launch import Launch, Launcher, check_input, finish
 
     inputs = read_json("--input", given)

@@ -32,7 +32,10 @@ def show(
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show what failed in a run, who was blamed and what was done."""
+    """Show what failed in a run, who was blamed and what was done.
+
+    JSON spells out every step's state and prompts, so for a long conversation ask for one step.
+    """
     from recovery.cli.detail import attempt_detail, step_detail
     from recovery.store import open_journal
 

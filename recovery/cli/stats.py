@@ -27,7 +27,11 @@ def stats(
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show which agents fail, how, and which repairs work at what cost."""
+    """Show which agents fail, how, and which repairs work at what cost.
+
+    An agent is BLAMED if it was ranked first or repaired, and CONFIRMED if a repair of it alone
+    recovered the run. A try's cost includes its diagnosis.
+    """
     from recovery.learning.stats import summarize
     from recovery.store import DEFAULT_DB, open_journal
 

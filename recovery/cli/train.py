@@ -23,7 +23,10 @@ class Fitted(StrEnum):
 
 
 def train(
-    what: Annotated[Fitted, typer.Argument(help="The sequence model, or the rewind depth.")],
+    what: Annotated[
+        Fitted,
+        typer.Argument(help="sequence (the model) or coverage (the rewind depth)."),
+    ],
     out: Annotated[Path, typer.Option("--out", metavar="FILE", help="Where to write the result.")],
     logs: Annotated[
         list[Path] | None,
@@ -37,13 +40,22 @@ def train(
             help="Learn from this store's recovered runs. Without logs, the default store's.",
         ),
     ] = None,
-    name: Annotated[str | None, typer.Option(help="Only the runs of this workflow.")] = None,
-    embedder: Annotated[
-        str | None, typer.Option(help="An ONNX sentence embedder: a hub name or a folder.")
+    name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only the runs of this workflow.")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Seeds the sequence model's training.")] = 0,
+    embedder: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="An ONNX sentence embedder: a hub name or a folder."),
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Seeds the sequence model's training.")
+    ] = 0,
 ) -> None:
-    """Fit attribution to labelled logs, or to your own confirmed repairs."""
+    """Fit attribution to labelled logs, or to your own confirmed repairs.
+
+    The sequence model needs failures on four different inputs or more. Restarts and providers'
+    errors confirm no step, and are left out.
+    """
     from recovery.attribution.examples import from_cases
     from recovery.attribution.sequence import check_installed
     from recovery.evaluation.cases import load_cases

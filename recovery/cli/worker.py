@@ -60,7 +60,9 @@ def worker(
 ) -> None:
     """Work on submitted runs from a Temporal task queue.
 
-    --config and --context are laid over those of each run, and never leave this process.
+    --config and --context are laid over those of each run, and never leave this process. Pass
+    credentials there, as @file. Temporal's TLS and API keys come from its own TEMPORAL_* variables
+    or configuration file.
     """
     from recovery.cli.launch import Launch, load
     from recovery.temporal import Worker
