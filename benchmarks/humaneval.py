@@ -2,6 +2,13 @@
 
 The failures are the model's own mistakes. Replies are cached by request and seed, so the same
 command resumes a run that was interrupted and repeats a finished one without the model.
+
+It takes the tasks with the shortest prompts, samples at temperature 0.7 and diagnoses without a
+judge. The verifier runs a task's tests with the standard library only, and reports the first
+failing assertion. A repair sees that assertion, so "recovered" means that these tests pass, not
+that hidden ones would. Cached replies count at the tokens that they first cost. Replies are capped
+at 80, 256 and 32 tokens for the three agents, times --reply-scale. If the model cannot be reached,
+the command stops instead of counting a failure.
 """
 
 from __future__ import annotations

@@ -3,6 +3,10 @@
     python -m benchmarks.overhead [time] [rewind] [load] [cli]
 
 Each timing runs in a new process, the two sides in turn, after a short warm-up run.
+
+A step adds 200 random letters: as a LangChain message (`messages`), as the reply of a scripted
+model that is sent the whole history (`agent`), or as plain text (`strings`). Creating and closing
+the database are part of the time.
 """
 
 from __future__ import annotations
