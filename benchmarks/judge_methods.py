@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from recovery.attribution import METHODS, Context, Judge, attribute, needs_judge
-from recovery.attribution.render import TraceView
+from recovery.attribution.judge.render import TraceText
 from recovery.evaluation.cases import load_cases
 from recovery.logs import failure_of
 from recovery.store import open_journal
@@ -77,7 +77,7 @@ def main() -> None:
 
 
 def _shortest(samples: list[Sample], count: int) -> list[Sample]:
-    return sorted(samples, key=lambda sample: (TraceView(sample.trace).chars, sample.id))[:count]
+    return sorted(samples, key=lambda sample: (TraceText(sample.trace).chars, sample.id))[:count]
 
 
 def _failed_attempts(db: Path) -> list[Sample]:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
+
+from recovery.masking import mask
 
 if TYPE_CHECKING:
     from recovery.values import Run
@@ -44,6 +48,20 @@ class RecoveryFailed(RecoveryError):
         self.run = run
 
     def __str__(self) -> str:
-        from recovery.masking import mask
-
         return mask(f"Run {self.run.id} {self.run.status}: {self.run.reason}")
+
+
+def require_extra(extra: str, what: str, modules: Iterable[str]) -> None:
+    """Raise `UsageError` unless all these modules are installed."""
+    if not all(map(_is_installed, modules)):
+        raise UsageError(
+            f"{what} needs the extra `{extra}`. In the folder of agent-recovery, install it with: "
+            f"pip install '.[{extra}]'"
+        )
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ImportError:
+        return False

@@ -8,8 +8,8 @@ import time
 from typing import Any
 
 from recovery.errors import UsageError
-from recovery.excerpts import Excerpts
 from recovery.masking import mask, mask_data
+from recovery.masking.excerpts import Excerpts
 from recovery.values import Error, Event, Message, ModelCall, Run, Status, Step, ToolCall
 
 try:

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recovery.attribution import Judge
-from recovery.attribution.budget import NoAnswer
-from recovery.attribution.grading import Grading
+from recovery.attribution.judge.budget import NoAnswer
+from recovery.attribution.judge.grading import Grading
 from recovery.errors import UsageError
-from recovery.execution.bridge import Bridge
-from recovery.execution.checks import Check
-from recovery.execution.session import Halt, Session
+from recovery.runtime.bridge import Bridge
+from recovery.runtime.checks import Check
+from recovery.runtime.halt import Halt
+from recovery.runtime.session import Session
 from recovery.values import Verdict, plain
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from recovery.attribution.briefing import repaired_steps
 from recovery.attribution.context import Context
-from recovery.attribution.hearing import Hearing
-from recovery.attribution.judge import CHARS_PER_TOKEN
-from recovery.attribution.methods.search import ROUNDS, search
-from recovery.attribution.opinion import FOCUS, Opinion, ranked, rule
+from recovery.attribution.judge.judge_prompt import repaired_steps
+from recovery.attribution.judge.opinion import FOCUS, Opinion, ranked, rule
+from recovery.attribution.judge.session import JudgeSession
+from recovery.attribution.judge_client import CHARS_PER_TOKEN
+from recovery.attribution.research.search import ROUNDS, search
 from recovery.attribution.steps import is_live
 from recovery.values import Category, Diagnosis, Suspect, Trace
 
@@ -41,20 +41,20 @@ def allowance(trace: Trace, context: Context) -> Context:
     )
 
 
-def weigh(hearing: Hearing) -> tuple[str, Opinion]:
+def weigh(session: JudgeSession) -> tuple[str, Opinion]:
     """Have the judge weigh the evidence. Returns the method chosen, and the merged ranking."""
-    hearing.shows_leads = True
-    hearing.most_tokens = _MOST_TOKENS
-    leads = {lead.step: lead for lead in hearing.leads.suspects}
-    too_long = hearing.view.chars > _TOLERABLE_CUT * CHARS_PER_TOKEN * hearing.window
-    if too_long and hearing.budget.affordable(1000, ROUNDS) >= min(hearing.window, 4000):
-        method, found = "search", search(hearing)
+    session.shows_leads = True
+    session.most_tokens = _MOST_TOKENS
+    leads = {lead.step: lead for lead in session.leads.suspects}
+    too_long = session.view.chars > _TOLERABLE_CUT * CHARS_PER_TOKEN * session.window
+    if too_long and session.budget.affordable(1000, ROUNDS) >= min(session.window, 4000):
+        method, found = "search", search(session)
     else:
         question = "Which step caused the failure? The checks may be wrong."
         weights = dict.fromkeys(list(leads)[:3], FOCUS / 4)
-        method, found = "all-at-once", rule(hearing, question, weights=weights)
-    if found.obstacle and leads and is_live(hearing.trace):
-        hearing.warnings.append(f"The judge thinks that {found.obstacle}.")
+        method, found = "all-at-once", rule(session, question, weights=weights)
+    if found.obstacle and leads and is_live(session.trace):
+        session.warnings.append(f"The judge thinks that {found.obstacle}.")
         return method, Opinion()
     if not found.suspects:
         return method, found

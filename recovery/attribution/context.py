@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from recovery.learning import Experience
+from recovery.learning import RunHistory
 from recovery.values import Attempt, Diagnosis, Failure, Repair, Trace
 
 if TYPE_CHECKING:
-    from recovery.attribution.judge import Judge
+    from recovery.attribution.judge_client import Judge
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Context:
     """Scores of labelled failures for `coverage`. Default: `RECOVERY_CALIBRATION`, else ours."""
     log_weights: Mapping[str, float] | None = None
     """How `evidence` weighs the turns of an imported log. Default: the shipped weights."""
-    experience: Experience = field(default_factory=Experience)
+    experience: RunHistory = field(default_factory=RunHistory)
     """What the workflow's earlier runs teach about this failure."""
 
 

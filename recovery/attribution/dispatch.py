@@ -10,16 +10,16 @@ from recovery.attribution.context import Attributor, Context
 from recovery.errors import UsageError
 from recovery.values import Diagnosis, Failure, Trace, Usage
 
-# Methods are imported on first use. Each of these is a function from `Hearing` to `Opinion`.
+# Methods are imported on first use. Each of these is a function from `JudgeSession` to `Opinion`.
 _JUDGED = {
-    "all-at-once": "recovery.attribution.methods.all_at_once:all_at_once",
-    "step-by-step": "recovery.attribution.methods.step_by_step:step_by_step",
-    "binary-search": "recovery.attribution.methods.binary_search:binary_search",
-    "hybrid": "recovery.attribution.methods.hybrid:hybrid",
-    "panel": "recovery.attribution.methods.panel:panel",
-    "hypotheses": "recovery.attribution.methods.hypotheses:hypotheses",
-    "causal": "recovery.attribution.methods.causal:causal",
-    "search": "recovery.attribution.methods.search:search",
+    "all-at-once": "recovery.attribution.research.all_at_once:all_at_once",
+    "step-by-step": "recovery.attribution.research.step_by_step:step_by_step",
+    "binary-search": "recovery.attribution.research.binary_search:binary_search",
+    "hybrid": "recovery.attribution.research.hybrid:hybrid",
+    "panel": "recovery.attribution.research.panel:panel",
+    "hypotheses": "recovery.attribution.research.hypotheses:hypotheses",
+    "causal": "recovery.attribution.research.causal:causal",
+    "search": "recovery.attribution.research.search:search",
 }
 METHODS = ("auto", "evidence", *_JUDGED, "sequence")
 
@@ -48,7 +48,7 @@ def check_method(
             "RECOVERY_MODEL), or use 'auto' or 'evidence', which need none."
         )
     if method == "sequence":
-        resolve_name("recovery.attribution.sequence:check_ready")()
+        resolve_name("recovery.attribution.research.sequence:check_ready")()
 
 
 def attribute(trace: Trace, failure: Failure, context: Context = Context()) -> Diagnosis:  # noqa: B008
@@ -67,7 +67,7 @@ def attribute(trace: Trace, failure: Failure, context: Context = Context()) -> D
     diagnosis = _diagnose(trace, failure, context, leads)
     if context.coverage is None:
         return diagnosis
-    from recovery.attribution.coverage import with_rewind_depth
+    from recovery.attribution.research.coverage import with_rewind_depth
 
     return with_rewind_depth(diagnosis, trace, failure, context, leads)
 
@@ -80,7 +80,7 @@ def _diagnose(trace: Trace, failure: Failure, context: Context, leads: Diagnosis
     if method == "evidence" or (failure.error and failure.error.condition):
         return leads
     if method == "sequence":
-        sequence = resolve_name("recovery.attribution.sequence:sequence")
+        sequence = resolve_name("recovery.attribution.research.sequence:sequence")
         return _guarded(sequence, trace, failure, context, leads)
     if context.judge is None:
         return leads

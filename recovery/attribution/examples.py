@@ -1,16 +1,10 @@
-"""Failures whose cause is known, from which `sequence` and the rewind depth are fitted."""
+"""Failures whose cause is known, from which the trained methods are fitted."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from recovery.logs import failure_of
 from recovery.values import Failure, Run, Status, Trace, digest
-
-if TYPE_CHECKING:
-    from recovery.evaluation.cases import Case
 
 
 @dataclass(frozen=True)
@@ -21,15 +15,6 @@ class Example:
     """The step that caused the failure."""
     group: str
     """The question. Examples of one group are never split between fitting and scoring."""
-
-
-def from_cases(cases: Iterable[Case]) -> list[Example]:
-    """The labelled ones among a data set's cases."""
-    return [
-        Example(case.trace, failure_of(case.trace), case.label.step, case.group)
-        for case in cases
-        if case.label
-    ]
 
 
 def confirmed_repair(run: Run) -> Example | None:

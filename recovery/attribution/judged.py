@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from recovery.attribution import auto
-from recovery.attribution.budget import NoAnswer
 from recovery.attribution.context import Context
-from recovery.attribution.hearing import Hearing
-from recovery.attribution.judge import Judge
-from recovery.attribution.opinion import Opinion, ranked
-from recovery.attribution.render import clean, cut
+from recovery.attribution.judge.budget import NoAnswer
+from recovery.attribution.judge.opinion import Opinion, ranked
+from recovery.attribution.judge.render import clean, cut
+from recovery.attribution.judge.session import JudgeSession
+from recovery.attribution.judge_client import Judge
 from recovery.attribution.steps import is_live
 from recovery.values import Diagnosis, Failure, Trace
 
-Method = Callable[[Hearing], Opinion]
+Method = Callable[[JudgeSession], Opinion]
 
 
 def judged(
@@ -30,30 +30,32 @@ def judged(
         if auto.is_decisive(trace, context, leads):
             return leads
         context = auto.allowance(trace, context)
-    hearing = Hearing(trace, failure, context, judge, leads)
+    session = JudgeSession(trace, failure, context, judge, leads)
     try:
         if method is None:
-            chosen, found = auto.weigh(hearing)
-            diagnosis = _diagnosis(hearing, f"evidence+{chosen}", found, may_be_unsure=False)
+            chosen, found = auto.weigh(session)
+            diagnosis = _diagnosis(session, f"evidence+{chosen}", found, may_be_unsure=False)
         else:
-            diagnosis = _diagnosis(hearing, context.method, method(hearing), not is_live(trace))
+            diagnosis = _diagnosis(session, context.method, method(session), not is_live(trace))
     except Exception as raised:  # A diagnosis is advice: no fault in getting it may end the run.
         unforeseen = f"broke down ({type(raised).__name__}: {cut(clean(str(raised)), 200)})"
         problem = raised if isinstance(raised, NoAnswer) else unforeseen
-        hearing.warnings.append(f"The judge {judge.model} {problem}. The evidence ranking stands.")
+        session.warnings.append(f"The judge {judge.model} {problem}. The evidence ranking stands.")
         diagnosis = leads
-    if context.cost_usd is not None and judge.prices is None and hearing.budget.spent.tokens:
-        hearing.warnings.append(
+    if context.cost_usd is not None and judge.prices is None and session.budget.spent.tokens:
+        session.warnings.append(
             f"No price is known for {judge.model}, so cost_usd is not enforced."
         )
-    warnings = list(dict.fromkeys([*leads.warnings, *hearing.warnings]))
-    return diagnosis.model_copy(update={"usage": hearing.budget.spent, "warnings": warnings})
+    warnings = list(dict.fromkeys([*leads.warnings, *session.warnings]))
+    return diagnosis.model_copy(update={"usage": session.budget.spent, "warnings": warnings})
 
 
-def _diagnosis(hearing: Hearing, method: str, found: Opinion, may_be_unsure: bool) -> Diagnosis:
+def _diagnosis(
+    session: JudgeSession, method: str, found: Opinion, may_be_unsure: bool
+) -> Diagnosis:
     if found.suspects:
         # A live run goes on to evidence's suspects when the judge's have been tried.
-        reserves = hearing.leads.suspects if is_live(hearing.trace) else []
+        reserves = session.leads.suspects if is_live(session.trace) else []
         return Diagnosis(method=method, suspects=ranked([*found.suspects, *reserves]))
     if found.obstacle:
         return Diagnosis(method=method, abstained=f"The judge found that {found.obstacle}.")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from recovery.cli import options
-from recovery.cli.output import console, print_diagnosis, print_json, safe
+from recovery.cli.output import console, print_json, safe
 
 Method = Annotated[
     str | None,
@@ -83,4 +83,6 @@ def diagnose(
         else "The log does not show what went wrong. If you know, say so with --failure."
     )
     console.print()
+    from recovery.cli.render import print_diagnosis
+
     print_diagnosis(diagnosis, log)

@@ -18,13 +18,12 @@ from recovery.cli.output import (
     error_console,
     exit_status,
     print_json,
-    print_run,
     print_warning,
     safe,
 )
 from recovery.cli.progress import print_event
+from recovery.engines.langgraph.asynchrony import is_async_only
 from recovery.errors import RecoveryError, UsageError
-from recovery.graph.asynchrony import is_async_only
 from recovery.masking import mask_data
 from recovery.store import open_journal, shown
 from recovery.values import Event, Run
@@ -149,6 +148,8 @@ def finish(run: Run, *, db: str | None, as_json: bool) -> NoReturn:
         print_json(run)
     else:
         error_console.print()
+        from recovery.cli.render import print_run
+
         print_run(run, db=db, has_target=True)
     raise typer.Exit(exit_status(run))
 

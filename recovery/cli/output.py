@@ -16,7 +16,7 @@ from rich.text import Text
 from recovery.masking import mask, mask_data
 
 if TYPE_CHECKING:
-    from recovery.values import Diagnosis, Run, Trace
+    from recovery.values import Run
 
 console = Console(markup=False, emoji=False, highlight=False)
 error_console = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -91,26 +91,6 @@ def print_error(message: str) -> None:
 
 def print_warning(message: str) -> None:
     error_console.print(Text.assemble(("warning: ", "yellow"), safe(message)), soft_wrap=True)
-
-
-def print_diagnosis(diagnosis: Diagnosis, trace: Trace | None = None) -> None:
-    """Print the suspects, best first. With the trace, steps are also named by their path."""
-    from recovery.cli.render import diagnosis_view
-
-    console.print(diagnosis_view(diagnosis, trace))
-
-
-def print_run(run: Run, *, db: str | None = None, has_target: bool = False) -> None:
-    """Print a run's story. An unfinished one ends with the command that resumes it.
-
-    `has_target` says that the store remembers where the run's graph is.
-    """
-    from recovery.cli.render import resume_commands, run_view
-
-    console.print(run_view(run))
-    for line in resume_commands(run, db, has_target=has_target):
-        # Unwrapped, so that it can be pasted.
-        console.print(line, soft_wrap=True)
 
 
 def exit_status(run: Run) -> int:

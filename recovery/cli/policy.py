@@ -154,9 +154,9 @@ def init(
 
 def _inventory(target: str) -> Inventory:
     from recovery.cli.target import load_supervisor
-    from recovery.execution.bridge import Bridge
-    from recovery.graph.inventory import take_inventory
-    from recovery.graph.workflow import build
+    from recovery.engines.langgraph.inventory import take_inventory
+    from recovery.engines.langgraph.workflow import build
+    from recovery.runtime.bridge import Bridge
 
     with stdout_to_stderr():
         source = load_supervisor(target).graph

@@ -13,7 +13,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from recovery.cli.output import STATUS_STYLES, printable, safe
+from recovery.cli.output import STATUS_STYLES, console, printable, safe
 from recovery.masking import mask_data
 from recovery.store import shown
 from recovery.values import Attempt, Diagnosis, Repair, Run, Status, Step, Trace, Usage, plain
@@ -253,3 +253,19 @@ def _state_entry(key: str, value: object) -> Text:
     if isinstance(value, list) and value and isinstance(value[-1], dict) and "role" in value[-1]:
         key, value = f"{key} (last of {len(value)})", value[-1].get("content")
     return Text.assemble(safe(f"{key}: ", "cyan"), safe(value, limit=300))
+
+
+def print_diagnosis(diagnosis: Diagnosis, trace: Trace | None = None) -> None:
+    """Print the suspects, best first. With the trace, steps are also named by their path."""
+    console.print(diagnosis_view(diagnosis, trace))
+
+
+def print_run(run: Run, *, db: str | None = None, has_target: bool = False) -> None:
+    """Print a run's story. An unfinished one ends with the command that resumes it.
+
+    `has_target` says that the store remembers where the run's graph is.
+    """
+    console.print(run_view(run))
+    for line in resume_commands(run, db, has_target=has_target):
+        # Unwrapped, so that it can be pasted.
+        console.print(line, soft_wrap=True)

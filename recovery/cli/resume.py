@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from contextlib import chdir, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from recovery.cli import options
-from recovery.cli.arguments import read_json, read_object
+from recovery.cli.arguments import read_object
 from recovery.cli.output import stdout_to_stderr
+from recovery.cli.replies import read_answer, read_decision, spelled
 from recovery.errors import UsageError
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def resume(
     from recovery.cli.launch import Launch, Launcher, finish
     from recovery.store import locate, open_journal
 
-    reply = {"decision": _decision(decision, guidance, result), "answer": _answer(answer)}
+    reply = {"decision": read_decision(decision, guidance, result), "answer": read_answer(answer)}
     given = Launch(
         target=target,
         policy=policy,
@@ -111,29 +112,6 @@ def resume(
     finish(run, db=db, as_json=as_json)
 
 
-def _decision(choice: str | None, guidance: str | None, result: str | None) -> Decision | None:
-    from recovery.values import Choice, Decision
-
-    word: Any = "guidance" if choice is None and guidance is not None else choice
-    word = word and word.strip().lower().replace("-", "_")
-    if word is not None and word not in get_args(Choice):
-        raise UsageError(f"--decision is {choice!r}. Give one of {_spelled(get_args(Choice))}.")
-    if result is not None and word != "happened":
-        raise UsageError("--result says what a call returned. Give it with --decision happened.")
-    if (word == "guidance") != bool(guidance and guidance.strip()):
-        raise UsageError("--decision guidance and --guidance TEXT go together. Give both.")
-    returned = None if result is None else read_json("--result", result)
-    return None if word is None else Decision(word, guidance=guidance, result=returned)
-
-
-def _answer(given: str | None) -> Any:
-    if given is None:
-        return None
-    if (answer := read_json("--answer", given)) is None:
-        raise UsageError("LangGraph takes null for no answer. Give --answer another value.")
-    return answer
-
-
 def _check_reply(run: Run, decision: Decision | None, answer: Any) -> None:
     """Refuse a reply that does not fit, before the user's code is imported."""
     if answer is not None and run.status != "paused":
@@ -145,9 +123,5 @@ def _check_reply(run: Run, decision: Decision | None, answer: Any) -> None:
     if decision.choice not in run.escalation.choices:
         raise UsageError(
             f"Run {run.id} does not offer that decision. "
-            f"Give one of {_spelled(run.escalation.choices)}."
+            f"Give one of {spelled(run.escalation.choices)}."
         )
-
-
-def _spelled(choices: Any) -> str:
-    return ", ".join(choices).replace("_", "-")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from recovery.cli import options
-from recovery.cli.output import console, print_json, print_run
+from recovery.cli.output import console, print_json
 from recovery.errors import UsageError
 
 
@@ -46,6 +46,8 @@ def show(
         if as_json:
             print_json(run)
         else:
+            from recovery.cli.render import print_run
+
             print_run(run, db=db, has_target=has_target)
         return
 

@@ -10,6 +10,7 @@ import typer
 from recovery.cli import options
 from recovery.cli.arguments import read_json, read_object
 from recovery.cli.output import print_json
+from recovery.cli.replies import read_answer, read_decision
 from recovery.errors import UsageError
 
 if TYPE_CHECKING:
@@ -64,10 +65,9 @@ def submit(
     as_json: options.Json = False,
 ) -> None:
     """Queue a run for `recovery worker`, or a reply to one, and print the run's id."""
-    from recovery.cli.resume import _answer, _decision
     from recovery.temporal import Client
 
-    reply = {"decision": _decision(decision, guidance, result), "answer": _answer(answer)}
+    reply = {"decision": read_decision(decision, guidance, result), "answer": read_answer(answer)}
     is_reply = any(each is not None for each in reply.values())
     client = Client(temporal, namespace=namespace, queue=queue, db=db, failover_seconds=failover)
     with client:

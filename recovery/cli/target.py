@@ -26,13 +26,11 @@ def load_supervisor(target: str, **options: Any) -> Supervisor:
     """
     found = load_object(target)
 
-    from langgraph.graph import StateGraph
-    from langgraph.pregel import Pregel
-
+    from recovery.engines.langgraph.workflow import is_builder, is_graph
     from recovery.supervisor import Supervisor
 
     given = {name: value for name, value in options.items() if value is not None}
-    if callable(found) and not isinstance(found, Supervisor | Pregel | type):
+    if callable(found) and not isinstance(found, Supervisor | type) and not is_graph(found):
         if _needs_arguments(found):
             # A factory of the run's config, which only the supervisor can call.
             if list(inspect.signature(found).parameters) == ["config"]:
@@ -42,11 +40,11 @@ def load_supervisor(target: str, **options: Any) -> Supervisor:
                 "that makes one from no arguments or from `config`."
             )
         found = _call(found, f"Calling {target}")
-    if isinstance(found, StateGraph):
+    if is_builder(found):
         found = _call(found.compile, f"Compiling {target}")
     if isinstance(found, Supervisor):
         return found.with_options(**given)
-    if not isinstance(getattr(found, "bound", found), Pregel):
+    if not is_graph(getattr(found, "bound", found)):
         raise UsageError(
             f"{target} gives a {type(found).__name__}, which is not a graph. Name a compiled "
             "graph, a StateGraph, a Supervisor, or a function that returns one."

@@ -56,15 +56,14 @@ def train(
     The sequence model needs failures on four different inputs or more. Restarts and providers'
     errors confirm no step, and are left out.
     """
-    from recovery.attribution.examples import from_cases
-    from recovery.attribution.sequence import check_installed
-    from recovery.evaluation.cases import load_cases
+    from recovery.attribution.research.sequence import check_installed
+    from recovery.evaluation.cases import examples_of, load_cases
 
     if out.is_dir() or not os.access(out.absolute().parent, os.W_OK):
         raise UsageError(f"--out {out} cannot be written. Name a file in a folder that exists.")
     if what is Fitted.SEQUENCE:
         check_installed()
-    examples = [example for path in logs or () for example in from_cases(load_cases(path))]
+    examples = [example for path in logs or () for example in examples_of(load_cases(path))]
     if db or name or not logs:
         examples += _confirmed_repairs(db, name)
     if not examples:
@@ -74,13 +73,13 @@ def train(
         )
     error_console.print(f"Fitting to {len(examples)} failures ...")
     if what is Fitted.SEQUENCE:
-        from recovery.attribution.sequence import training
-        from recovery.attribution.sequence.embedder import DEFAULT_EMBEDDER
+        from recovery.attribution.research.sequence import training
+        from recovery.attribution.research.sequence.embedder import DEFAULT_EMBEDDER
 
         content = training.train(examples, embedder or DEFAULT_EMBEDDER, seed).dump()
         variable = "RECOVERY_SEQUENCE_WEIGHTS"
     else:
-        from recovery.attribution.coverage import calibrate, dump_calibration
+        from recovery.attribution.research.coverage import calibrate, dump_calibration
 
         content, variable = dump_calibration(calibrate(examples)), "RECOVERY_CALIBRATION"
     _write(out, content)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from recovery.attribution.examples import Example
 from recovery.errors import UsageError
-from recovery.logs import agentrx, who_and_when
+from recovery.logs import agentrx, failure_of, who_and_when
 from recovery.logs.conversation import agent_name
 from recovery.logs.files import as_dict, first, objects, read_records
 from recovery.values import Category, Trace, digest
@@ -156,3 +157,12 @@ def _step(value: Any, field: str, trace: Trace, *, base: int) -> int:
         f"`{field}` is {value!r}, but the log's steps are {base} to "
         f"{len(trace.steps) - 1 + base}. Correct the label."
     )
+
+
+def examples_of(cases: Iterable[Case]) -> list[Example]:
+    """The labelled ones among a data set's cases."""
+    return [
+        Example(case.trace, failure_of(case.trace), case.label.step, case.group)
+        for case in cases
+        if case.label
+    ]

@@ -11,42 +11,51 @@ precedence over the built-in ones. Fitters run in order, each on the context of 
 
 from __future__ import annotations
 
-import pkgutil
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
-from recovery.evaluation.cases import Case
+from recovery.attribution import Context
+from recovery.attribution.evidence.logs.fitting import fit
+from recovery.attribution.research.coverage import calibrate
+from recovery.evaluation.cases import Case, examples_of
 from recovery.values import digest
-
-if TYPE_CHECKING:
-    from recovery.attribution import Context
 
 FOLDS = 5
 
 
 class Fitter(NamedTuple):
+    """One fitted part of attribution, and the contexts in which it is used."""
+
     name: str
-    function: str
-    """`module:function`, imported only when it applies."""
+    fit: Callable[[Sequence[Case], Context], Context]
     applies: Callable[[Context], bool]
+
+
+def _fit_evidence(training: Sequence[Case], context: Context) -> Context:
+    return replace(context, log_weights=fit(examples_of(training)))
+
+
+def _fit_sequence(training: Sequence[Case], context: Context) -> Context:
+    # It needs the extra `sequence`.
+    from recovery.attribution.research.sequence.training import train
+
+    model = train(examples_of(training))
+    return replace(context, attributors={**context.attributors, "sequence": model})
+
+
+def _fit_coverage(training: Sequence[Case], context: Context) -> Context:
+    return replace(context, calibration=calibrate(examples_of(training), context))
 
 
 FITTERS: list[Fitter] = [
     Fitter(
         "evidence",
-        "recovery.attribution.evidence.logs.fitting:refit",
+        _fit_evidence,
         lambda context: context.method in ("auto", "evidence") or context.coverage is not None,
     ),
-    Fitter(
-        "sequence",
-        "recovery.attribution.sequence.training:refit",
-        lambda context: context.method == "sequence",
-    ),
-    Fitter(
-        "coverage",
-        "recovery.attribution.coverage:refit",
-        lambda context: context.coverage is not None,
-    ),
+    Fitter("sequence", _fit_sequence, lambda context: context.method == "sequence"),
+    Fitter("coverage", _fit_coverage, lambda context: context.coverage is not None),
 ]
 
 
@@ -61,5 +70,5 @@ def fitters_for(context: Context) -> list[Fitter]:
 
 def refit(training: Sequence[Case], context: Context) -> Context:
     for fitter in fitters_for(context):
-        context = pkgutil.resolve_name(fitter.function)(training, context)
+        context = fitter.fit(training, context)
     return context

@@ -1,5 +1,5 @@
 """What a workflow's stored runs teach: how it works when it works, and which repairs mend it."""
 
-from recovery.learning.experience import Experience, Memory, Precedent
+from recovery.learning.history import HistoryReader, PastRecovery, RunHistory
 
-__all__ = ["Experience", "Memory", "Precedent"]
+__all__ = ["HistoryReader", "PastRecovery", "RunHistory"]

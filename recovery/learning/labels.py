@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from recovery.learning.baseline import StepId, place, traits
 from recovery.learning.fields import read_fields
-from recovery.learning.habits import Place, place, traits
 from recovery.values import Attempt, Failure, Repair, Step, Trace, digest
 
 _VOLATILE = re.compile(r"""(?:/tmp|/var/folders)/\S+|[\w-]*\d[\w.:-]*|(?<!\w)(['"`]).{0,200}?\1""")
@@ -31,14 +31,14 @@ def is_targeted(repair: Repair) -> bool:
     return repair.suspect is not None and not repair.restart and len(repair.changes) <= 1
 
 
-def confirmed(attempts: Sequence[Attempt]) -> dict[Place, str | None]:
+def confirmed(attempts: Sequence[Attempt]) -> dict[StepId, str | None]:
     """The steps at fault, each with the action that mended it, if that is known.
 
     `attempts` go from the one that failed to the one that won.
     """
     *failed, won = attempts
-    found: dict[Place, str | None] = {}
-    guided: list[Place] = []
+    found: dict[StepId, str | None] = {}
+    guided: list[StepId] = []
     if len(failed) > 1 or not (won.repair and is_targeted(won.repair)):
         for attempt in failed:
             for where, (old, _) in _first_to_differ(attempt.trace, won.trace).items():
@@ -55,10 +55,10 @@ def confirmed(attempts: Sequence[Attempt]) -> dict[Place, str | None]:
     return found
 
 
-def mended_fields(attempts: Sequence[Attempt]) -> dict[Place, frozenset[int]]:
+def mended_fields(attempts: Sequence[Attempt]) -> dict[StepId, frozenset[int]]:
     """For each step that was mended, hashes of the labels whose values changed."""
     *failed, won = attempts
-    found: dict[Place, frozenset[int]] = {}
+    found: dict[StepId, frozenset[int]] = {}
     for attempt in failed:
         for where, pair in _first_to_differ(attempt.trace, won.trace).items():
             old, new = (read_fields(step.model_calls[-1].reply) for step in pair)
@@ -67,7 +67,7 @@ def mended_fields(attempts: Sequence[Attempt]) -> dict[Place, frozenset[int]]:
     return found
 
 
-def _first_to_differ(failed: Trace, won: Trace) -> dict[Place, tuple[Step, Step]]:
+def _first_to_differ(failed: Trace, won: Trace) -> dict[StepId, tuple[Step, Step]]:
     """The steps that were asked the same in both, and answered otherwise."""
     right = {place(step): step for step in won.steps if step.model_calls}
     found = {}

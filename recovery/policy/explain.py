@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from recovery.policy.actions import ACTIONS
-from recovery.policy.choose import decide
 from recovery.policy.match import find_rule
 from recovery.policy.model import Policy
+from recovery.policy.search.choose import decide
 from recovery.policy.situation import Action, Situation
 from recovery.values import Failure, Repair, Run, Suspect
 from recovery.values.trace import Value

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from recovery.policy.document import Location, Problem
-from recovery.policy.ladder import STOPS
 from recovery.policy.load import Chain
 from recovery.policy.model import CONDITIONS, Policy, Rule, When, is_glob, matches, node_names
 from recovery.policy.names import Inventory
+from recovery.policy.search.ladder import STOPS
 from recovery.policy.spelling import nearest
 from recovery.values import Category
 

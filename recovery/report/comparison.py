@@ -8,8 +8,8 @@ from difflib import SequenceMatcher
 from textwrap import indent
 from typing import Any
 
-from recovery.excerpts import Excerpts
 from recovery.masking import mask_data
+from recovery.masking.excerpts import Excerpts
 from recovery.report.details import step_name
 from recovery.values import Attempt, Message, ModelCall, Step, Trace
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from recovery.excerpts import Excerpts
+from recovery.masking.excerpts import Excerpts
 from recovery.values import Error, ModelCall, Run, Step, ToolCall, Verdict
 
 

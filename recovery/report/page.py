@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from recovery.excerpts import Excerpts
 from recovery.masking import mask_data
+from recovery.masking.excerpts import Excerpts
 from recovery.report.details import details
 from recovery.report.lanes import branches, lanes
 from recovery.report.pool import pack, visible

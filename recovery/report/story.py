@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import Any
 
 from recovery.attribution import Context
-from recovery.attribution.evidence.flow import Flow
-from recovery.excerpts import Excerpts
+from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.masking import mask_data
+from recovery.masking.excerpts import Excerpts
 from recovery.report.comparison import comparisons
 from recovery.report.details import step_name
 from recovery.values import Attempt, Repair, Run, Step, Suspect, Trace, plain
@@ -118,7 +118,7 @@ def cause_path(run: Run, attempt: Attempt) -> Path:
     suspect, steps, end = blamed(run, attempt), attempt.trace.steps, symptom(attempt)
     if suspect is None or attempt.failure is None or not steps:
         return []
-    flow = Flow(attempt.trace, attempt.failure, Context())
+    flow = DataFlow(attempt.trace, attempt.failure, Context())
     last = steps[end] if end < len(steps) else flow.children[None][-1]
     towards: dict[int, int] = {last.index: end}
     queue = deque([last])

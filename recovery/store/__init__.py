@@ -7,8 +7,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recovery.errors import UsageError
-from recovery.extras import require_extra
+from recovery.errors import UsageError, require_extra
 from recovery.store.postgres import address
 
 if TYPE_CHECKING:

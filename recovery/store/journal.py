@@ -5,15 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from pydantic import Field
 
 from recovery.errors import UsageError
 from recovery.values import Attempt, EffectRecord, Run, RunSummary, Status, Step
-
-if TYPE_CHECKING:
-    from langgraph.checkpoint.base import BaseCheckpointSaver
 
 _RUN_ID = re.compile(r"[\w.:@-]{1,128}")
 
@@ -134,8 +131,8 @@ class Journal(Protocol):
         Where writes can be fenced, its `try_lock` takes over from a live owner of a lower rank.
         """
 
-    def checkpointer(self) -> BaseCheckpointSaver[Any]:
-        """The checkpointer in the same database."""
+    def checkpointer(self) -> Any:
+        """The LangGraph checkpointer in the same database."""
 
     def prune(
         self,

@@ -1,6 +1,6 @@
 """Runs on many machines: a `Client` submits them to Temporal, and each `Worker` takes some."""
 
-from recovery.extras import require_extra
+from recovery.errors import require_extra
 
 require_extra("temporal", "A worker or a submitted run", ["temporalio"])
 

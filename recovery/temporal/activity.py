@@ -17,8 +17,8 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
 from recovery.errors import RecoveryError, RunBusy, StoreError, UnknownRun, UsageError
-from recovery.execution.bridge import submit
 from recovery.masking import mask
+from recovery.runtime.bridge import submit
 from recovery.temporal.claim import Claim, HandedOver
 from recovery.temporal.connection import address_of
 from recovery.temporal.workflow import ACTIVITY, Order, question_of, workflow_id

@@ -19,8 +19,8 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from recovery.errors import QueueError, RunBusy, StoreError, UnknownRun, UsageError
-from recovery.execution.bridge import Bridge, off_loop
 from recovery.masking import mask_data
+from recovery.runtime.bridge import Bridge, off_loop
 from recovery.store import open_journal
 from recovery.store.journal import Journal, check_run_id
 from recovery.temporal.connection import connect, explain
@@ -244,7 +244,7 @@ def _with_reply(order: Order, run: Run, decision: Decision | str | None, answer:
     if answer is not None and run.status != Status.PAUSED:
         raise UsageError(f"Run {run.id} is {run.status} and waits for no answer. Leave it out.")
     if decision is not None:
-        from recovery.decisions import read_decision
+        from recovery.supervisor.decisions import read_decision
 
         order = replace(order, decision=_as_json("decision", read_decision(run, decision)))
     return replace(order, question=question_of(run), answer=_as_json("answer", answer))

@@ -13,9 +13,9 @@ from temporalio import worker as temporal
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError, RPCStatusCode
 
+from recovery.engines.langgraph.asynchrony import is_async_only
 from recovery.errors import UsageError
-from recovery.execution.bridge import off_loop, submit
-from recovery.graph.asynchrony import is_async_only
+from recovery.runtime.bridge import off_loop, submit
 from recovery.store import locate, shown
 from recovery.temporal.activity import Advance, Supply, log
 from recovery.temporal.connection import address_of, connect, explain

@@ -8,15 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recovery.intercept.scope import ModelPlan, ToolInvocation
 from recovery.testing.faults import Fault
 from recovery.testing.recordings import recording
-from recovery.values import ModelCall
-
-if TYPE_CHECKING:
-    from recovery.execution.scope import StepScope
+from recovery.values import ModelCall, Step
 
 _SEEN = {"model": "Models were called in", "tool": "Tools called", "node": "Nodes that ran"}
 
@@ -29,20 +26,20 @@ class Injector:
         self._seen: dict[str, set[str]] = defaultdict(set)
         self._lock = threading.Lock()
 
-    def node(self, scope: StepScope) -> None:
-        step = scope.step
+    def node(self, run_id: str, step: Step) -> None:
         if step.node != "__start__":
             for fault in self._matching("node", ["/".join(step.path), step.node]):
-                if self._fires(fault, scope):
+                if self._fires(fault, run_id):
                     raise fault.exception()
 
-    def model_call(self, scope: StepScope, call: ModelCall, plan: ModelPlan) -> ModelPlan:
+    def model_call(
+        self, run_id: str, steps: Sequence[Step], call: ModelCall, plan: ModelPlan
+    ) -> ModelPlan:
         if plan.model:
             return plan
-        steps = [each.step for each in scope.lineage()]
         names = [name for step in steps for name in ("/".join(step.path), step.node, step.agent)]
         for fault in self._matching("model", names):
-            if _is_mended(fault, plan) or not self._fires(fault, scope):
+            if _is_mended(fault, plan) or not self._fires(fault, run_id):
                 continue
             if fault.error is not None:
                 return replace(plan, error=fault.exception())
@@ -50,14 +47,14 @@ class Injector:
         return plan
 
     def tool_call(
-        self, scope: StepScope, invocation: ToolInvocation, run: Callable[[], Any]
+        self, run_id: str, invocation: ToolInvocation, run: Callable[[], Any]
     ) -> tuple[ToolInvocation, Callable[[], Any]]:
         """The call, made to raise if it comes to run: one answered from the record does not."""
         raised: list[Exception] = []
 
         def run_or_raise() -> Any:
             for fault in self._matching("tool", [invocation.name]):
-                if self._fires(fault, scope):
+                if self._fires(fault, run_id):
                     raised.append(fault.exception())
                     raise raised[-1]
             return run()
@@ -84,12 +81,12 @@ class Injector:
             if fault.place == place and any(named):
                 yield fault
 
-    def _fires(self, fault: Fault, scope: StepScope) -> bool:
-        fired, run = self._fired[fault], scope.recorder.session.run.id
+    def _fires(self, fault: Fault, run_id: str) -> bool:
+        fired = self._fired[fault]
         with self._lock:
-            if fault.times is not None and fired[run] >= fault.times:
+            if fault.times is not None and fired[run_id] >= fault.times:
                 return False
-            fired[run] += 1
+            fired[run_id] += 1
             return True
 
 

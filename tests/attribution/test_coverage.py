@@ -3,8 +3,8 @@ import random
 import pytest
 
 from recovery.attribution import Context, attribute
-from recovery.attribution.coverage import calibrate, dump_calibration, threshold
 from recovery.attribution.examples import Example
+from recovery.attribution.research.coverage import calibrate, dump_calibration, threshold
 from recovery.errors import UsageError
 from recovery.evaluation.cases import Case, Label
 from recovery.evaluation.fitting import refit

@@ -19,9 +19,9 @@ from tests.attribution.traces import WRONG, chat
 np = pytest.importorskip("numpy")
 pytest.importorskip("autograd")
 
-from recovery.attribution.sequence import embedder, network, training  # noqa: E402
-from recovery.attribution.sequence.features import encode  # noqa: E402
-from recovery.attribution.sequence.model import SequenceModel  # noqa: E402
+from recovery.attribution.research.sequence import embedder, network, training  # noqa: E402
+from recovery.attribution.research.sequence.features import encode  # noqa: E402
+from recovery.attribution.research.sequence.model import SequenceModel  # noqa: E402
 
 real_embedder = embedder.load_embedder
 

@@ -122,7 +122,7 @@ def memorise(training, context):
 
 
 def test_no_question_is_scored_by_a_fit_that_saw_it(data, monkeypatch):
-    fitter = fitting.Fitter("memory", "tests.evaluation.test_scoring:memorise", lambda _: True)
+    fitter = fitting.Fitter("memory", memorise, lambda _: True)
     monkeypatch.setattr(fitting, "FITTERS", [fitter])
     shipped = memorise(load_cases(data), Context()).attributors["mine"]
 

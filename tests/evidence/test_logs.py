@@ -8,7 +8,7 @@ from recovery.attribution import Context
 from recovery.attribution.evidence import evidence
 from recovery.attribution.evidence.logs.fitting import fit
 from recovery.attribution.evidence.logs.scoring import shipped_weights
-from recovery.evaluation.cases import load_cases
+from recovery.evaluation.cases import examples_of, load_cases
 from recovery.logs import who_and_when
 from recovery.values import Error, Failure, ModelCall, Step, ToolCall, ToolRequest, Trace
 
@@ -59,7 +59,7 @@ def test_it_abstains_when_no_agent_spoke():
 @pytest.mark.skipif(not DATA.exists(), reason="needs the labelled logs")
 def test_the_shipped_weights_are_what_fitting_gives():
     cases = load_cases(DATA / "who_and_when") + load_cases(DATA / "agentrx_tau_retail")
-    assert fit(cases) == pytest.approx(shipped_weights(), abs=0.011)
+    assert fit(examples_of(cases)) == pytest.approx(shipped_weights(), abs=0.011)
 
 
 TEXT = st.sampled_from(

@@ -7,7 +7,7 @@ from langchain_core.tools import tool
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 
-from recovery.graph.inventory import take_inventory
+from recovery.engines.langgraph.inventory import take_inventory
 from recovery.intercept.decorator import effect
 
 

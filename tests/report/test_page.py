@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from recovery import Supervisor, Usage
 from recovery.cli.app import app
-from recovery.excerpts import Excerpts
 from recovery.masking import mask_data
+from recovery.masking.excerpts import Excerpts
 from recovery.report import render
 from recovery.report.story import cause_path
 from recovery.report.tokens import tokens

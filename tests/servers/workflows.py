@@ -13,7 +13,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
 import recovery
-from recovery.execution import faults
+from recovery.runtime import crash_points
 
 
 class State(TypedDict, total=False):
@@ -42,7 +42,7 @@ def trap(place):
             time.sleep(0.5)  # Another thread may take the signal, a moment later.
 
 
-faults.listeners.append(trap)
+crash_points.listeners.append(trap)
 
 
 class Scripted(SimpleChatModel):

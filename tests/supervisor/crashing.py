@@ -24,7 +24,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.store.sqlite import SqliteStore
 
 from recovery import Decision, Supervisor, UnknownRun, effect
-from recovery.execution import faults
+from recovery.runtime import crash_points
 from tests.supervisor.kit import HINT, State, blaming, chain, nothing_bad, scripted, thread
 
 EXPECTED = ["start", "left", "right", "start", "left", "right", "paid", "good", "seat good"]
@@ -174,13 +174,13 @@ def at_point(point, occurrence):
             die()
 
     seen = Counter()
-    return lambda: faults.listeners.append(listen)
+    return lambda: crash_points.listeners.append(listen)
 
 
 def at_points(folder, most):
     """Kill at each point's first `most` occurrences."""
     results = {}
-    for point in get_args(faults.FaultPoint):
+    for point in get_args(crash_points.CrashPoint):
         for occurrence in range(1, most + 1):
             name = f"{point}-{occurrence}"
             killed, mended = trial(folder / name, at_point(point, occurrence), occurrence % 2 == 0)

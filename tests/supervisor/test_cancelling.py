@@ -121,7 +121,7 @@ def test_cancellation_while_an_undo_is_being_noted_needs_no_person(monkeypatch):
             noted.set()
             go_on.wait(60)
 
-    monkeypatch.setattr("recovery.execution.faults.reached", stall)
+    monkeypatch.setattr("recovery.runtime.crash_points.reached", stall)
 
     async def release(arguments, result):
         await asyncio.sleep(0)

@@ -9,7 +9,7 @@ from typing import get_args
 import pytest
 
 from recovery import RunBusy, Supervisor
-from recovery.execution.faults import FaultPoint
+from recovery.runtime.crash_points import CrashPoint
 from tests.supervisor.kit import chain
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the trials fork")
@@ -25,7 +25,7 @@ def trials(folder, kind, count):
 
 def test_kill_at_each_named_fault_point(tmp_path):
     killed_at = {name.rpartition("-")[0] for name in trials(tmp_path, "points", 3)}
-    assert killed_at == set(get_args(FaultPoint))
+    assert killed_at == set(get_args(CrashPoint))
 
 
 @pytest.mark.long

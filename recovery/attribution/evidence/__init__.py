@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from recovery.attribution.context import Context
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.ranking import rank
 from recovery.values import Diagnosis, Failure, Trace
 
@@ -12,5 +12,5 @@ __all__ = ["evidence"]
 
 def evidence(trace: Trace, failure: Failure, context: Context) -> Diagnosis:
     """Rank the steps that may have caused `failure`. Confidences add up to less than 1."""
-    suspects = rank(Flow(trace, failure, context)) if trace.steps else []
+    suspects = rank(DataFlow(trace, failure, context)) if trace.steps else []
     return Diagnosis(suspects=suspects, abstained=None if suspects else "No agent took a step.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from recovery.attribution.kinds import CATEGORY_OF
+from recovery.attribution.judge.kinds import CATEGORY_OF
 from recovery.values import Category, Step
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.scene import name, reply_text
-from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import MAX_TEXT, fold, quote, text_of
+from recovery.attribution.evidence.trace_view import name, reply_text
 from recovery.values import ModelCall, Step, ToolCall
 
 _ENTRIES = re.compile(r"\n+|; |(?<=[)}\]]), ")
@@ -25,7 +25,7 @@ class Origin:
     """None when the node's own code made the value."""
 
 
-def origin_of(flow: Flow, term: Term) -> Origin | None:
+def origin_of(flow: DataFlow, term: Term) -> Origin | None:
     """Where `term` first appeared; None when the user gave it, or no step did."""
     if term.within(flow.given):
         return None
@@ -44,7 +44,7 @@ def origin_of(flow: Flow, term: Term) -> Origin | None:
     return Origin(term, first, None)
 
 
-def _innermost_maker(flow: Flow, step: Step, term: Term) -> Step:
+def _innermost_maker(flow: DataFlow, step: Step, term: Term) -> Step:
     """A tool that runs an agent only hands on what a step inside it wrote."""
     if any(term.within(fold(reply_text(call))) for call in step.model_calls):
         return step
@@ -54,7 +54,7 @@ def _innermost_maker(flow: Flow, step: Step, term: Term) -> Step:
 
 
 def blame_origin(
-    flow: Flow,
+    flow: DataFlow,
     origin: Origin,
     strength: float,
     role: str,
@@ -103,7 +103,7 @@ def blame_origin(
 
 
 def _behind_result(
-    flow: Flow, origin: Origin, call: ToolCall, strength: float, value: str
+    flow: DataFlow, origin: Origin, call: ToolCall, strength: float, value: str
 ) -> Iterator[Clue]:
     """A tool answers what it is asked: the fault is in the question, or in what was picked."""
     step, term, result = origin.step, origin.term, text_of(call.result)
@@ -139,7 +139,7 @@ def _offers_a_choice(result: object, term: Term) -> bool:
     return {term.within(fold(text_of(entry))) for entry in entries[:200]} == {True, False}
 
 
-def _kind(flow: Flow, step: Step, call: ModelCall, term: Term) -> str:
+def _kind(flow: DataFlow, step: Step, call: ModelCall, term: Term) -> str:
     if flow.was_obeyed(call) and not term.within(fold(call.reply)):
         return "bad_arguments"
     if call.prompt and call.prompt[-1].get("role") == "tool":

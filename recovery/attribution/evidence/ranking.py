@@ -11,18 +11,18 @@ from collections import defaultdict
 from dataclasses import replace
 
 from recovery.attribution.evidence.clue import Clue
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.logs import likely_turns
-from recovery.attribution.evidence.precedents import precedents
+from recovery.attribution.evidence.past_recoveries import precedents
 from recovery.attribution.evidence.repairs import Lesson, lessons
 from recovery.attribution.evidence.roles import only_decides, plans
-from recovery.attribution.evidence.scene import name
 from recovery.attribution.evidence.signals import SIGNALS
 from recovery.attribution.evidence.signals.origin import origin
 from recovery.attribution.evidence.signals.raised import raised
 from recovery.attribution.evidence.text import quote
+from recovery.attribution.evidence.trace_view import name
 from recovery.attribution.steps import is_live
-from recovery.learning.habits import place
+from recovery.learning.baseline import place
 from recovery.learning.labels import is_news
 from recovery.values import Category, Step, Suspect
 
@@ -34,7 +34,7 @@ _SEEN = 0.15
 """A weaker clue is one of many alike, and more likely the step's job than its mistake."""
 
 
-def rank(flow: Flow) -> list[Suspect]:
+def rank(flow: DataFlow) -> list[Suspect]:
     failure = flow.failure
     external = failure.kind == "timeout" or (failure.error and failure.error.condition)
     settled = bool(external and flow.surfaced and failure.kind != "swallowed_error")
@@ -89,13 +89,13 @@ def _add_precedent(own: list[Clue], precedent: Clue) -> None:
         own[0] = replace(own[0], reason=f"{own[0].reason} {precedent.reason}", hint=None)
 
 
-def _priors(flow: Flow) -> dict[int, float]:
+def _priors(flow: DataFlow) -> dict[int, float]:
     weights = {step.index: _prior(flow, step) for step in flow.steps}
     total = sum(weights.values())
     return {index: _PRIOR * weight / total for index, weight in weights.items()}
 
 
-def _prior(flow: Flow, step: Step) -> float:
+def _prior(flow: DataFlow, step: Step) -> float:
     """A repair can change what a model says, and seldom what code does."""
     if step.model_calls:
         weight = 1.3 if plans(flow, step) else 0.5 if only_decides(flow, step) else 1.0
@@ -119,7 +119,7 @@ def _put_reviewer_second(odds: dict[int, float], clues: dict[int, list[Clue]]) -
 
 
 def _suspect(
-    flow: Flow,
+    flow: DataFlow,
     step: Step,
     confidence: float,
     clues: list[Clue],

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from recovery.attribution.evidence.scene import Scene, reply_text
-from recovery.learning.habits import Place, place
+from recovery.attribution.evidence.trace_view import TraceView, reply_text
+from recovery.learning.baseline import StepId, place
 from recovery.values import Attempt, Failure, Repair, Step
 
 _DIGITS = re.compile(r"\d+")
@@ -22,14 +22,14 @@ class Lesson:
     note: str
 
 
-def lessons(scene: Scene) -> dict[Place, list[Lesson]]:
-    context = scene.context
-    current = Attempt(trace=scene.trace, failure=scene.failure, repair=context.repair)
+def lessons(view: TraceView) -> dict[StepId, list[Lesson]]:
+    context = view.context
+    current = Attempt(trace=view.trace, failure=view.failure, repair=context.repair)
     found = defaultdict(list)
     for before, after in pairwise([*context.earlier, current]):
         if after.repair and before.failure and after.failure:
             # What was learnt about another failure says little about this one.
-            if not _alike(before.failure, scene.failure):
+            if not _alike(before.failure, view.failure):
                 mended = not _alike(before.failure, after.failure)
                 lesson = Lesson(0.5 if mended else 0.8, "it was repaired for another failure")
                 for old in _repaired(before, after.repair):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from recovery.attribution.evidence.scene import Scene
 from recovery.attribution.evidence.text import leaves, name_parts
+from recovery.attribution.evidence.trace_view import TraceView
 from recovery.values import Step
 
 _PLANS = re.compile(r"(?:re)?plan(?:s|ner|ning)?|decompos\w+|architect|outlin\w+|subtasks|todos")
@@ -20,13 +20,13 @@ _REVIEWS = re.compile(
 _LABEL = 40
 
 
-def plans(scene: Scene, step: Step) -> bool:
+def plans(scene: TraceView, step: Step) -> bool:
     if planner := scene.context.planner:
         return planner in (step.node, step.agent, "/".join(step.path), *step.path)
     return _named(_PLANS, step.node, step.agent, *scene.view(step).change)
 
 
-def routes(scene: Scene, step: Step) -> bool:
+def routes(scene: TraceView, step: Step) -> bool:
     asked = [request.name for call in step.model_calls for request in call.tool_requests]
     if _named(_ROUTES, step.node, step.agent, *asked):
         return True
@@ -36,11 +36,11 @@ def routes(scene: Scene, step: Step) -> bool:
     )
 
 
-def reviews(scene: Scene, step: Step) -> bool:
+def reviews(scene: TraceView, step: Step) -> bool:
     return _named(_REVIEWS, step.node, step.agent, *scene.view(step).change)
 
 
-def only_decides(scene: Scene, step: Step) -> bool:
+def only_decides(scene: TraceView, step: Step) -> bool:
     """Whether the step chooses or approves, and is not meant to carry the work on."""
     if reviews(scene, step):
         return True

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from recovery.attribution.evidence.scene import Scene, View
-from recovery.attribution.evidence.terms import Term
+from recovery.attribution.evidence.mentions import Term
+from recovery.attribution.evidence.trace_view import TraceView, View
+from recovery.learning.baseline import look_ups
 from recovery.learning.fields import MOST_TEXT, read_fields
-from recovery.learning.habits import look_ups
 
 # Not a part of a date, a time, a version or an id.
 _FIGURE = re.compile(r"(?<![\w.:/-])(?:\d++\.\d++|\d{2,}+)(?!\w|[-:./]\d)")
@@ -33,12 +33,12 @@ def own_label(view: View) -> str | None:
     return labels[0] if len(labels) == 1 else None
 
 
-def only_reads(scene: Scene, tool: str) -> bool:
+def only_reads(scene: TraceView, tool: str) -> bool:
     """No other tool may be urged on a model: it may have been right to leave it alone."""
     return tool in scene.context.experience.look_ups or tool in look_ups([scene.trace])
 
 
-def reminder_of_source(scene: Scene, view: View, tool: str) -> str | None:
+def reminder_of_source(scene: TraceView, view: View, tool: str) -> str | None:
     label = own_label(view)
     if only_reads(scene, tool):
         return f"Call {tool}{f' for the {label}' if label else ''}, and work from what it returns."

@@ -7,7 +7,7 @@ import threading
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Self
 
-from recovery.extras import require_extra
+from recovery.errors import require_extra
 from recovery.store.encoding import from_text
 from recovery.store.journal import Blob, Lock, RunWriter
 from recovery.store.postgres import schema
@@ -72,13 +72,13 @@ class PostgresJournal(SqlJournal):
     def checkpointer(self) -> FencedSaver:
         if not self._has_checkpoints.is_set():
             require_extra("postgres", "A postgresql:// store", ["langgraph.checkpoint.postgres"])
-        from recovery.store.postgres.saver import FencedSaver
+        from recovery.store.postgres.saver import MIGRATIONS, FencedSaver
 
         if not self._has_checkpoints.is_set():
             with self._lock, self._server.faults():
                 if not self._has_checkpoints.is_set():
                     with closing(self._server.connect()) as link:
-                        schema.prepare_checkpoints(link, self._server.address)
+                        schema.prepare_checkpoints(link, self._server.address, MIGRATIONS)
                     self._has_checkpoints.set()
         self._saver = self._saver or FencedSaver(self._server, self._fence_of_thread)
         return self._saver

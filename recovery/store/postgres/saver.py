@@ -41,6 +41,8 @@ _FIELDS, _METADATA = "__checkpoint__", "__metadata__"
 _FORMAT = 4
 _MOST_REMEMBERED = 256
 
+MIGRATIONS = PostgresSaver.MIGRATIONS
+
 
 class FencedSaver(BaseCheckpointSaver[str]):
     """Sync only. `fence_of` gives the fence for writes to a thread."""

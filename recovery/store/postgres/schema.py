@@ -134,20 +134,19 @@ def prepare(link: Link, address: Address, *, create: bool) -> None:
                 link.execute("INSERT INTO recovery_migrations VALUES (%s)", [name])
 
 
-def prepare_checkpoints(link: Link, address: Address) -> None:
-    from langgraph.checkpoint.postgres import PostgresSaver
-
+def prepare_checkpoints(link: Link, address: Address, migrations: Sequence[str]) -> None:
+    """Make the tables of LangGraph's `PostgresSaver`, whose migrations these are."""
     if _row(link, "SELECT to_regclass('checkpoint_migrations')") != (None,):
         (done,) = _row(link, "SELECT count(*) FROM checkpoint_migrations")
-        if done >= len(PostgresSaver.MIGRATIONS):
+        if done >= len(migrations):
             return
     _wait_for_turn(link, address)
     # Its own `setup` builds indexes concurrently, which waits for every open transaction in the
     # database, and is not atomic.
     with link.transaction():
-        link.execute(PostgresSaver.MIGRATIONS[0])
+        link.execute(migrations[0])
         (done,) = _row(link, "SELECT count(*) FROM checkpoint_migrations")
-        for version, sql in list(enumerate(PostgresSaver.MIGRATIONS))[done:]:
+        for version, sql in list(enumerate(migrations))[done:]:
             link.execute(sql.replace(" CONCURRENTLY", ""))
             link.execute("INSERT INTO checkpoint_migrations (v) VALUES (%s)", [version])
 

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from recovery.attribution.evidence.scene import name, reply_text
 from recovery.attribution.evidence.text import clip, fold, name_parts, text_of
+from recovery.attribution.evidence.trace_view import name, reply_text
 from recovery.learning.words import COMMON
 from recovery.values import Step, Trace
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from recovery.attribution.evidence.clue import Clue
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.signals.altered import altered
 from recovery.attribution.evidence.signals.branch import branch
 from recovery.attribution.evidence.signals.caught import caught
@@ -21,7 +21,7 @@ from recovery.attribution.evidence.signals.result import result
 from recovery.attribution.evidence.signals.review import review
 from recovery.attribution.evidence.signals.unusual import unusual
 
-Signal = Callable[[Flow], Iterable[Clue]]
+Signal = Callable[[DataFlow], Iterable[Clue]]
 
 SIGNALS: tuple[Signal, ...] = (
     raised,

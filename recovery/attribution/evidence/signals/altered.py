@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import plans
 from recovery.attribution.evidence.sources import own_label
-from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, quote, text_of
 from recovery.masking import mask
 from recovery.values import Step
@@ -23,7 +23,7 @@ _MOST_VALUES = 60
 _FEW_VALUES = 3
 
 
-def altered(flow: Flow) -> Iterator[Clue]:
+def altered(flow: DataFlow) -> Iterator[Clue]:
     if flow.failure.kind in ("loop", "malformed_call"):
         return
     thinkers = [step for step in flow.steps if step.model_calls][-_MOST_STEPS:]
@@ -38,7 +38,7 @@ def _values(folded: str) -> list[str]:
     return list(dict.fromkeys(value for value in values if len(value) > 1))[-_MOST_VALUES:]
 
 
-def _misread(flow: Flow, step: Step) -> Clue | None:
+def _misread(flow: DataFlow, step: Step) -> Clue | None:
     """A tool gave figures, and the reply has none of them but others from nowhere."""
     call, view = step.model_calls[-1], flow.view(step)
     if not call.prompt or call.prompt[-1].get("role") != "tool" or call.tool_requests:
@@ -62,7 +62,7 @@ def _misread(flow: Flow, step: Step) -> Clue | None:
     return Clue(step, 0.55, "misread_result", reason, quotes, hint=hint, reminder=reminder)
 
 
-def _changed(flow: Flow, step: Step) -> Clue | None:
+def _changed(flow: DataFlow, step: Step) -> Clue | None:
     view = flow.view(step)
     stated, given = _values(view.said), _values(view.saw)
     lost = [value for value in given if value not in stated]
@@ -93,7 +93,7 @@ def _same_place(old: str, before: str, new: str, after: str) -> bool:
     return len(lead.strip()) >= 5 and f"{lead}{old}" in before
 
 
-def _kind(flow: Flow, step: Step) -> str:
+def _kind(flow: DataFlow, step: Step) -> str:
     if plans(flow, step):
         return "misread_task"
     call = step.model_calls[-1]

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
-from recovery.attribution.evidence.terms import Term
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.text import quote
 from recovery.values import Step
 
 
-def branch(flow: Flow) -> Iterator[Clue]:
+def branch(flow: DataFlow) -> Iterator[Clue]:
     if flow.failure.tool:
         return
     side_by_side: dict[tuple[int | None, int], list[Step]] = defaultdict(list)
@@ -23,7 +23,7 @@ def branch(flow: Flow) -> Iterator[Clue]:
             yield from _singled_out(flow, siblings)
 
 
-def _singled_out(flow: Flow, siblings: list[Step]) -> Iterator[Clue]:
+def _singled_out(flow: DataFlow, siblings: list[Step]) -> Iterator[Clue]:
     named: dict[int, tuple[Step, Term]] = {}
     for term in flow.terms:
         given = [

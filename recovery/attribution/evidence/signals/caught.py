@@ -6,8 +6,12 @@ import re
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.faults import blame_code_error, blame_condition, blame_tool_error
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.error_blame import (
+    blame_code_error,
+    blame_condition,
+    blame_tool_error,
+)
 from recovery.attribution.evidence.text import quote, text_of
 from recovery.detect.caught import caught_errors
 from recovery.detect.errors import summary
@@ -22,7 +26,7 @@ _MOST = 10
 _Successes = dict[tuple[str, str], tuple[int, int]]
 
 
-def caught(flow: Flow) -> Iterator[Clue]:
+def caught(flow: DataFlow) -> Iterator[Clue]:
     swallowed = flow.failure.kind == "swallowed_error"
     ending = None if swallowed else flow.failure.error
     within = {step.index for step in flow.steps}
@@ -58,7 +62,7 @@ def caught(flow: Flow) -> Iterator[Clue]:
             yield from blame_code_error(flow, step, error, shared(strength, 3))
 
 
-def _error_results(flow: Flow) -> list[tuple[Step, ModelCall | ToolCall | None, Error]]:
+def _error_results(flow: DataFlow) -> list[tuple[Step, ModelCall | ToolCall | None, Error]]:
     return [
         (step, call, Error(type="ToolResult", message=text))
         for step in flow.steps
@@ -75,7 +79,7 @@ def _error_text(call: ToolCall) -> str | None:
 
 
 def _was_mended(
-    flow: Flow, step: Step, call: ModelCall | ToolCall | None, successes: _Successes
+    flow: DataFlow, step: Step, call: ModelCall | ToolCall | None, successes: _Successes
 ) -> bool:
     """Whether the model that asked for a call saw it fail, and then made one that worked."""
     if not isinstance(call, ToolCall) or step.error or flow.asker(call) is None:
@@ -83,12 +87,12 @@ def _was_mended(
     return successes.get(_caller(flow, step, call), (-1, 0)) > (step.index, call.order)
 
 
-def _caller(flow: Flow, step: Step, call: ToolCall) -> tuple[str, str]:
+def _caller(flow: DataFlow, step: Step, call: ToolCall) -> tuple[str, str]:
     asker = flow.asker(call) or step
     return asker.lane or asker.node, call.tool
 
 
-def _last_successes(flow: Flow) -> _Successes:
+def _last_successes(flow: DataFlow) -> _Successes:
     """When each caller last used each tool with success. One in the same batch mends nothing."""
     successes = {}
     failed_batches = {

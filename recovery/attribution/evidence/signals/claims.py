@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from recovery.attribution.evidence.clue import Clue
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import routes
 from recovery.attribution.evidence.text import name_parts, quote
 from recovery.learning.words import COMMON
@@ -25,7 +25,7 @@ _DENIAL = re.compile(r"\b(?:not|cannot|unable|failed|sorry)\b|n't\b", re.I)
 _IRREGULAR = {"send": "sent", "pay": "paid", "write": "wr[io]t", "run": "ran", "buy": "bought"}
 
 
-def claims(flow: Flow) -> Iterator[Clue]:
+def claims(flow: DataFlow) -> Iterator[Clue]:
     if flow.failure.kind in ("loop", "malformed_call"):
         return
     ran = {call.tool for step in flow.steps for call in step.tool_calls if not call.error}
@@ -45,7 +45,7 @@ def claims(flow: Flow) -> Iterator[Clue]:
         yield from islice(_denied(flow), 1)
 
 
-def _denied(flow: Flow) -> Iterator[Clue]:
+def _denied(flow: DataFlow) -> Iterator[Clue]:
     """With no tools to go by: steps that say they did what the failure says was not done."""
     denied = [term for term in flow.terms if term.stance == "wanted" and term.folded.isalpha()]
     for step in flow.steps if denied else ():
@@ -57,7 +57,7 @@ def _denied(flow: Flow) -> Iterator[Clue]:
 
 
 def _unbacked(
-    flow: Flow, step: Step, call: ModelCall, unused: list[str], *, idle: bool
+    flow: DataFlow, step: Step, call: ModelCall, unused: list[str], *, idle: bool
 ) -> Clue | None:
     reply = call.reply[:2000]
     claim = None if _DENIAL.search(reply) else _CLAIM.search(reply)

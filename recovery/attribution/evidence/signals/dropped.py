@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import only_decides, plans
-from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, quote, text_of
 from recovery.values import Step
 
 
-def dropped(flow: Flow) -> Iterator[Clue]:
+def dropped(flow: DataFlow) -> Iterator[Clue]:
     # A test's arguments and results are not meant to stand in the code, or in its plan.
     coded = flow.program[0].index if flow.program else -1
     best: dict[int, Clue] = {}
@@ -26,7 +26,7 @@ def dropped(flow: Flow) -> Iterator[Clue]:
     yield from best.values()
 
 
-def _is_missing(flow: Flow, term: Term) -> bool:
+def _is_missing(flow: DataFlow, term: Term) -> bool:
     if len(term.folded) == 1:
         return False
     if term.stance == "wanted":
@@ -35,7 +35,7 @@ def _is_missing(flow: Flow, term: Term) -> bool:
     return telling and not term.within(flow.product)
 
 
-def _droppers(flow: Flow, term: Term) -> Iterator[Clue]:
+def _droppers(flow: DataFlow, term: Term) -> Iterator[Clue]:
     workers = [step for step in flow.steps if _works(flow, step)]
     carriers = [step for step in workers if term.within(flow.view(step).made)]
     last = carriers[-1] if carriers else None
@@ -67,21 +67,21 @@ def _droppers(flow: Flow, term: Term) -> Iterator[Clue]:
         yield Clue(step, shared(0.9, part), _kind(flow, step, term), reason, quotes)
 
 
-def _works(flow: Flow, step: Step) -> bool:
+def _works(flow: DataFlow, step: Step) -> bool:
     view = flow.view(step)
     if step.model_calls:
         return not only_decides(flow, step)
     return not view.encloses and bool(view.change)
 
 
-def _was_told(flow: Flow, step: Step, term: Term) -> bool:
+def _was_told(flow: DataFlow, step: Step, term: Term) -> bool:
     view = flow.view(step)
     if not step.model_calls:
         return not step.tool_calls and step.reads is not None and term.within(view.saw)
     return term.within(view.saw) or term.within(view.results)
 
 
-def _kind(flow: Flow, step: Step, term: Term) -> str:
+def _kind(flow: DataFlow, step: Step, term: Term) -> str:
     if plans(flow, step):
         return "wrong_step"
     prompts = (call.prompt[-1] for call in step.model_calls[-1:] if call.prompt)

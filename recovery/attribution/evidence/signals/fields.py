@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, is_secret, quote
 from recovery.attribution.steps import is_live
 from recovery.learning.fields import MOST_TEXT, Fields, read_fields
@@ -18,7 +18,7 @@ from recovery.values import Step
 _MOST_STEPS = 100
 
 
-def fields(flow: Flow) -> Iterator[Clue]:
+def fields(flow: DataFlow) -> Iterator[Clue]:
     if flow.failure.kind in ("loop", "malformed_call") or not is_live(flow.trace):
         return
     steps = [step for step in flow.steps if any(c.reply for c in step.model_calls)][-_MOST_STEPS:]
@@ -35,7 +35,7 @@ def fields(flow: Flow) -> Iterator[Clue]:
         yield replace(clue, strength=shared(clue.strength, part))
 
 
-def _clues(flow: Flow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str, Clue]]:
+def _clues(flow: DataFlow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str, Clue]]:
     writers: dict[str, list[Step]] = defaultdict(list)
     for step, own in written:
         for label in own:
@@ -75,7 +75,7 @@ def _clues(flow: Flow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str
         latest.update((label, (step, values)) for label, values in own.items())
 
 
-def _changed(flow: Flow, step: Step, label: str, old: list[str], new: list[str]) -> Clue | None:
+def _changed(flow: DataFlow, step: Step, label: str, old: list[str], new: list[str]) -> Clue | None:
     view = flow.view(step)
     if len(old) > 1 or len(new) > 1 or not Term(old[0], 1).within(view.saw):
         return None

@@ -6,18 +6,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import routes
-from recovery.attribution.evidence.scene import name
-from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import quote
+from recovery.attribution.evidence.trace_view import name
 from recovery.detect.loops import call_signature, tool_names
 from recovery.values import Step
 
 _LAST_STEPS = 60
 
 
-def loop(flow: Flow) -> Iterator[Clue]:
+def loop(flow: DataFlow) -> Iterator[Clue]:
     turns = _turns(flow)
     thinkers = [step for step in turns if step.model_calls]
     if not turns:
@@ -57,12 +57,12 @@ def loop(flow: Flow) -> Iterator[Clue]:
         yield Clue(step, strength, "ping_pong", reason, (*quotes, quote(flow.view(step).reply)))
 
 
-def is_runaway(flow: Flow) -> bool:
+def is_runaway(flow: DataFlow) -> bool:
     """Whether the graph ran into its own limit on steps."""
     return flow.failure.error is not None and flow.failure.error.type == "GraphRecursionError"
 
 
-def _turns(flow: Flow) -> list[Step]:
+def _turns(flow: DataFlow) -> list[Step]:
     steps = flow.trace.steps
     if flow.failure.kind == "loop":
         related = [steps[index] for index in flow.failure.related if 0 <= index < len(steps)]
@@ -73,7 +73,7 @@ def _turns(flow: Flow) -> list[Step]:
     return [step for step in steps if visits[step.lane or step.node] > 1]
 
 
-def _directs(flow: Flow, step: Step, turns: list[Step]) -> bool:
+def _directs(flow: DataFlow, step: Step, turns: list[Step]) -> bool:
     """Whether `step` says who works next: it is a router, or its reply names another member."""
     own = {*step.path, step.node, step.agent}
     ran = {call.tool for turn in turns for call in turn.tool_calls}
@@ -96,7 +96,7 @@ def _first_repeat(visits: list[Step]) -> Step:
     return visits[min(1, len(visits) - 1)]
 
 
-def _sent_back(flow: Flow, visits: list[Step], turns: list[Step]) -> Step:
+def _sent_back(flow: DataFlow, visits: list[Step], turns: list[Step]) -> Step:
     """The director's visit that led to the first repeat, which may be worded as no earlier one."""
     repeat = _first_repeat(visits)
     if flow.failure.kind == "loop" and flow.surfaced and flow.surfaced.index > turns[0].index:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import plans
 from recovery.attribution.evidence.text import quote
 from recovery.values import Step
 
 
-def named(flow: Flow) -> Iterator[Clue]:
+def named(flow: DataFlow) -> Iterator[Clue]:
     words = {term.folded for term in flow.terms}
     if not words or flow.failure.tool:
         return

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.provenance import Origin, blame_origin, origin_of
 from recovery.attribution.evidence.roles import routes
-from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import leaves
 
 _ROUTING = re.compile(
@@ -19,7 +19,7 @@ _ROUTING = re.compile(
 )
 
 
-def origin(flow: Flow) -> Iterator[Clue]:
+def origin(flow: DataFlow) -> Iterator[Clue]:
     if flow.failure.tool:
         return  # `raised` and `caught` follow the arguments of the call.
     best: dict[int, tuple[float, Origin]] = {}
@@ -33,7 +33,7 @@ def origin(flow: Flow) -> Iterator[Clue]:
         yield from blame_origin(flow, found, shared(0.92, weight), role, kind=kind)
 
 
-def _is_objected_to(flow: Flow, term: Term) -> bool:
+def _is_objected_to(flow: DataFlow, term: Term) -> bool:
     # Any program holds small numbers, and a test's results are computed, not copied.
     if flow.program and term.is_number and term.weight < 1:
         return False
@@ -44,7 +44,7 @@ def _is_objected_to(flow: Flow, term: Term) -> bool:
     return term.folded not in flow.names or term.weight == 1.0
 
 
-def _weight(flow: Flow, found: Origin) -> float:
+def _weight(flow: DataFlow, found: Origin) -> float:
     term, view = found.term, flow.view(found.step)
     weight = term.weight**3
     if term.stance == "found":
@@ -60,7 +60,7 @@ def _weight(flow: Flow, found: Origin) -> float:
     return weight * (1.0 if found.step.index in flow.distance else 0.4)
 
 
-def _is_label(flow: Flow, found: Origin) -> bool:
+def _is_label(flow: DataFlow, found: Origin) -> bool:
     error = flow.failure.error
     if (
         error is None

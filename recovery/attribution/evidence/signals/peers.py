@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import routes
-from recovery.attribution.evidence.scene import ends
 from recovery.attribution.evidence.sources import (
     figures,
     only_reads,
@@ -17,9 +17,9 @@ from recovery.attribution.evidence.sources import (
     reminder_of_source,
     unsourced,
 )
-from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, is_secret, quote, text_of
-from recovery.learning.habits import form
+from recovery.attribution.evidence.trace_view import ends
+from recovery.learning.baseline import form
 from recovery.values import ModelCall, Step
 
 # An id or a date. Sums and plain numbers have no form to keep to.
@@ -28,7 +28,7 @@ _MOST_STEPS = 200
 _MOST_RESULTS = 20
 
 
-def peers(flow: Flow) -> Iterator[Clue]:
+def peers(flow: DataFlow) -> Iterator[Clue]:
     if flow.failure.kind in ("loop", "malformed_call"):
         return
     steps = [step for step in flow.steps if step.model_calls][-_MOST_STEPS:]
@@ -36,7 +36,7 @@ def peers(flow: Flow) -> Iterator[Clue]:
     yield from _odd_arguments(flow, steps)
 
 
-def _skipped_tools(flow: Flow, steps: list[Step]) -> Iterator[Clue]:
+def _skipped_tools(flow: DataFlow, steps: list[Step]) -> Iterator[Clue]:
     """An agent called no tool and states a figure of its own, where the others looked theirs up."""
     turns: dict[object, list[Step]] = defaultdict(list)
     for step in steps:
@@ -57,7 +57,7 @@ def _skipped_tools(flow: Flow, steps: list[Step]) -> Iterator[Clue]:
     yield from clues.values()
 
 
-def _went_without(flow: Flow, tool: str, idle: list[Step], *, users: int) -> Iterator[Clue]:
+def _went_without(flow: DataFlow, tool: str, idle: list[Step], *, users: int) -> Iterator[Clue]:
     calls = [call for step in flow.steps for call in step.tool_calls if call.tool == tool]
     if any(call.effect not in (None, "none") for call in calls):
         return  # To leave an effect out is a decision, and no slip.
@@ -85,7 +85,7 @@ def _is_shown(answer: list[Term], saw: str) -> bool:
     return any(figure.within(saw) for figure in answer)
 
 
-def _odd_arguments(flow: Flow, steps: list[Step]) -> Iterator[Clue]:
+def _odd_arguments(flow: DataFlow, steps: list[Step]) -> Iterator[Clue]:
     """All other calls give an argument in one form."""
     given: dict[tuple[str, str], list[tuple[Step, ModelCall, str]]] = defaultdict(list)
     calls = ((step, call) for step in steps for call in step.model_calls)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import only_decides, plans
-from recovery.attribution.evidence.scene import name
 from recovery.attribution.evidence.text import quote
+from recovery.attribution.evidence.trace_view import name
 
 
-def program(flow: Flow) -> Iterator[Clue]:
+def program(flow: DataFlow) -> Iterator[Clue]:
     if flow.program is None:
         return
     step, function = flow.program

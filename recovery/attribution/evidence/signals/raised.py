@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue
-from recovery.attribution.evidence.faults import blame_code_error, blame_condition, blame_tool_error
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.error_blame import (
+    blame_code_error,
+    blame_condition,
+    blame_tool_error,
+)
 from recovery.attribution.evidence.signals.loop import is_runaway
 from recovery.attribution.evidence.text import quote
 from recovery.detect.errors import summary
 from recovery.values import Error, ModelCall, Step, ToolCall
 
 
-def raised(flow: Flow) -> Iterator[Clue]:
+def raised(flow: DataFlow) -> Iterator[Clue]:
     failure, step = flow.failure, flow.surfaced
     if step is None or failure.kind in ("loop", "swallowed_error") or is_runaway(flow):
         return
@@ -43,7 +47,7 @@ def raised(flow: Flow) -> Iterator[Clue]:
         yield Clue(step, 0.7, failure.kind, reason, (quote(flow.view(step).output),), failure.tool)
 
 
-def _tool_call(flow: Flow, step: Step, call: ModelCall | ToolCall | None) -> ToolCall | None:
+def _tool_call(flow: DataFlow, step: Step, call: ModelCall | ToolCall | None) -> ToolCall | None:
     if isinstance(call, ToolCall):
         return call
     return next((c for c in step.tool_calls[::-1] if c.tool == flow.failure.tool), None)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import reviews
 from recovery.attribution.evidence.text import quote
 from recovery.detect.malformed import request_problem
@@ -28,7 +28,7 @@ _MAKES_UP = re.compile(
 )
 
 
-def replies(flow: Flow) -> Iterator[Clue]:
+def replies(flow: DataFlow) -> Iterator[Clue]:
     if flow.failure.kind in ("loop", "malformed_call"):
         return
     last = {step.lane or step.node: step for step in flow.steps}
@@ -46,7 +46,7 @@ def replies(flow: Flow) -> Iterator[Clue]:
         part *= 0.3 if final else 0.5
 
 
-def _fault(flow: Flow, step: Step) -> Clue | None:
+def _fault(flow: DataFlow, step: Step) -> Clue | None:
     view = flow.view(step)
     quotes = (quote(view.output),)
     if not step.model_calls:

@@ -13,11 +13,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import only_decides, plans
-from recovery.attribution.evidence.scene import name
-from recovery.attribution.evidence.terms import Term
 from recovery.attribution.evidence.text import fold, quote, text_of
+from recovery.attribution.evidence.trace_view import name
 from recovery.learning.fields import read_fields
 from recovery.values import Step, ToolCall, Trace
 
@@ -33,7 +33,7 @@ _FEW_CHANGES = 2
 _STRONG = 0.85
 
 
-def result(flow: Flow) -> Iterator[Clue]:
+def result(flow: DataFlow) -> Iterator[Clue]:
     if flow.failure.kind != "verifier" or flow.program:
         return
     chain = _chain(flow)
@@ -70,11 +70,11 @@ def result(flow: Flow) -> Iterator[Clue]:
         yield replace(_arrived(flow, figures, chain[-1], strength), hint="Work it out with care.")
 
 
-def _workers(flow: Flow) -> list[Step]:
+def _workers(flow: DataFlow) -> list[Step]:
     return [step for step in flow.steps if step.model_calls and not only_decides(flow, step)]
 
 
-def _chain(flow: Flow) -> list[Step]:
+def _chain(flow: DataFlow) -> list[Step]:
     """The step that gave the result, the one whose work it read, and so on."""
     chain = _workers(flow)[-1:]
     while chain and len(chain) < _MOST_STEPS and (givers := _givers(flow, chain[-1])):
@@ -85,7 +85,7 @@ def _chain(flow: Flow) -> list[Step]:
     return chain
 
 
-def _givers(flow: Flow, step: Step) -> list[Step]:
+def _givers(flow: DataFlow, step: Step) -> list[Step]:
     earlier = (each for each in flow.authors(step) if each.index < step.index)
     return [each for each in earlier if not only_decides(flow, each)]
 
@@ -118,7 +118,7 @@ def _rejected_in(trace: Trace) -> str | None:
 class _Figures:
     """The figure at which each step arrived."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: DataFlow) -> None:
         self._flow = flow
         self._tools: dict[int, list[ToolCall]] = defaultdict(list)
         for step in flow.steps:
@@ -164,7 +164,7 @@ class _Figures:
         return self.tool(giver) is not None or (given, True) in _found(handed)
 
 
-def _set_aside(flow: Flow, figures: _Figures, step: Step, giver: Step, strength: float) -> Clue:
+def _set_aside(flow: DataFlow, figures: _Figures, step: Step, giver: Step, strength: float) -> Clue:
     given, tool = figures.of(giver), figures.tool(giver)
     source = tool.tool if tool else name(giver)
     handed = text_of(tool.result) if tool else flow.view(giver).reply
@@ -179,7 +179,7 @@ def _set_aside(flow: Flow, figures: _Figures, step: Step, giver: Step, strength:
     )
 
 
-def _arrived(flow: Flow, figures: _Figures, step: Step, strength: float) -> Clue:
+def _arrived(flow: DataFlow, figures: _Figures, step: Step, strength: float) -> Clue:
     figure, tool = figures.of(step), figures.tool(step)
     return Clue(
         step,
@@ -192,7 +192,7 @@ def _arrived(flow: Flow, figures: _Figures, step: Step, strength: float) -> Clue
     )
 
 
-def _fed(flow: Flow, giver: Step, step: Step, strength: float) -> Clue:
+def _fed(flow: DataFlow, giver: Step, step: Step, strength: float) -> Clue:
     reason = f"It wrote the input from which {name(step)} got the result that the check rejected."
     kind = "wrong_step" if plans(flow, giver) else ""
     quotes = (quote(flow.view(giver).reply),)

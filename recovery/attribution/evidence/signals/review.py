@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import plans, reviews
-from recovery.attribution.evidence.scene import name
 from recovery.attribution.evidence.text import leaves, quote, text_of
+from recovery.attribution.evidence.trace_view import name
 from recovery.values import Step
 
 _APPROVES = re.compile(
@@ -26,7 +26,7 @@ _PLAINLY_APPROVES = re.compile(r"\W*(?:approved?|lgtm)\b", re.I)
 _FAILED_RUN = re.compile(r"\bFAIL(?:ED)?\b|\b[1-9]\d* (?:failed|failures?)\b|Traceback \(most")
 
 
-def review(flow: Flow) -> Iterator[Clue]:
+def review(flow: DataFlow) -> Iterator[Clue]:
     if flow.failure.kind in ("loop", "malformed_call"):
         return
     last = {step.lane or step.node: step for step in flow.steps if step.model_calls}
@@ -49,7 +49,7 @@ def review(flow: Flow) -> Iterator[Clue]:
         )
 
 
-def _approves(flow: Flow, step: Step) -> bool:
+def _approves(flow: DataFlow, step: Step) -> bool:
     view = flow.view(step)
     if _PLAINLY_APPROVES.match(view.reply):
         return True
@@ -61,7 +61,7 @@ def _approves(flow: Flow, step: Step) -> bool:
     return reviews(flow, step) and bool(_APPROVES.search(verdict)) and not _OBJECTS.search(verdict)
 
 
-def _failed_run(flow: Flow, reviewer: Step) -> str | None:
+def _failed_run(flow: DataFlow, reviewer: Step) -> str | None:
     """The latest result of a tool or of code, if it reports a failure that the reviewer saw."""
     ran = [s for s in flow.sources(reviewer) if s.tool_calls or not s.model_calls]
     latest = max([reviewer] if reviewer.tool_calls else ran, key=lambda s: s.index, default=None)

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from recovery.attribution.evidence.clue import Clue, shared
-from recovery.attribution.evidence.flow import Flow
+from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import plans
 from recovery.attribution.evidence.sources import only_reads, reminder_of_form, reminder_of_source
 from recovery.attribution.evidence.text import is_secret, quote, text_of
+from recovery.learning.baseline import Traits, form, place, requests, traits, words
 from recovery.learning.fields import read_fields
-from recovery.learning.habits import Traits, form, place, requests, traits, words
 from recovery.learning.words import COMMON
 from recovery.values import Step
 
@@ -23,7 +23,7 @@ _FEW_WORDS = 3
 _FIRM_HABIT = 3
 
 
-def unusual(flow: Flow) -> Iterator[Clue]:
+def unusual(flow: DataFlow) -> Iterator[Clue]:
     habits = flow.context.experience.habits
     steps = [step for step in flow.steps if step.model_calls and place(step) in habits]
     earlier = 0
@@ -36,7 +36,7 @@ def unusual(flow: Flow) -> Iterator[Clue]:
             earlier += 1
 
 
-def _departure(flow: Flow, step: Step, usual: Sequence[Traits]) -> Clue | None:
+def _departure(flow: DataFlow, step: Step, usual: Sequence[Traits]) -> Clue | None:
     now, view = traits(step), flow.view(step)
     quotes = (quote(view.reply),)
     for tool in sorted(frozenset.intersection(*(each.tools for each in usual)) - now.tools):

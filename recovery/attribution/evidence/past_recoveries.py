@@ -1,0 +1,80 @@
+"""What repairs of the same failure confirmed in earlier runs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from recovery.attribution.evidence.clue import Clue
+from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.learning.baseline import StepId, place
+from recovery.learning.fields import read_fields
+from recovery.values import Step
+
+_OLDER = 0.5
+_STRONG_ODDS, _SOME_ODDS = 3, 0.3
+_FEW_LABELS = 3
+# How many times the odds of all else a confirmed step gets.
+_TARGETED, _INFERRED, _OVERRULED = 6.0, 4.0, 0.15
+
+
+def precedents(
+    flow: DataFlow, odds: Mapping[int, float], erred: Mapping[int, float]
+) -> Iterator[Clue]:
+    """Clues in proportion to `odds`, which is what this run alone shows.
+
+    `erred` is the part of those odds that rests on a step's own conduct.
+    """
+    known = flow.context.experience.precedents
+    if not known or not odds:
+        return
+    best = max(odds, key=lambda index: odds[index])
+    lead = place(flow.trace.steps[best]) if odds[best] >= _STRONG_ODDS else None
+    ages = [_OLDER**age for age in range(len(known))]
+    weights: dict[StepId, float] = {}
+    for age, precedent in zip(ages, known, strict=True):
+        times = _TARGETED if precedent.targeted else _INFERRED
+        # Strong evidence that the earlier run did not have means another fault, however alike.
+        if lead not in (None, precedent.first_blamed, *precedent.at_fault):
+            times = _OVERRULED
+        at_fault = {*precedent.at_fault}
+        if not precedent.targeted:
+            at_fault |= _hidden_behind(flow, erred, at_fault)
+        for where in at_fault:
+            share = age / sum(ages) / len(at_fault)
+            weights[where] = weights.get(where, 0) + times * share
+    runs = Counter(where for precedent in known for where in precedent.at_fault)
+    total = sum(odds.values())
+    for step in flow.steps:
+        if target := weights.get(place(step), 0) * total:
+            # Steps that were at fault together come out level, and so are repaired together.
+            weight = max(target - odds.get(step.index, 0), target / 10)
+            count = runs[place(step)]
+            reason = f"It caused this failure in {count} earlier run{'s' * (count > 1)}."
+            if not count:
+                reason = "It ran again in an earlier recovery from this failure."
+            if labels := " or the ".join(_mended_before(flow, step)):
+                reason = f"{reason.removesuffix('.')}, by a mistake in the {labels}."
+            strength = weight / (1 + weight)
+            yield Clue(step, strength, "", reason, (reason,), circumstantial=not labels)
+
+
+def _mended_before(flow: DataFlow, step: Step) -> list[str]:
+    """The labels in this run's texts that match those which earlier repairs of `step` mended."""
+    known = flow.context.experience.precedents
+    mended = {label for each in known for label in each.fields.get(place(step), ())}
+    view = flow.view(step)
+    labels = {**read_fields(view.reply), **read_fields(view.shown)} if mended else {}
+    found = [label for label in labels if hash(label) in mended]
+    return found if len(found) <= _FEW_LABELS else []
+
+
+def _hidden_behind(
+    flow: DataFlow, erred: Mapping[int, float], at_fault: set[StepId]
+) -> set[StepId]:
+    """A wide repair may also have mended a later step, whose changed input left no proof of it."""
+    first = next((step.index for step in flow.steps if place(step) in at_fault), None)
+    later = [step for step in flow.steps if first is not None and step.index > first]
+    return {
+        place(step) for step in later if step.model_calls and erred.get(step.index, 0) >= _SOME_ODDS
+    }

@@ -1,0 +1,1 @@
+"""Published attribution methods, one to a file. `attribution.dispatch` lists them."""

@@ -1,0 +1,78 @@
+"""What the tasks of one execution share."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from langchain_core.runnables import RunnableConfig
+
+from recovery.engines.langgraph.branch import Branch
+from recovery.engines.langgraph.saver import AttemptSaver
+from recovery.engines.langgraph.workflow import Workflow
+from recovery.intercept.scope import current_scope
+from recovery.runtime.recorder import Recorder
+from recovery.runtime.scope import StepScope
+from recovery.values import Step
+
+Start = Literal["call", "answer", "rewind", "takeover"]
+"""What sets an execution off: a new call, a reply to a pause, a repair, or a new owner."""
+
+
+class ExecutionState:
+    """The part of an execution that its tasks read and write while the graph runs."""
+
+    def __init__(
+        self, workflow: Workflow, recorder: Recorder, branch: Branch | None, start: Start
+    ) -> None:
+        session = recorder.session
+        self._workflow = workflow
+        self._start = start
+        self.recorder = recorder
+        self.saver = AttemptSaver(branch, recorder) if branch else None
+        self.by_caller = start in ("call", "answer")
+        self.adopting = start == "call" and session.progress.adopted
+        self.agent_name = workflow.agent_name
+        self.step_timeout = session.policy.detect.step_timeout if branch else None
+        around = current_scope.get()
+        self.host = around if isinstance(around, StepScope) else None
+        self.running: dict[str, set[asyncio.Event]] = {}
+        """The async steps under way, by checkpoint."""
+        self.loop: Any = None
+        """LangGraph's loop over the outermost graph, once it has begun."""
+        self.edited = False
+        """A person changed the state along with the answer that this execution takes."""
+        self.paused = False
+        self.has_run_a_step = False
+
+    def expect_writes(self, step: Step, writes: Sequence[Any]) -> None:
+        site = step.site
+        if self.saver is not None and not site["unsaved"] and writes:
+            at: RunnableConfig = {
+                "configurable": {"checkpoint_ns": site["ns"], "checkpoint_id": site["checkpoint"]}
+            }
+            self.saver.unsaved[site["task"]] = (at, list(writes), site["task_path"])
+
+    def must_pause_before(self, step: Step) -> bool:
+        """LangGraph takes any resume for a person's go-ahead, even a rewind or a takeover."""
+        saver, recorder = self.saver, self.recorder
+        if self.by_caller or saver is None:
+            return False
+        if saver.loaded.get(step.site["ns"]) != step.site["checkpoint"]:
+            return False
+        if earlier := recorder.recorded(step.site["task"]):
+            return bool(earlier.site.get("gate"))
+        repair, cuts = recorder.attempt.repair, recorder.session.progress.cuts
+        if repair and step.site["task"] in cuts[-1].discarded:
+            # A plain retry does what was approved. Any other repair may do something else.
+            return repair.action != "retry" and self._workflow.pauses("before", step.path)
+        before = (
+            each
+            for each in recorder.trace.steps
+            if each.site["ns"] == step.site["ns"] and each.turn == step.turn - 1
+        )
+        return self._workflow.pauses("before", step.path) or (
+            self._start == "takeover"
+            and any(self._workflow.pauses("after", s.path) for s in before)
+        )

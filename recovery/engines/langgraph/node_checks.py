@@ -1,0 +1,64 @@
+"""Checks attached to single nodes, so that a fault is caught where it happens."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from recovery.engines.langgraph import keys
+from recovery.engines.langgraph.state import channels_of, split_writes
+from recovery.intercept.scope import current_scope
+from recovery.policy.model import node_names
+from recovery.runtime.checks import Check
+from recovery.runtime.halt import Halt
+from recovery.runtime.scope import StepScope
+from recovery.values import Failure
+
+
+def checks_for(checks: Mapping[str, Sequence[Check]], path: tuple[str, ...]) -> list[Check]:
+    names = node_names(path) if checks and path[-1] != "__start__" else []
+    matching = (
+        own for pattern, own in checks.items() if any(fnmatchcase(name, pattern) for name in names)
+    )
+    return [check for own in matching for check in own]
+
+
+def unmatched(checks: Mapping[str, Sequence[Check]], paths: Iterable[tuple[str, ...]]) -> list[str]:
+    """The patterns that name none of these nodes."""
+    paths = set(paths)
+    return [p for p in checks if not any(checks_for({p: checks[p]}, path) for path in paths)]
+
+
+def check_node(scope: StepScope, task: Any, checks: Sequence[Check]) -> None:
+    """Blocks. A failed check stops the attempt before the node's writes are applied."""
+    services, step = scope.recorder.services, scope.step
+    result = _result(task)
+    # A check's own model calls are not the node's, to be guided or replayed.
+    token = current_scope.set(None)
+    try:
+        verdicts = [check(result, services.extras, services.bridge) for check in checks]
+    except Halt as bug:
+        if not services.session.observing:
+            scope.stop(bug)
+        scope.warn(bug.reason)
+        return
+    finally:
+        current_scope.reset(token)
+    step.checks += verdicts
+    if failed := [verdict for verdict in verdicts if not verdict.passed]:
+        message = "\n".join(verdict.message for verdict in failed if verdict.message)
+        failure = Failure(kind="verifier", message=message, step=step.index)
+        if not services.session.observing:
+            scope.stop(failure)
+        scope.recorder.notice(failure)
+
+
+def _result(task: Any) -> Any:
+    """The state with the node's update in it, or what a task or an entrypoint returned."""
+    if any(channel in (keys.RETURN, "__end__") for channel, _ in task.writes):
+        return split_writes(task.writes)[0]
+    state_keys = [
+        key for key in channels_of(task) if not key.startswith(("__", "branch:", "join:"))
+    ]
+    return task.config["configurable"][keys.READ](state_keys or "__root__", True)

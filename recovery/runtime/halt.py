@@ -1,0 +1,18 @@
+"""How any part of a run says that it cannot go on."""
+
+from __future__ import annotations
+
+from recovery.values import Escalation
+
+
+class Halt(Exception):
+    """No repair can go on: the run fails for this reason, or waits for a person."""
+
+    def __init__(self, reason: str, escalation: Escalation | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.escalation = escalation
+
+    @classmethod
+    def ask(cls, escalation: Escalation) -> Halt:
+        return cls(escalation.question, escalation)

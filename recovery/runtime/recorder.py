@@ -1,0 +1,182 @@
+"""Builds one attempt's trace as its steps begin and end, and stops the attempt when it must."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
+
+from recovery.detect import Watch, describe_error
+from recovery.errors import StoreError
+from recovery.intercept.scope import Stop
+from recovery.runtime import crash_points
+from recovery.runtime.active_changes import ActiveChanges
+from recovery.runtime.bridge import Bridge
+from recovery.runtime.effects import Effects
+from recovery.runtime.halt import Halt
+from recovery.runtime.ledger import Ledger
+from recovery.runtime.repeats import Repeats
+from recovery.runtime.replay import Replay
+from recovery.runtime.session import Session
+from recovery.runtime.snapshots import Snapshots
+from recovery.values import Failure, Step
+
+Cause = Halt | Failure | StoreError
+
+
+@dataclass
+class Services:
+    """What outlasts an attempt."""
+
+    session: Session
+    ledger: Ledger
+    effects: Effects
+    bridge: Bridge
+    extras: dict[str, Any]
+    """The run's `inputs`, `config` and `context`, for checks that ask for them."""
+
+
+class Recorder:
+    """Lasts for one execution of the graph; a paused attempt goes on with a new recorder."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.session = session = services.session
+        self.attempt = session.attempt
+        self.trace = self.attempt.trace
+        self.snapshots = Snapshots()
+        self.active_changes = ActiveChanges(session.run.attempts)
+        self.repeats = Repeats(session, self.active_changes)
+        self.cause: Cause | None = None
+        """Why the attempt was stopped. The first cause stands, whatever nodes catch."""
+        self.noticed: Failure | None = None
+        """A failure that stops the attempt only if the workflow tries to go on."""
+        self.closed = False
+        self.won = False
+        self.blocked_requests: set[str] = set()
+        self.raised: list[tuple[BaseException, Step]] = []
+        live = [step for step in self.trace.steps if not step.site.get("superseded")]
+        self._by_task = {step.site["task"]: step for step in live}
+        self._visits = Counter(step.lane for step in live)
+        policy = session.policy
+        self.watch = Watch(
+            repeats=policy.detect.repeats,
+            tool_repeats=lambda tool: getattr(policy.tool(tool), "repeats", None),
+            swallowed_errors=policy.detect.swallowed_errors,
+            detectors=session.hooks.detectors,
+        )
+        self.watch.seen(self.trace)
+
+    @cached_property
+    def replay(self) -> Replay:
+        return Replay(self.session.run.attempts)
+
+    def recorded(self, task: str) -> Step | None:
+        """The step that this task has begun before, on this branch."""
+        return self._by_task.get(task)
+
+    # Stopping
+
+    def stop(self, cause: Cause) -> NoReturn:
+        with self.session.lock:
+            if self.cause is None and not self.closed:
+                self.cause = cause
+        raise Stop(str(cause))
+
+    def notice(self, failure: Failure | None) -> None:
+        self.noticed = self.noticed or failure
+
+    def check_may_go_on(self) -> None:
+        if self.session.observing:
+            return
+        if self.closed:
+            raise Stop("This attempt is over.")
+        if (cause := self.cause or self.noticed) is not None:
+            self.stop(cause)
+
+    def check_budget(self) -> None:
+        if self.session.repairing and (reason := self.session.overdrawn()):
+            self.stop(Halt(reason))
+
+    def flush(self, *, durable: bool = False) -> None:
+        try:
+            self.session.flush(durable=durable)
+        except StoreError as error:
+            self.stop(error)
+
+    def close(self) -> None:
+        """Fence off every step that is still running."""
+        with self.session.lock:
+            self.closed = True
+            for step in self.trace.steps:
+                if step.status == "running":
+                    step.status = "stopped"
+                    self.session.touch_step(step)
+
+    # Steps
+
+    def begin_step(self, step: Step) -> None:
+        """Put `step` in the trace: in a new place, or in its old one if it runs again."""
+        with self.session.lock:
+            if earlier := self.recorded(step.site["task"]):
+                self._reopen(earlier)
+                step.index, step.visit = earlier.index, earlier.visit
+                self.trace.steps[step.index] = step
+            else:
+                step.index, step.visit = len(self.trace.steps), self._visits[step.lane]
+                self._visits[step.lane] += 1
+                self.trace.steps.append(step)
+            self._by_task[step.site["task"]] = step
+            self.session.touch_step(step)
+
+    def _reopen(self, step: Step) -> None:
+        self._give_back(step)
+        # Steps that left no checkpoint come again as new tasks.
+        inner = self.trace.within(step)
+        self.supersede(each for each in inner if each.parent == step.index and each.site["unsaved"])
+
+    def _give_back(self, step: Step) -> None:
+        if not self.session.observing:
+            self.replay.add(step)
+        self.services.ledger.release(step)
+
+    def supersede(self, steps: Iterable[Step]) -> None:
+        """Set aside steps that will run again under other task ids, freeing what they hold."""
+        with self.session.lock:
+            inside = [each for step in steps for each in (step, *self.trace.within(step))]
+            for step in reversed(inside):
+                if self._by_task.get(step.site["task"]) is not step:
+                    continue
+                del self._by_task[step.site["task"]]
+                step.site = {**step.site, "superseded": True}
+                step.status = "stopped"
+                self._give_back(step)
+                self._visits[step.lane] -= 1
+                self.session.touch_step(step)
+
+    def end_step(self, step: Step, error: BaseException | None) -> None:
+        with self.session.lock:
+            if error is not None and step.status == "error":
+                step.error = describe_error(error)
+                self.raised.append((error, step))
+            self.session.touch_step(step)
+            self.notice(self.watch.after_step(self.trace, step))
+            self.notice(self.repeats.after_step(step))
+
+    def store_step(self, step: Step) -> None:
+        """Blocks. A step is stored before LangGraph stores its writes."""
+        crash_points.reached("before_step_record")
+        self.flush()
+        crash_points.reached("after_step_record")
+        self.session.emit("step_finished", f"{'/'.join(step.path)} {step.status}", step=step)
+
+    def origin(self, error: BaseException) -> Step | None:
+        """The innermost step that raised this exception, or one that caused it."""
+        chain: list[BaseException] = [error]
+        for link in chain:
+            causes = [link.__cause__ or link.__context__, *getattr(link, "exceptions", ())]
+            chain += [c for c in causes if c is not None and all(c is not seen for seen in chain)]
+        raised = (step for exception, step in self.raised if any(exception is e for e in chain))
+        return next(raised, None)

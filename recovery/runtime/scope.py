@@ -1,0 +1,121 @@
+"""A running step, as the wrappers around model and tool calls meet it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from recovery.intercept.scope import ModelPlan, ToolInvocation
+from recovery.runtime.active_changes import plan_for
+from recovery.runtime.bridge import off_loop
+from recovery.runtime.effect_spec import EffectSpec
+from recovery.runtime.running_step import RunningStep
+from recovery.runtime.tool_guard import ToolCallGuard, enclosing_calls
+from recovery.values import ModelCall, digest
+
+
+class StepScope(RunningStep):
+    """A running step, with the ways in for its model calls and tool calls."""
+
+    host: StepScope | None
+
+    # Model calls
+
+    def plan_model_call(self, call: ModelCall) -> ModelPlan:
+        if self.outlived:
+            return ModelPlan()
+        self.check_may_go_on()
+        self.enlist()
+        call.order, call.started_at = self.next_order(), time.time()
+        plan = plan_for(self.changes, call.model) if self.changes else ModelPlan()
+        call.guidance = plan.guidance
+        if plan.model or plan.blocked_tools or plan.trim_to:
+            call.identity = digest([call.identity, plan.model, plan.blocked_tools, plan.trim_to])
+        with self.recorder.session.lock:
+            for guard in enclosing_calls(self.recorder):
+                guard.note(models=True)
+            recording = self.recorder.replay.take(self.step, call)
+        if recording is not None:
+            return replace(plan, recording=recording)
+        self.check_may_go_on(paying=True)
+        injector = self.recorder.session.hooks.injector
+        if injector is None:
+            return plan
+        steps = [each.step for each in self.lineage()]
+        return injector.model_call(self.recorder.session.run.id, steps, call, plan)
+
+    def finish_model_call(self, call: ModelCall, *, priced: bool = True) -> None:
+        if self._note_model_call(call, priced):
+            self.recorder.flush()
+
+    async def afinish_model_call(self, call: ModelCall, *, priced: bool = True) -> None:
+        if self._note_model_call(call, priced):
+            await off_loop(self.recorder.flush)
+
+    def _note_model_call(self, call: ModelCall, priced: bool) -> bool:
+        """Whether to store it at once: a crash must not forget what a repair spent."""
+        if self.outlived:
+            return False
+        self.add_call(call)
+        blocked = {tool for change in self.changes for tool in change.blocked_tools}
+        self.recorder.blocked_requests |= blocked & {each.name for each in call.tool_requests}
+        paid_by_repair = self.recorder.attempt.number > 1 and not call.replayed
+        limited = self.recorder.session.policy.budget.cost_usd is not None
+        if paid_by_repair and limited and not priced:
+            name = call.model or "the workflow's model"
+            self.warn(f"No price is known for {name}, so budget.cost_usd is not enforced for it.")
+        return paid_by_repair
+
+    # Tool calls
+
+    def call_tool(
+        self,
+        invocation: ToolInvocation,
+        run: Callable[[], Any],
+        *,
+        node: EffectSpec | None = None,
+    ) -> Any:
+        if self.outlived:
+            return run()
+        if node is None and (injector := self.recorder.session.hooks.injector):
+            invocation, run = injector.tool_call(self.recorder.session.run.id, invocation, run)
+        guard = ToolCallGuard(self, invocation, node)
+        guard.enter()
+        if guard.replayed:
+            return guard.replay()
+        try:
+            with guard.inside():
+                host = guard.for_host()
+                result = self.host.call_tool(host, run) if self.host and host else run()
+        except BaseException as error:
+            guard.fail(error)
+            raise
+        guard.succeed(result)
+        return result
+
+    async def acall_tool(
+        self,
+        invocation: ToolInvocation,
+        run: Callable[[], Awaitable[Any]],
+        *,
+        node: EffectSpec | None = None,
+    ) -> Any:
+        if self.outlived:
+            return await run()
+        if node is None and (injector := self.recorder.session.hooks.injector):
+            invocation, run = injector.tool_call(self.recorder.session.run.id, invocation, run)
+        guard = ToolCallGuard(self, invocation, node)
+        await guard.aenter()
+        if guard.replayed:
+            return guard.replay()
+        try:
+            with guard.inside():
+                host = guard.for_host()
+                result = await (self.host.acall_tool(host, run) if self.host and host else run())
+        except BaseException as error:
+            await guard.leave(guard.fail, error)
+            raise
+        await guard.leave(guard.succeed, result)
+        return result

@@ -1,0 +1,206 @@
+"""A run in the hands of its owner: what is stored of it, its budget and its events."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from recovery.errors import StoreError
+from recovery.masking import mask
+from recovery.policy import Policy
+from recovery.runtime.hooks import Hooks
+from recovery.runtime.progress import Progress, RewindPoint
+from recovery.store.journal import Entry, RunWriter
+from recovery.values import Attempt, Event, Run, Step, Usage
+
+log = logging.getLogger("recovery")
+log.addHandler(logging.NullHandler())
+
+_LEVELS = {
+    "step_started": logging.DEBUG,
+    "step_finished": logging.DEBUG,
+    "warning": logging.WARNING,
+}
+
+
+class Session:
+    def __init__(
+        self, run: Run, progress: Progress, writer: RunWriter, policy: Policy, hooks: Hooks
+    ) -> None:
+        self.run = run
+        self.progress = progress
+        self.policy = policy
+        self.hooks = hooks
+        self.observing = policy.mode == "observe"
+        self.lock = threading.RLock()
+        """Guards the trace and the ledger. Never held while a user's code runs."""
+        self._writer: RunWriter | None = writer
+        self._write_lock = threading.RLock()
+        self._unsaved_steps: dict[int, Step] = {}
+        self._unsaved_entries: dict[int, Entry] = {}
+        self._timed_at = hooks.clock()
+        self._under_way = False
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.run.attempts[-1]
+
+    def close(self) -> None:
+        """Stop writing: a step that lives on in its thread must not touch the next owner's run."""
+        with self._write_lock:
+            self._writer = None
+        if self._under_way:
+            self.emit("run_stopped", "stopped before its end; it can be resumed")
+
+    # Storage
+
+    def touch_step(self, step: Step) -> None:
+        with self.lock:
+            self._unsaved_steps[step.index] = step
+
+    def touch_entry(self, entry: Entry) -> None:
+        with self.lock:
+            self._unsaved_entries[entry.id] = entry
+
+    def flush(self, *, durable: bool = False) -> None:
+        """Store the steps and entries that changed, in one transaction."""
+        with self._write_lock:
+            with self.lock:
+                attempt = self.attempt
+                steps = [_as_of_now(step) for _, step in sorted(self._unsaved_steps.items())]
+                entries = [entry.model_copy() for entry in self._unsaved_entries.values()]
+                self._unsaved_steps, self._unsaved_entries = {}, {}
+            if steps or entries:
+                self._write(lambda to: to.record(attempt, steps, entries, durable=durable))
+            if attempt.number > 1 and self.hooks.clock() - self._timed_at > 1:
+                self._save_run(())
+
+    def save(self) -> None:
+        """Store everything, the run's own fields and its last two attempts included."""
+        with self._write_lock:
+            self.flush()
+            self._save_run(self.run.attempts[-2:])
+
+    def confirm_ownership(self) -> None:
+        """The last thing before an effect: a process that was frozen may have lost the run."""
+        self._write(lambda to: to.confirm())
+
+    def begin_attempt(self, attempt: Attempt, cut: RewindPoint) -> None:
+        with self._write_lock:
+            self.flush()
+            self.run.attempts.append(attempt)
+            self.progress.cuts.append(cut)
+            self.save()
+
+    def _save_run(self, attempts: Sequence[Attempt]) -> None:
+        run = self.run
+        self.progress.seconds = self._seconds()
+        self._timed_at = self.hooks.clock()
+        run.repairs = len(run.attempts) - 1
+        run.usage = Usage.total(attempt.usage for attempt in run.attempts)
+        run.updated_at = datetime.now(UTC)
+        self._write(lambda to: to.save(run, self.progress.model_dump(), attempts))
+
+    def _write(self, write: Callable[[RunWriter], None]) -> None:
+        if self._writer is None:
+            return
+        try:
+            write(self._writer)
+        except StoreError as error:
+            if not self.observing:
+                raise
+            self._writer = None
+            self.warn(f"The rest of this run is not stored: {error}")
+
+    # Budget
+
+    def start_clock(self) -> None:
+        """Repairs are timed from the first failure."""
+        if not self.repairing:
+            self._timed_at = self.hooks.clock()
+
+    def stop_metering(self) -> None:
+        """A repair that has reached a person is done; what follows is the workflow's own work."""
+        if self.attempt.number > 1:
+            self.progress.metered.setdefault(str(self.attempt.number), self.attempt.usage)
+
+    @property
+    def repairing(self) -> bool:
+        attempt = self.attempt
+        is_repair = attempt.number > 1 and str(attempt.number) not in self.progress.metered
+        return is_repair or attempt.failure is not None
+
+    def _seconds(self) -> float:
+        running = self.hooks.clock() - self._timed_at if self.repairing else 0.0
+        return self.progress.seconds + running
+
+    def left(self) -> dict[str, Any]:
+        """What remains of the budget's `tokens`, `cost_usd` and `seconds`; None is no limit."""
+        metered, usages = {**self.progress.metered, "1": Usage()}, []
+        for attempt in self.run.attempts:
+            if (part := metered.get(str(attempt.number))) is None:
+                usages.append(attempt.usage)
+            else:
+                usages += [part, attempt.diagnosis.usage] if attempt.diagnosis else [part]
+        spent = {
+            "tokens": sum(usage.tokens for usage in usages),
+            "cost_usd": sum(usage.cost_usd for usage in usages),
+            "seconds": self._seconds(),
+        }
+        limits = {name: getattr(self.policy.budget, name) for name in spent}
+        return {
+            name: None if limit is None else max(0, limit - spent[name])
+            for name, limit in limits.items()
+        }
+
+    def overdrawn(self, *, after_seconds: float = 0.0) -> str | None:
+        """Why nothing more may be spent on repairs, if so."""
+        for name, left in self.left().items():
+            if left is not None and left <= (after_seconds if name == "seconds" else 0):
+                limit = getattr(self.policy.budget, name)
+                return f"the repair budget is spent (budget.{name} is {limit:g})"
+        return None
+
+    # Events
+
+    def emit(self, type: Any, message: str, **fields: Any) -> None:
+        if type.startswith("run_"):
+            self._under_way = type in ("run_started", "run_resumed")
+        level = _LEVELS.get(type, logging.INFO)
+        if log.isEnabledFor(level):
+            log.log(level, "run %s: %s", self.run.id, mask(message))
+        if not self.hooks.listeners:
+            return
+        event = Event(
+            type=type,
+            run_id=self.run.id,
+            attempt=self.attempt.number,
+            message=mask(message),
+            run=self.run,
+            **fields,
+        )
+        for listener in self.hooks.listeners:
+            try:
+                listener(event)
+            except Exception as error:
+                # Failing on this very warning must not raise another, and so on without end.
+                if not message.startswith("on_event raised"):
+                    self.warn(f"on_event raised {error!r}; the run went on.")
+
+    def warn(self, message: str) -> None:
+        with self.lock:
+            if message in self.run.warnings:
+                return
+            self.run.warnings.append(message)
+        self.emit("warning", message)
+
+
+def _as_of_now(step: Step) -> Step:
+    """A running step goes on changing in its own thread while it is written."""
+    if step.status != "running":
+        return step
+    calls = {"model_calls": step.model_calls[:], "tool_calls": step.tool_calls[:]}
+    return step.model_copy(update={"site": dict(step.site), **calls})

@@ -1,0 +1,276 @@
+"""One tool call's way through its check and the ledger, and onto the trace."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from recovery.detect import describe_error
+from recovery.errors import StoreError
+from recovery.intercept.scope import Declaration, Stop, ToolInvocation
+from recovery.runtime import crash_points, escalations
+from recovery.runtime.bridge import submit
+from recovery.runtime.checks import Check
+from recovery.runtime.effect_spec import EffectSpec, tool_spec
+from recovery.runtime.effects import Request
+from recovery.runtime.halt import Halt
+from recovery.runtime.recorder import Recorder
+from recovery.runtime.running_step import RunningStep
+from recovery.store.journal import Entry
+from recovery.values import Error, Failure, ToolCall, plain
+
+_open_calls: ContextVar[tuple[ToolCallGuard, ...]] = ContextVar("recovery_open_calls", default=())
+
+
+def enclosing_calls(recorder: Recorder) -> list[ToolCallGuard]:
+    """The attempt's tool calls that this code runs inside, outermost first."""
+    return [guard for guard in _open_calls.get() if guard.scope.recorder is recorder]
+
+
+def _is_a(error: BaseException, name: str) -> bool:
+    return any(base.__name__ == name for base in type(error).__mro__)
+
+
+class ToolCallGuard:
+    def __init__(
+        self, scope: RunningStep, invocation: ToolInvocation, node: EffectSpec | None
+    ) -> None:
+        """`node` gives the spec when the call is a whole node with a declared effect."""
+        scope.check_may_go_on()
+        scope.enlist()
+        self.scope = scope
+        self.name = invocation.name
+        self.replayed = False
+        self.state_writes: list[tuple[str, Any]] = []
+        """What the call wrote to the state besides its result, which a replay must write too."""
+        self._invocation = invocation
+        self._kind = "node" if node else "tool"
+        self._services = scope.recorder.services
+        self._session = self._services.session
+        self._spec = node or tool_spec(self._session, invocation)
+        self._entry: Entry | None = None
+        self._call = ToolCall(
+            tool=invocation.name,
+            arguments=plain(invocation.arguments),
+            effect=self._spec.effect,
+            order=scope.next_order(),
+            started_at=time.time(),
+        )
+        self._in_ledger = self._spec.effect != "none" and not self._session.observing
+
+    # Before the call
+
+    def enter(self) -> None:
+        """Blocks until the intent is stored. Raises `Stop` if the call must not run."""
+        try:
+            self._check()
+            if self._in_ledger:
+                self._admit()
+        except (Halt, StoreError) as cause:
+            if self._session.observing:
+                self._session.warn(str(cause))
+                return
+            self._call.outcome = "held"
+            self._record()
+            self.scope.stop(cause)
+
+    async def aenter(self) -> None:
+        if not self._in_ledger and self._spec.check is None:
+            self.enter()
+            return
+        entering = submit(self.enter)
+        try:
+            await asyncio.wrap_future(entering)
+        except asyncio.CancelledError:
+            entering.add_done_callback(lambda _: self._withdraw())
+            raise
+
+    def _check(self) -> None:
+        scope = self.scope
+        blocked = {tool for change in scope.changes for tool in change.blocked_tools}
+        if self.name in blocked | scope.recorder.blocked_requests:
+            self._refuse("blocked", f"{self.name} was called although a repair had blocked it")
+        if self._spec.check is None:
+            return
+        check = Check(self._spec.check, "tool check")
+        verdict = check(self._invocation.arguments, self._services.extras, self._services.bridge)
+        scope.step.checks.append(verdict)
+        if verdict.passed:
+            return
+        call = escalations.describe_call(self.name, self._call.arguments)
+        message = f"{verdict.check} rejected {call}" + f": {verdict.message}" * bool(
+            verdict.message
+        )
+        if self._session.observing:
+            scope.recorder.notice(self._failure(message))
+        else:
+            self._refuse("rejected", message)
+
+    def _failure(self, message: str) -> Failure:
+        step = self.scope.step.index
+        return Failure(kind="rejected_call", message=message, step=step, tool=self.name)
+
+    def _refuse(self, outcome: Any, message: str) -> NoReturn:
+        self._call.outcome = outcome
+        self._call.error = Error(type="RejectedCall", message=message)
+        self._record()
+        self.scope.stop(self._failure(message))
+
+    def _admit(self) -> None:
+        scope, spec, arguments = self.scope, self._spec, self._call.arguments
+        request = Request(
+            kind=self._kind,
+            name=self.name,
+            key=spec.identity(self.name, arguments, self._invocation.owner),
+            arguments=arguments,
+            spec=spec,
+            step=scope.step,
+            retrying=any(each.retrying for each in scope.lineage()),
+            check_may_go_on=scope.check_may_go_on,
+        )
+        entry, self.replayed = self._services.effects.admit(request)
+        self._entry = entry
+        with self._session.lock:
+            for outer in enclosing_calls(scope.recorder):
+                outer.note_inner(entry)
+            if self.replayed:
+                return
+            if spec.effect == "reversible":
+                self._services.ledger.keep(entry, arguments=self._invocation.arguments)
+        try:
+            crash_points.reached("before_intent")
+            self._session.flush(durable=spec.guarded)
+            crash_points.reached("after_intent")
+            self._session.confirm_ownership()
+            scope.check_may_go_on()
+        except BaseException:
+            self._withdraw()
+            raise
+
+    def _withdraw(self) -> None:
+        """The intent was noted, but the call will not be made."""
+        if self._entry is not None and not self.replayed:
+            self._conclude("void")
+
+    def for_host(self) -> ToolInvocation | None:
+        """The call as the run around this one must see it, so its rewinds do not repeat it."""
+        host, spec, entry = self.scope.host, self._spec, self._entry
+        if host is None or entry is None or not spec.guarded or spec.effect is None:
+            return None
+        outer = host.recorder.services.effects
+        self._services.effects.on_undone[entry.id] = lambda: outer.forget(self.name, entry.key)
+        return replace(self._invocation, declaration=Declaration(spec.effect, spec.key, spec.undo))
+
+    # During the call
+
+    @contextmanager
+    def inside(self) -> Iterator[None]:
+        token = _open_calls.set((*_open_calls.get(), self))
+        try:
+            yield
+        finally:
+            _open_calls.reset(token)
+
+    def note(self, **detail: Any) -> None:
+        if self._entry is not None:
+            with self._session.lock:
+                self._services.ledger.update(self._entry, **detail)
+
+    def note_inner(self, entry: Entry) -> None:
+        self.note_among("inner", entry.id)
+
+    def note_among(self, field: str, item: Any) -> None:
+        if self._entry is not None:
+            with self._session.lock:
+                self.note(**{field: [*self._entry.detail.get(field, ()), item]})
+
+    def note_started(self, field: str) -> None:
+        """Count a subgraph or a task that the call started."""
+        if self._entry is not None:
+            with self._session.lock:
+                self.note(**{field: self._entry.detail.get(field, 0) + 1})
+
+    # After the call
+
+    def replay(self) -> Any:
+        entry = self._entry
+        assert entry is not None
+        with self._session.lock:
+            values = self._services.ledger.values(entry)
+        self.scope.skip(entry.detail.get("graphs", 0), entry.detail.get("tasks", 0))
+        if writes := values.get("writes"):
+            self.scope.send([(channel, value) for channel, value in writes])
+        self._call.outcome, self._call.result = "replayed", entry.result
+        self._record()
+        return self._invocation.restore(values["result"])
+
+    async def leave(self, how: Callable[[Any], None], outcome: Any) -> None:
+        if self._entry is None:
+            how(outcome)
+        else:
+            # Cancellation must not lose the result of a call that did happen.
+            await asyncio.shield(asyncio.wrap_future(submit(how, outcome)))
+
+    def succeed(self, result: Any) -> None:
+        report = self._invocation.report(result)
+        call = self._call
+        call.result, call.error = plain(report.result), report.error
+        if not report.started:
+            call.outcome = "rejected"
+        self._record()
+        if report.error is not None or not report.started:
+            self._conclude("unknown" if report.started else "void")
+        else:
+            undoable = {"value": report.result} if self._spec.effect == "reversible" else {}
+            self._keep(result=result, **undoable)
+            self._conclude("done", handoff=report.handoff)
+
+    def fail(self, error: BaseException) -> None:
+        call = self._call
+        if _is_a(error, "ParentCommand"):
+            self._record()
+            self._conclude("done", handoff=True)
+        elif _is_a(error, "GraphInterrupt"):
+            # LangGraph runs it again from its top, so it must have done nothing yet.
+            self._conclude("void")
+        elif isinstance(error, Stop) and self.scope.host is not None and self.for_host():
+            self._conclude("void")
+        elif not isinstance(error, Exception):
+            self._conclude("unknown")
+        else:
+            started = self._invocation.started(error)
+            call.error = describe_error(error)
+            call.outcome = "ran" if started else "rejected"
+            self._record()
+            self._conclude("unknown" if started else "void")
+
+    def _keep(self, **values: Any) -> None:
+        if self._entry is not None:
+            with self._session.lock:
+                self._entry.result = self._call.result
+                self._services.ledger.keep(self._entry, writes=self.state_writes, **values)
+
+    def _record(self) -> None:
+        if self._kind == "tool":
+            self.scope.add_call(self._call)
+
+    def _conclude(self, state: str, **detail: Any) -> None:
+        entry, ledger, error = self._entry, self._services.ledger, self._call.error
+        if entry is None:
+            return
+        if error is not None:
+            detail["error"] = f"it raised {error.type}: {error.message[:300]}"
+        crash_points.reached("before_result")
+        with self._session.lock:
+            ledger.in_flight.discard(entry.id)
+            ledger.update(entry, state, **detail)
+        try:
+            self._session.flush(durable=self._spec.guarded)
+        except StoreError as fault:
+            self.scope.stop(fault)
+        crash_points.reached("after_result")

@@ -1,0 +1,284 @@
+"""The public face of the package: a supervisor around a graph."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+
+from recovery.attribution import Judge
+from recovery.engines.langgraph.deploy import supervised_graph
+from recovery.engines.langgraph.workflow import Call, Graph, Source, answering, as_source
+from recovery.errors import UsageError
+from recovery.policy import Policy
+from recovery.rubric import Rubric
+from recovery.runtime.bridge import Bridge
+from recovery.store import open_journal
+from recovery.store.journal import Journal
+from recovery.supervisor.drivers import Loop, adrive, drive
+from recovery.supervisor.job import Job
+from recovery.supervisor.settings import Function, Functions, Settings
+from recovery.values import Decision, Event, Run
+
+_Path = str | os.PathLike[str]
+_Listener = Callable[[Event], object]
+
+
+class Supervisor:
+    """Runs a LangGraph workflow with a checkpoint at each step, and repairs it when it fails.
+
+    One supervisor serves any number of runs at once, in threads or tasks.
+
+    Args:
+        graph: A compiled graph, or a function that makes one for each run. It is never changed.
+        verify: A function of the final state, or a list of them, sync or async. It returns a bool
+            or a `Verdict`, or asserts; it may also ask for `inputs`, `config` or `context`.
+            A `Rubric` may stand in place of a function.
+        node_checks: Checks like `verify`, by a node's name, `outer/inner` path or glob. Each sees
+            the state as that node leaves it.
+        policy: A path, a built-in pack's name, a dict or a `Policy`. Default: the pack `default`.
+        model: A LiteLLM model, or a `Judge`, that diagnoses and writes guidance. Default:
+            `RECOVERY_MODEL`, else none: evidence and templates do both.
+        db: A SQLite file or a `postgresql://` URL. Default: `RECOVERY_DB`, else
+            `.recovery/runs.db`.
+        name: Identifies the workflow across runs. Default: from the graph's name and shape.
+        on_event: A function, or a list of them, called with each `Event` in the thread where it
+            happens.
+        actions, attributors, tool_checks, undo: Your own functions that the policy may name.
+        detectors: Functions of a finished `Trace` that return a `Failure` or None.
+        sleep: Waits between attempts, in seconds.
+        clock: Monotonic seconds, for the budget and for timeouts.
+
+    Raises:
+        UsageError: If an argument or the policy is refused.
+    """
+
+    def __init__(
+        self,
+        graph: Any,
+        *,
+        verify: Function | Rubric | Sequence[Function | Rubric] | None = None,
+        node_checks: Mapping[str, Any] | None = None,
+        policy: _Path | Mapping[str, Any] | Policy | None = None,
+        model: str | Judge | None = None,
+        db: _Path | None = None,
+        name: str | None = None,
+        on_event: _Listener | Sequence[_Listener] | None = None,
+        actions: Functions = None,
+        attributors: Functions = None,
+        tool_checks: Functions = None,
+        undo: Functions = None,
+        detectors: Sequence[Function] = (),
+        sleep: Callable[[float], object] | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._options = {k: v for k, v in locals().items() if k not in ("self", "graph")}
+        self._source = as_source(graph)
+        self._settings = Settings.of(self._options)
+        self._database = _Database(db)
+        self._sleep = sleep
+
+    @property
+    def graph(self) -> Any:
+        """The graph or factory that is supervised."""
+        return self._source
+
+    @property
+    def policy(self) -> Policy:
+        return self._settings.policy
+
+    def with_options(self, **options: Any) -> Supervisor:
+        """A supervisor of the same graph, with these arguments in place of this one's."""
+        return Supervisor(self._source, **{**self._options, **options})
+
+    # As the graph's own methods
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """As `graph.invoke`.
+
+        Raises:
+            Exception: The workflow's own, if it could not be repaired, with a note naming the run.
+            RecoveryFailed: For any other failure, and for an escalation.
+        """
+        if options.get("stream_mode", "values") != "values":
+            return list(self.stream(input, config, **options))
+        job = self._job(Call(input, config, options), Bridge())
+        deque(drive(job.start(None), self._sleep), maxlen=0)
+        return job.result()
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Any:
+        """As `graph.ainvoke`; see `invoke`."""
+        if options.get("stream_mode", "values") != "values":
+            return [chunk async for chunk in self.astream(input, config, **options)]
+        job = await self._arun(Call(input, config, options), lambda job: job.start(None))
+        return job.result()
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Generator[Any, None, None]:
+        """As `graph.stream`, over all attempts. The `custom` mode announces each rewind."""
+        job = self._job(Call(input, config, options, streaming=True), Bridge())
+        yield from drive(job.start(None), self._sleep)
+        yield from job.last_chunks()
+        job.result()
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncGenerator[Any, None]:
+        """As `graph.astream`; see `stream`."""
+        bridge = Bridge(asyncio.get_running_loop())
+        job = self._job(Call(input, config, options, streaming=True), bridge)
+        async with aclosing(adrive(job.start(None), self._sleep, bridge)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+        for chunk in job.last_chunks():
+            yield chunk
+        job.result()
+
+    def as_graph(self) -> Graph:
+        """The supervised workflow as a graph, for `langgraph.json` or as a node of another."""
+
+        def supervise(source: Source) -> Supervisor:
+            supervisor = copy.copy(self)
+            supervisor._source = source
+            return supervisor
+
+        return supervised_graph(self._source, supervise)
+
+    # Returning the run
+
+    def run(
+        self,
+        input: Any,
+        config: RunnableConfig | None = None,
+        *,
+        run_id: str | None = None,
+        **options: Any,
+    ) -> Run:
+        """As `invoke`, but returns the `Run`, whatever became of the workflow.
+
+        Raises:
+            StoreError: If the database fails. The run can be resumed once it is mended.
+        """
+        return self._run(Call(input, config, options), lambda job: job.start(run_id))
+
+    async def arun(
+        self,
+        input: Any,
+        config: RunnableConfig | None = None,
+        *,
+        run_id: str | None = None,
+        **options: Any,
+    ) -> Run:
+        """See `run`."""
+        return _run_of(
+            await self._arun(Call(input, config, options), lambda job: job.start(run_id))
+        )
+
+    def resume(
+        self,
+        run_id: str,
+        config: RunnableConfig | None = None,
+        *,
+        decision: Decision | str | None = None,
+        answer: Any = None,
+        **options: Any,
+    ) -> Run:
+        """Go on with a run after a crash, a pause or an escalation. A finished run is returned.
+
+        Args:
+            config: With `context=`, what the run was given; neither is stored.
+            decision: For an escalated run, one of `run.escalation.choices`, or a `Decision`.
+                `give_up` ends any unfinished run.
+            answer: For a paused run, what its `interrupt` returns, or a whole `Command`.
+
+        Raises:
+            RunBusy: If the run's owner is alive.
+        """
+        call = Call(_as_input(answer, decision), config, options)
+        return self._run(call, lambda job: job.resume(run_id, decision))
+
+    async def aresume(
+        self,
+        run_id: str,
+        config: RunnableConfig | None = None,
+        *,
+        decision: Decision | str | None = None,
+        answer: Any = None,
+        **options: Any,
+    ) -> Run:
+        """See `resume`."""
+        call = Call(_as_input(answer, decision), config, options)
+        return _run_of(await self._arun(call, lambda job: job.resume(run_id, decision)))
+
+    def get_run(self, run_id: str) -> Run:
+        """Read a stored run without resuming it."""
+        return self._database.journal().load(run_id)
+
+    def close(self) -> None:
+        """Close the database. The next run opens it again."""
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _job(self, call: Call, bridge: Bridge) -> Job:
+        return Job(self._source, self._settings, self._database.journal, call, bridge)
+
+    def _run(self, call: Call, begin: Callable[[Job], Loop]) -> Run:
+        job = self._job(call, Bridge())
+        deque(drive(begin(job), self._sleep), maxlen=0)
+        return _run_of(job)
+
+    async def _arun(self, call: Call, begin: Callable[[Job], Loop]) -> Job:
+        bridge = Bridge(asyncio.get_running_loop())
+        job = self._job(call, bridge)
+        async for _ in adrive(begin(job), self._sleep, bridge):
+            pass
+        return job
+
+
+def _run_of(job: Job) -> Run:
+    job.pass_signal_on()
+    return job.run
+
+
+def _as_input(answer: Any, decision: object) -> Any:
+    if answer is not None and decision is not None:
+        raise UsageError(
+            "Pass `answer` to a paused run or `decision` to an escalated one, not both."
+        )
+    return answering(answer)
+
+
+class _Database:
+    """Opened by the first run, so that making a supervisor at import time touches no file."""
+
+    def __init__(self, db: _Path | None) -> None:
+        self._db = db
+        self._journal: Journal | None = None
+        self._lock = threading.Lock()
+
+    def journal(self) -> Journal:
+        with self._lock:
+            self._journal = self._journal or open_journal(self._db)
+            return self._journal
+
+    def close(self) -> None:
+        with self._lock:
+            if self._journal is not None:
+                self._journal.close()
+            self._journal = None

@@ -1,0 +1,296 @@
+"""The verbs of the supervisor's loop, for one run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from recovery.attribution import Context, attribute
+from recovery.engines.langgraph.chunks import Chunks
+from recovery.engines.langgraph.engine import LangGraphEngine
+from recovery.engines.langgraph.execution import Execution
+from recovery.engines.langgraph.execution_state import Start
+from recovery.engines.langgraph.node_checks import unmatched
+from recovery.engines.langgraph.workflow import Workflow
+from recovery.errors import StoreError
+from recovery.intercept.scope import current_scope
+from recovery.learning import HistoryReader, RunHistory
+from recovery.policy import decide
+from recovery.runtime import crash_points, escalations
+from recovery.runtime.halt import Halt
+from recovery.runtime.recorder import Recorder, Services
+from recovery.supervisor.settings import Settings
+from recovery.values import Failure, Repair, Status, plain
+
+
+class Controller:
+    def __init__(
+        self,
+        settings: Settings,
+        workflow: Workflow,
+        services: Services,
+        engine: LangGraphEngine,
+        history: HistoryReader,
+    ) -> None:
+        self._settings = settings
+        self._workflow = workflow
+        self._history = history
+        self.services = services
+        self.session = services.session
+        self.engine = engine
+        self.start: Start = "call"
+        self.input: Any = workflow.call.input
+        self.chosen: Repair | None = None
+        """A repair that a person chose or approved."""
+        self.giving_up = False
+        self._announcement: list[Any] = []
+        self.execution: Execution | None = None
+        self.error: Exception | None = None
+        """What the workflow raised, if that is the latest failure."""
+        self.cause: BaseException | None = None
+        """The exception behind the run's end, which may also be a check's or an undo's."""
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.session.attempt.failure
+
+    @property
+    def needs_execution(self) -> bool:
+        if self.session.progress.failing is not None:
+            raise Halt(self.session.progress.failing)
+        return self.failure is None
+
+    def prepare_to_go_on(self) -> None:
+        """Tell a reply to the run's pause from the takeover of a run that was cut off."""
+        session = self.session
+        has_answer = self.input is not None
+        still_open = has_answer and session.progress.paused_at == self._position()
+        if session.run.status == Status.PAUSED or still_open or session.observing:
+            self.start = "answer"
+            session.stop_metering()
+            return
+        if has_answer and not self._workflow.nested and session.run.status == Status.RUNNING:
+            session.warn("The answer was not used: the run had already gone on from its pause.")
+        self.start, self.input = "takeover", None
+
+    def _position(self) -> list[int]:
+        """Changes once an answer is used or a step finishes."""
+        attempt, entries = self.session.attempt, self.services.ledger.entries.values()
+        answers = sum(entry.kind == "answer" and entry.state == "done" for entry in entries)
+        return [attempt.number, answers, sum(step.status == "ok" for step in attempt.trace.steps)]
+
+    def begin_execution(self) -> Execution:
+        self.execution = self.engine.execution(self.start, self.input)
+        self.execution.buffer_chunks(self._announcement)
+        return self.execution
+
+    def detect(self, execution: Execution) -> None:
+        """Set the attempt's failure, if it has one."""
+        session, recorder = self.session, execution.recorder
+        if not isinstance(recorder.cause, StoreError):
+            execution.finish()
+        recorder.close()
+        if isinstance(recorder.cause, Halt | StoreError):
+            raise recorder.cause
+        if execution.error is not None and execution.refused_answer:
+            self.end(Status.PAUSED)
+            raise execution.error
+        self._note_unreached_changes(recorder)
+        if recorder.cause is not None and recorder.cause is recorder.repeats.failure:
+            with session.lock:
+                recorder.repeats.take_over()
+        else:
+            self.error = execution.error if recorder.cause is None else None
+        failure = recorder.cause
+        if failure is None and execution.error is not None:
+            failure = execution.failure_from(execution.error)
+        elif failure is None:
+            session.run.output = execution.output
+            if execution.paused:
+                return
+            recorder.trace.output = plain(execution.output)
+            failure = self._check(execution)
+        for warning in recorder.watch.warnings(recorder.trace):
+            session.warn(warning)
+        if failure is not None:
+            session.start_clock()
+            session.attempt.failure = failure
+            session.save()
+            crash_points.reached("after_failure")
+            session.emit("failure", _describe(failure), failure=failure)
+
+    def _check(self, execution: Execution) -> Failure | None:
+        session, recorder = self.session, execution.recorder
+        if session.progress.verified or execution.signal is not None:
+            return None
+        try:
+            noticed = recorder.watch.at_end(recorder.trace)
+        except Exception as error:
+            raise Halt(f"a detector raised {type(error).__name__}: {error}") from error
+        self._warn_of_idle_node_checks()
+        extras, bridge = self.services.extras, self.services.bridge
+        checks = [verify(execution.output, extras, bridge) for verify in self._settings.verifiers]
+        recorder.trace.checks = checks
+        noticed = noticed or (recorder.noticed if session.observing else None)
+        failed = [verdict for verdict in checks if not verdict.passed]
+        if noticed is not None or not failed:
+            return noticed
+        message = "\n".join(verdict.message for verdict in failed if verdict.message)
+        return Failure(kind="verifier", message=message)
+
+    def _warn_of_idle_node_checks(self) -> None:
+        """A misspelt name must not pass for a check that passed."""
+        if checks := self.session.hooks.node_checks:
+            ran = (step.path for step in self.session.attempt.trace.steps)
+            for name in unmatched(checks, [*ran, *self._workflow.node_paths()]):
+                self.session.warn(f"node_checks names {name!r}, which is no node of this graph.")
+
+    def _note_unreached_changes(self, recorder: Recorder) -> None:
+        repair, trace = recorder.attempt.repair, recorder.trace
+        for target, agent in recorder.active_changes.newest if repair else ():
+            steps = [step for step in trace.steps if not step.kept and target.covers(trace, step)]
+            ended = all(step.status in ("ok", "error") for step in steps)
+            note = f"{agent} made no model call that the repair could reach, and ran unchanged."
+            if repair and steps and ended and not any(step.model_calls for step in steps):
+                repair.notes = list(dict.fromkeys([*repair.notes, note]))
+                self.session.warn(note)
+
+    def attribute(self) -> None:
+        session, settings = self.session, self._settings
+        *earlier, attempt = session.run.attempts
+        if attempt.diagnosis is not None or attempt.failure is None:
+            return
+        # No judge is paid for a diagnosis that no repair can follow.
+        affordable = session.observing or self._exhausted() is None
+        context = Context(
+            method=session.policy.attribution.method if affordable else "evidence",
+            judge=settings.judge if affordable else None,
+            earlier=earlier,
+            repair=attempt.repair,
+            planner=session.policy.planner,
+            coverage=session.policy.attribution.coverage,
+            attributors=settings.attributors,
+            experience=self._experience(attempt.failure),
+            **session.left(),
+        )
+        # The judge's calls are not those of a supervised step that this run may be part of.
+        token = current_scope.set(None)
+        try:
+            diagnosis = attempt.diagnosis = attribute(attempt.trace, attempt.failure, context)
+        finally:
+            current_scope.reset(token)
+        attempt.usage += diagnosis.usage
+        for warning in diagnosis.warnings:
+            session.warn(warning)
+        session.save()
+        crash_points.reached("after_diagnosis")
+        top = diagnosis.suspects[0] if diagnosis.suspects else None
+        blame = f"{top.agent} ({top.category}): {top.reason}" if top else "no step is suspected"
+        session.emit("diagnosis", blame, diagnosis=diagnosis)
+
+    def _experience(self, failure: Failure) -> RunHistory:
+        learning = self.session.policy.attribution.learn
+        return self._history.recall(failure) if learning else RunHistory()
+
+    def _exhausted(self) -> str | None:
+        limit = self.session.policy.budget.repairs
+        if len(self.session.run.attempts) > limit:
+            return f"the repair budget is spent (budget.repairs is {limit})"
+        return self.session.overdrawn()
+
+    def decide(self) -> Repair:
+        """The next repair. Raises `Halt` when there is none, or a person must choose."""
+        session, failure = self.session, self.failure
+        assert failure is not None
+        if self.chosen is not None:
+            repair, self.chosen = self.chosen, None
+            return repair
+        if session.observing:
+            raise Halt(_describe(failure))
+        if not session.attempt.trace.steps:
+            raise Halt(f"{_describe(failure)} (no step had run, so there is nothing to repair)")
+        try:
+            repair = decide(
+                session.policy,
+                session.run.attempts,
+                actions=self._settings.actions,
+                effects=self.services.ledger.effects(),
+                worked=self._experience(failure).worked,
+                tokens=session.left()["tokens"],
+            )
+        except Exception as error:
+            raise Halt(f"choosing a repair raised {type(error).__name__}: {error}") from error
+        if repair.action == "escalate":
+            raise Halt.ask(escalations.by_policy(repair))
+        if repair.action == "abort":
+            raise Halt(repair.reason or _describe(failure))
+        if spent := self._exhausted() or session.overdrawn(after_seconds=repair.wait):
+            raise Halt(f"{spent}. The last failure: {_describe(failure)}")
+        if session.policy.mode == "approve":
+            raise Halt.ask(escalations.approval(repair, self._agents(repair)))
+        return repair
+
+    def _agents(self, repair: Repair) -> list[str]:
+        steps = self.session.attempt.trace.steps
+        agents = [] if repair.restart else [steps[index].agent for index in repair.steps]
+        return list(dict.fromkeys(agents)) or ["the whole run"]
+
+    def rewind(self, repair: Repair) -> list[Any]:
+        """Begin the next attempt, and return the chunks that announce it."""
+        session, agents = self.session, self._agents(repair)
+        self.services.effects.await_in_flight()
+        self.engine.rewind(repair)
+        self.start, self.input = "rewind", None
+        crash_points.reached("after_rewind")
+        session.emit("rewind", f"{repair.action}: {', '.join(agents)}", repair=repair)
+        announcement = {
+            "type": "rewind",
+            "run_id": session.run.id,
+            "attempt": session.attempt.number,
+            "action": repair.action,
+            "agents": agents,
+            "kept_steps": len(session.attempt.kept_from),
+        }
+        held = self.execution.release_chunks() if self.execution else []
+        chunks = [*held, *Chunks(self._workflow).custom({"recovery": announcement})]
+        if self._workflow.is_tapped:
+            self._announcement, chunks = chunks, []
+        return chunks
+
+    def pause(self) -> None:
+        self.session.progress.paused_at = self._position()
+        self.engine.commit(memory=False)
+        self.end(Status.PAUSED)
+
+    def win(self) -> None:
+        session = self.session
+        session.progress.verified = True
+        self.services.effects.settle(won=True)
+        self.engine.commit(memory=True)
+        if self.execution is not None:
+            self.execution.recorder.won = True
+        self.end(Status.RECOVERED if session.attempt.number > 1 else Status.SUCCEEDED)
+
+    def stop(self, halt: Halt) -> None:
+        session = self.session
+        self.cause = halt.__cause__ or self.error
+        if halt.escalation is None and not session.observing:
+            session.progress.failing = halt.reason
+            session.save()
+            try:
+                self.services.effects.settle(won=False, giving_up=self.giving_up)
+            except Halt as unsettled:
+                halt = unsettled
+        session.run.escalation = halt.escalation
+        self.end(Status.ESCALATED if halt.escalation else Status.FAILED, halt.reason)
+
+    def end(self, status: Status, reason: str | None = None) -> None:
+        session, run = self.session, self.session.run
+        run.status, run.reason = status, reason
+        run.effects = self.services.ledger.effects()
+        session.save()
+        session.emit("run_finished", f"{status}: {reason}" if reason else status, status=status)
+
+
+def _describe(failure: Failure) -> str:
+    message = failure.message or "the check said only False"
+    return f"{failure.kind}: {message if len(message) <= 500 else message[:500] + '…'}"

@@ -1,0 +1,75 @@
+"""Carries out the loop's work for sync callers and for async ones."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable, Generator
+from concurrent.futures import CancelledError, Future
+from contextlib import aclosing, closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from recovery.engines.langgraph.execution import Execution
+from recovery.runtime.bridge import Bridge, off_loop, submit
+
+_HANDOVER_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Wait:
+    seconds: float
+    real: bool = False
+    """Waits for another owner are not for the user's `sleep` to skip."""
+
+
+@dataclass(frozen=True)
+class Emit:
+    chunks: list[Any]
+
+
+Work = Execution | Wait | Emit
+Loop = Generator[Work, None, None]
+Sleep = Callable[[float], Any] | None
+
+
+def drive(loop: Loop, sleep: Sleep) -> Generator[Any, None, None]:
+    with closing(loop):
+        for work in loop:
+            if isinstance(work, Execution):
+                yield from work.chunks()
+            elif isinstance(work, Emit):
+                yield from work.chunks
+            elif work.seconds:
+                Bridge().call(time.sleep if work.real or not sleep else sleep, work.seconds)
+
+
+async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any, None]:
+    """The graph runs on the event loop, and the supervisor's own code in a worker thread."""
+    advancing: Future[Work | None] = submit(next, loop, None)
+    try:
+        while (work := await asyncio.wrap_future(advancing)) is not None:
+            if isinstance(work, Execution):
+                async with aclosing(work.achunks()) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+            elif isinstance(work, Emit):
+                for chunk in work.chunks:
+                    yield chunk
+            elif work.seconds and sleep and not work.real:
+                await off_loop(bridge.call, sleep, work.seconds)
+            else:
+                await asyncio.sleep(work.seconds)
+            advancing = submit(next, loop, None)
+    except BaseException:
+        leaving = bridge.cancel() or advancing.done()
+        # Closing gives up the run's lock. A worker that is busy does so as soon as it can.
+        closed = asyncio.wrap_future(submit(_close_after, advancing, loop))
+        await asyncio.wait([closed], timeout=None if leaving else _HANDOVER_SECONDS)
+        raise
+
+
+def _close_after(advancing: Future[Any], loop: Loop) -> None:
+    with suppress(CancelledError):
+        advancing.exception()
+    loop.close()

@@ -1,0 +1,337 @@
+"""One call of a supervisor: finds or makes its run, owns it, and gives the caller the result."""
+
+from __future__ import annotations
+
+import tempfile
+import uuid
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from recovery.engines.langgraph.engine import LangGraphEngine
+from recovery.engines.langgraph.workflow import (
+    Call,
+    Source,
+    Workflow,
+    build,
+    continues,
+    default_name,
+)
+from recovery.errors import RecoveryFailed, RunBusy, StoreError, UsageError
+from recovery.learning import HistoryReader
+from recovery.runtime import crash_points
+from recovery.runtime.bridge import Bridge
+from recovery.runtime.effects import Effects
+from recovery.runtime.ledger import Ledger
+from recovery.runtime.progress import Progress
+from recovery.runtime.recorder import Services
+from recovery.runtime.session import Session
+from recovery.store import open_journal
+from recovery.store.journal import Journal, RunWriter, check_run_id
+from recovery.supervisor.controller import Controller
+from recovery.supervisor.decisions import apply_decision, read_decision
+from recovery.supervisor.drivers import Loop, Wait
+from recovery.supervisor.loop import supervise
+from recovery.supervisor.settings import Settings
+from recovery.supervisor.turns import Turns, progress_of
+from recovery.values import Attempt, Run, RunSummary, Status, Trace, plain
+
+THREAD_WAIT_SECONDS = 600.0
+_POLL_SECONDS = 0.02
+
+
+class Job:
+    def __init__(
+        self,
+        source: Source,
+        settings: Settings,
+        journal: Callable[[], Journal],
+        call: Call,
+        bridge: Bridge,
+    ) -> None:
+        self._source = source
+        self._settings = settings
+        self._open_journal = journal
+        self._call = call
+        self._bridge = bridge
+        self._observing = settings.policy.mode == "observe"
+        self._owned = ExitStack()
+        self._controller: Controller | None = None
+        self.run: Run
+
+    # The two ways in
+
+    def start(self, run_id: str | None) -> Loop:
+        """Run the call's input, which may continue the thread's unfinished run."""
+        check_run_id(run_id)
+        with self._owned:
+            try:
+                controller = yield from self._find_or_create(run_id)
+            except StoreError as error:
+                if not self._observing:
+                    raise
+                # Observing must never stop a run, so this one is kept only while it lasts.
+                folder = self._owned.enter_context(tempfile.TemporaryDirectory())
+                scratch = self._owned.enter_context(closing(open_journal(Path(folder, "runs.db"))))
+                self._open_journal = lambda: scratch
+                controller = yield from self._find_or_create(run_id)
+                if controller is not None:
+                    controller.session.warn(f"This run is not stored: {error}")
+            if controller is not None:
+                yield from self._supervise(controller)
+
+    def _find_or_create(self, run_id: str | None) -> Generator[Wait, None, Controller | None]:
+        self._prepare()
+        yield from self._own_thread()
+        turns = self._turns
+        if unfinished := turns.to_continue():
+            self._own_run(unfinished.id)
+            return self._go_on(self._journal.load(unfinished.id), turns.decision())
+        failed, warning = turns.failed_turn_to_repeat(), turns.left_behind()
+        if turns.last is not None and turns.last.status.resumable:
+            self._close_out(turns.last)
+        given = self._inputs_of(self._journal.load(failed)) if failed else self._call.input
+        controller = self._create(run_id, given)
+        if warning:
+            controller.session.warn(warning)
+        return controller
+
+    def resume(self, run_id: str, decision: Any) -> Loop:
+        with self._owned:
+            self._journal = self._open_journal()
+            self._own_run(run_id)
+            run = self.run = self._journal.load(run_id)
+            if not run.status.resumable and decision is None and self._call.input is None:
+                return
+            self._call = self._call_on_thread_of(run)
+            self._prepare()
+            if run.name != self._name:
+                raise UsageError(
+                    f"Run {run.id} belongs to the workflow {run.name!r}, not {self._name!r}. "
+                    f"Resume it with its own graph, or pass name={run.name!r} if this is it."
+                )
+            if self._call.input is not None and run.status not in (Status.PAUSED, Status.RUNNING):
+                raise UsageError(
+                    f"Run {run.id} is {run.status} and waits for no answer. Leave it out."
+                )
+            yield from self._own_thread()
+            if controller := self._go_on(run, decision):
+                yield from self._supervise(controller)
+
+    # Ownership
+
+    def _prepare(self) -> None:
+        self._journal = self._open_journal()
+        self._name = self._settings.name or default_name(self._workflow.graph)
+        self._turns = Turns(self._journal, self._workflow, self._name, observing=self._observing)
+
+    @cached_property
+    def _workflow(self) -> Workflow:
+        graph = build(self._source, self._call.config, self._bridge)
+        return Workflow(graph, self._call, self._bridge)
+
+    def _own_run(self, run_id: str) -> None:
+        lock = self._journal.try_lock(f"run/{run_id}")
+        if lock is None:
+            raise RunBusy(
+                f"Run {run_id} has a live owner. Wait for it to end, or stop its process."
+            )
+        self._owned.callback(lock.release)
+
+    def _own_thread(self) -> Generator[Wait, None, None]:
+        """Runs on one thread take turns, since each starts from the head that the last one left."""
+        workflow = self._workflow
+        if workflow.thread is None or workflow.nested or self._observing:
+            return
+        for _ in range(int(THREAD_WAIT_SECONDS / _POLL_SECONDS)):
+            if lock := self._journal.try_lock(f"thread/{self._name}/{workflow.thread_id}"):
+                self._owned.callback(lock.release)
+                return
+            yield Wait(_POLL_SECONDS, real=True)
+        raise RunBusy(
+            f"Another run has held the thread {workflow.thread_id!r} for "
+            f"{THREAD_WAIT_SECONDS:g} seconds. Try again once it has ended."
+        )
+
+    def _call_on_thread_of(self, run: Run) -> Call:
+        config: Any = dict(self._call.config or {})
+        given = config.get("configurable", {}).get("thread_id")
+        if run.thread_id is None or progress_of(self._journal, run.id).nested:
+            return self._call
+        if given is not None and str(given) != run.thread_id:
+            raise UsageError(
+                f"Run {run.id} is on the thread {run.thread_id!r}, not {given!r}. "
+                "Leave thread_id out of the config."
+            )
+        config["configurable"] = {"thread_id": run.thread_id, **config.get("configurable", {})}
+        return replace(self._call, config=config)
+
+    # Making and reopening runs
+
+    def _create(self, run_id: str | None, given: Any) -> Controller:
+        workflow = self._workflow
+        continuing = continues(given) or workflow.resuming
+        if getattr(given, "resume", None) is not None and workflow.thread is None:
+            raise UsageError(
+                "Command(resume=…) found no paused run. Pass the thread_id that the run began "
+                "with, or call resume(run_id, answer=…)."
+            )
+        run_id = run_id or uuid.uuid4().hex[:12]
+        self._own_run(run_id)
+        attempt = Attempt(trace=Trace(inputs=plain(given)))
+        run = Run(id=run_id, name=self._name, thread_id=workflow.thread_id, attempts=[attempt])
+        head = workflow.thread.head(workflow.ns) if workflow.thread else None
+        progress = Progress(
+            has_thread=workflow.thread is not None,
+            nested=workflow.nested,
+            base=head,
+            thread_head=head,
+            adopted=continuing and head is not None,
+        )
+        inputs = None
+        # The first checkpoint will say which key cannot be stored.
+        with suppress(Exception):
+            inputs = self._serializer.dumps_typed(given)
+        writer = self._journal.create(run, progress.model_dump(), inputs)
+        crash_points.reached("run_created")
+        controller = self._control(run, progress, writer, given, [])
+        controller.input = given
+        controller.session.emit("run_started", f"started {self._name}")
+        if workflow.saver is not None and workflow.thread is None:
+            controller.session.warn(
+                "The config has no thread_id, so nothing is saved to the graph's own checkpointer."
+            )
+        return controller
+
+    @property
+    def _serializer(self) -> Any:
+        return self._workflow.permit(self._workflow.saver or self._journal.checkpointer()).serde
+
+    def _inputs_of(self, run: Run) -> Any:
+        blob = self._journal.load_progress(run.id)[1]
+        return self._serializer.loads_typed(blob) if blob else run.attempts[0].trace.inputs
+
+    def _reopen(self, run: Run) -> Controller:
+        journal = self._journal
+        progress, entries = progress_of(journal, run.id), journal.load_entries(run.id)
+        return self._control(run, progress, journal.writer(run.id), self._inputs_of(run), entries)
+
+    def _control(
+        self, run: Run, progress: Progress, writer: RunWriter, inputs: Any, entries: list[Any]
+    ) -> Controller:
+        settings, workflow = self._settings, self._workflow
+        session = Session(run, progress, writer, settings.policy, settings.hooks)
+        self._owned.callback(session.close)
+        ledger = Ledger(session, entries, self._serializer)
+        extras = {"inputs": inputs, "config": self._call.config or {}, "context": workflow.context}
+        extras["session"] = session  # For a rubric alone, which adds to the usage.
+        effects = Effects(session, ledger, self._bridge)
+        services = Services(session, ledger, effects, self._bridge, extras)
+        engine = LangGraphEngine(workflow, services, self._journal.checkpointer())
+        history = HistoryReader(self._journal, run.name)
+        return Controller(settings, workflow, services, engine, history)
+
+    def _close_out(self, last: RunSummary) -> None:
+        """A new turn ends the thread's paused run, and completes a commit that a crash cut off."""
+        progress, thread = progress_of(self._journal, last.id), self._workflow.thread
+        if thread is None or not (last.status == Status.PAUSED or progress.committing):
+            return
+        if not progress.committing and thread.head(self._workflow.ns) is None:
+            return
+        self._own_run(last.id)
+        controller = self._reopen(self._journal.load(last.id))
+        if progress.verified:
+            controller.win()
+        else:
+            # The thread keeps the paused work, so its effects and memories stand too.
+            controller.engine.commit(checkpoints=progress.committing, memory=True)
+            controller.end(Status.FAILED, "its thread went on with new input during the pause")
+
+    def _go_on(self, run: Run, given: Any) -> Controller | None:
+        """Reopen an unfinished run. None if there is nothing that this call can do for it."""
+        self.run = run
+        decision = None if given is None else read_decision(run, given)
+        if run.status == Status.ESCALATED and decision is None:
+            return None
+        controller = self._reopen(run)
+        session, escalation = controller.session, run.escalation
+        giving_up = decision is not None and decision.choice == "give_up"
+        detached = self._is_detached(session.progress)
+        if not giving_up:
+            self._check_resumable(run, session.progress, detached and decision is None)
+        controller.prepare_to_go_on()
+        run.status, run.reason, run.escalation = Status.RUNNING, None, None
+        if decision is not None:
+            apply_decision(controller, escalation, decision)
+        if detached and controller.chosen is not None:
+            controller.rewind(controller.chosen)
+        session.save()
+        session.emit("run_resumed", f"resumed {self._name}")
+        return controller if not detached or session.progress.failing is not None else None
+
+    def _is_detached(self, progress: Progress) -> bool:
+        """Whether the run's thread is with a server or an outer graph, out of this call's reach."""
+        if progress.nested:
+            return not self._workflow.nested
+        return progress.has_thread and self._workflow.thread is None
+
+    def _check_resumable(self, run: Run, progress: Progress, out_of_reach: bool) -> None:
+        if out_of_reach:
+            raise UsageError(
+                f"Run {run.id} began on a checkpointer that this graph does not have. "
+                "Continue it where it began, by invoking its thread with None as the input."
+            )
+        if self._observing and self._workflow.thread is None:
+            raise UsageError(
+                f"Run {run.id} was only observed, and its graph has no checkpointer to resume "
+                "from. Run it again."
+            )
+        if not self._workflow.nested and self._turns.has_moved(progress):
+            raise UsageError(
+                f"The thread {run.thread_id!r} has gone on since run {run.id} stopped, and "
+                'resuming it would drop those turns. End it with the decision "give_up".'
+            )
+
+    def _supervise(self, controller: Controller) -> Loop:
+        self._controller, self.run = controller, controller.session.run
+        try:
+            yield from supervise(controller)
+        except BaseException as error:
+            if controller.execution is not None:
+                controller.execution.recorder.close()
+            with suppress(StoreError):
+                controller.session.save()
+            if isinstance(error, Exception):
+                error.add_note(f"Run {self.run.id} is unfinished, and can be resumed.")
+            raise
+
+    # The result
+
+    def last_chunks(self) -> list[Any]:
+        """The chunks that were held back until the run had ended and its locks were free."""
+        execution = self._controller.execution if self._controller else None
+        return execution.release_chunks() if execution else []
+
+    def result(self) -> Any:
+        """What the graph's own `invoke` would return, or raise."""
+        run, controller = self.run, self._controller
+        execution = controller.execution if controller else None
+        if controller and controller.session.observing and execution is not None:
+            if execution.error is not None:
+                raise execution.error
+        elif run.status == Status.FAILED and controller and controller.error:
+            controller.error.add_note(str(RecoveryFailed(run)))
+            raise controller.error
+        elif run.status in (Status.FAILED, Status.ESCALATED):
+            raise RecoveryFailed(run) from (controller.cause if controller else None)
+        self.pass_signal_on()
+        return execution.result if execution else run.output
+
+    def pass_signal_on(self) -> None:
+        """As a node of another graph, a pause or a command for that graph is raised."""
+        execution = self._controller.execution if self._controller else None
+        if execution is not None and execution.signal is not None:
+            raise execution.signal
