@@ -66,7 +66,7 @@ _WAIT = re.compile(r"(?:try again|retry) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s|m)"
 _SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0}
 _MACHINERY = re.compile(
     r"[/\\](?:langgraph|langchain_core|asyncio|concurrent"
-    r"|recovery[/\\](?:graph|execution|intercept))[/\\]"
+    r"|recovery[/\\](?:engines|runtime|intercept))[/\\]"
 )
 
 

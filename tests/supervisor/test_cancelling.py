@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from recovery import RunBusy, Supervisor, drivers, effect
+from recovery import RunBusy, Supervisor, effect
+from recovery.supervisor import drivers
 from tests.supervisor.cancelling import cancelled, resumed_once_free
 from tests.supervisor.kit import chain
 
