@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from recovery.errors import RecoveryError, UsageError
+from recovery.values.signature import signature_of
 
 if TYPE_CHECKING:
     from recovery.supervisor import Supervisor
@@ -33,7 +34,7 @@ def load_supervisor(target: str, **options: Any) -> Supervisor:
     if callable(found) and not isinstance(found, Supervisor | type) and not is_graph(found):
         if _needs_arguments(found):
             # A factory of the run's config, which only the supervisor can call.
-            if list(inspect.signature(found).parameters) == ["config"]:
+            if list(signature_of(found).parameters) == ["config"]:
                 return Supervisor(found, **given)
             raise UsageError(
                 f"{target} is a function that needs arguments. Name a graph, or a function "
@@ -169,7 +170,7 @@ def _call(function: Callable[[], Any], doing: str) -> Any:
 
 def _needs_arguments(function: Callable[..., Any]) -> bool:
     try:
-        inspect.signature(function).bind()
+        signature_of(function).bind()
     except (TypeError, ValueError):
         return True
     return False

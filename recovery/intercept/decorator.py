@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from recovery.errors import UsageError
 from recovery.intercept.context import Setting, active_scope, calling_model
 from recovery.intercept.scope import Declaration, ToolInvocation, ToolReport
+from recovery.values.signature import signature_of
 
 if TYPE_CHECKING:
     from recovery.values import Effect
@@ -103,7 +104,7 @@ def _require_function(option: str, function: object, parameters: tuple[str, ...]
     if function is None:
         return
     try:
-        inspect.signature(cast(Any, function)).bind(*parameters)
+        signature_of(cast(Any, function)).bind(*parameters)
     except ValueError:
         return  # Some built-in functions have no signature.
     except TypeError:
@@ -150,7 +151,7 @@ def _fields(tool: Any) -> Iterable[str]:
 def _decorate_function(function: Callable[..., Any], mark: Mark) -> Callable[..., Any]:
     named = function.func if isinstance(function, functools.partial) else function
     name = mark.name or getattr(named, "__name__", type(named).__name__)
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     parameters = signature.parameters
     rest = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
     if rest is None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from recovery.values import Effect, Error, ModelCall
+    from recovery.values import Effect, Error, ModelCall, ToolCall
 
 
 class Stop(BaseException):
@@ -32,6 +32,16 @@ class ModelPlan:
 
 
 @dataclass(frozen=True)
+class ProviderSide:
+    """What a model request may change at its provider."""
+
+    servers: tuple[str, ...] = ()
+    """The labels of the hosted MCP servers whose tools the provider may run without asking."""
+    conversation: str | None = None
+    """The id of a conversation that the provider holds, and adds this call to."""
+
+
+@dataclass(frozen=True)
 class Declaration:
     """What the `effect` decorator says of a function."""
 
@@ -39,6 +49,9 @@ class Declaration:
     key: tuple[str, ...] | None = None
     undo: Callable[..., Any] | None = None
     check: Callable[..., Any] | None = None
+    ignore: tuple[str, ...] | None = None
+    did_not_happen: tuple[str, ...] | None = None
+    """Names of exception classes."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,7 @@ class ToolInvocation:
     """Live values by parameter name, without injected arguments and the tool call's id."""
     declaration: Declaration | None = None
     hints: Mapping[str, bool] = field(default_factory=dict)
-    """MCP's annotations, such as `readOnlyHint`."""
+    """MCP's annotations. If the tool has any at all, `readOnlyHint` is among these."""
     report: Callable[[Any], ToolReport] = ToolReport
     started: Callable[[BaseException], bool] = lambda error: True
     """Whether the tool's function had been entered when this exception was raised."""
@@ -81,13 +94,28 @@ class Scope(Protocol):
     def returned(self) -> bool:
         """Whether the step's own code has returned or raised. False for one that was given up."""
 
-    def plan_model_call(self, call: ModelCall) -> ModelPlan:
-        """Begin a call whose `model`, `prompt`, `tools` and `identity` are set. Never blocks."""
+    def plan_model_call(self, call: ModelCall, provider: ProviderSide | None = None) -> ModelPlan:
+        """Begin a call whose `model`, `prompt`, `tools` and `identity` are set.
 
-    def finish_model_call(self, call: ModelCall, *, priced: bool = True) -> None:
-        """End that call, once its reply, usage and recording, or its error, are filled in."""
+        It blocks only with a `provider`, to store the intent.
+        """
 
-    async def afinish_model_call(self, call: ModelCall, *, priced: bool = True) -> None: ...
+    def finish_model_call(
+        self, call: ModelCall, *, priced: bool = True, hosted: Sequence[ToolCall] = ()
+    ) -> None:
+        """End that call, once its reply, usage and recording, or its error, are filled in.
+
+        `hosted` has the calls that the provider made of its servers' tools.
+        """
+
+    async def afinish_model_call(
+        self, call: ModelCall, *, priced: bool = True, hosted: Sequence[ToolCall] = ()
+    ) -> None: ...
+
+    def before_act(self, what: str) -> None:
+        """The running code is about to send mail, start a process or make an HTTP request that
+        may write. `what` says which, as in `POST https://example.com/orders`.
+        """
 
     def call_tool(self, invocation: ToolInvocation, run: Callable[[], Any]) -> Any:
         """Return what `run` returns, or a recorded result in its place."""

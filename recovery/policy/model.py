@@ -126,10 +126,10 @@ class Attribution(Section):
 
 
 class Store(Section):
-    """LangGraph's long-term store, whose writes are held until an attempt wins."""
+    """LangGraph's long-term store, whose writes a rewind undoes."""
 
     exempt: Many[Name] = ()
-    """Namespaces that are written at once, such as `audit` or `cache/*`, and all below them."""
+    """Namespaces whose writes are never undone, such as `audit` or `cache/*`, and all below them."""
 
     def exempts(self, namespace: tuple[str, ...]) -> bool:
         for pattern in self.exempt:
@@ -278,6 +278,10 @@ class Policy(Section):
     budget: Budget = Field(default_factory=Budget)
     detect: Detect = Field(default_factory=Detect)
     attribution: Attribution = Field(default_factory=Attribution)
+    on_failure: Annotated[Literal["drop_turn", "keep_turn"], one_of("drop_turn", "keep_turn")] = (
+        "drop_turn"
+    )
+    """Whether a failed turn with no effect standing stays on the user's thread."""
     planner: Name | None = None
     """The node that `replan` returns to. It is inferred when left out."""
     rules: Many[Rule] = ()

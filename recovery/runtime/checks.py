@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +12,7 @@ from recovery.errors import UsageError
 from recovery.runtime.bridge import Bridge
 from recovery.runtime.halt import Halt
 from recovery.values import Verdict
+from recovery.values.signature import signature_of
 
 EXTRAS = ("inputs", "config", "context")
 
@@ -33,7 +33,7 @@ class Check:
 
     def _extras_wanted(self) -> list[str]:
         try:
-            signature = inspect.signature(self._function)
+            signature = signature_of(self._function)
         except (TypeError, ValueError):
             return []
         extras = [name for name in list(signature.parameters)[1:] if name in EXTRAS]

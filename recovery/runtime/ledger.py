@@ -110,6 +110,11 @@ class Ledger:
         entries = self.entries.values()
         return [entry.record() for entry in entries if entry.is_effect and entry.state != "void"]
 
+    def standing(self) -> list[Entry]:
+        """The calls that changed the world, or may have, and were not undone."""
+        entries = self.entries.values()
+        return [e for e in entries if e.is_effect and e.state in ("done", "unknown", "abandoned")]
+
     def keep(self, entry: Entry, **values: Any) -> None:
         """Remember live values: exactly for this process, and serialised for the next owner."""
         live = self._live[entry.id] = {**self.values(entry), **_copied(values)}

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from recovery.intercept.scope import ModelPlan, ToolInvocation
+from recovery.intercept.scope import ModelPlan, ProviderSide, ToolInvocation
 from recovery.runtime.active_changes import plan_for
 from recovery.runtime.bridge import off_loop
 from recovery.runtime.effect_spec import EffectSpec
 from recovery.runtime.running_step import RunningStep
 from recovery.runtime.tool_guard import ToolCallGuard, enclosing_calls
-from recovery.values import ModelCall, digest
+from recovery.values import ModelCall, ToolCall, digest
 
 
 class StepScope(RunningStep):
@@ -23,7 +23,7 @@ class StepScope(RunningStep):
 
     # Model calls
 
-    def plan_model_call(self, call: ModelCall) -> ModelPlan:
+    def plan_model_call(self, call: ModelCall, provider: ProviderSide | None = None) -> ModelPlan:
         if self.outlived:
             return ModelPlan()
         self.check_may_go_on()
@@ -46,11 +46,15 @@ class StepScope(RunningStep):
         steps = [each.step for each in self.lineage()]
         return injector.model_call(self.recorder.session.run.id, steps, call, plan)
 
-    def finish_model_call(self, call: ModelCall, *, priced: bool = True) -> None:
+    def finish_model_call(
+        self, call: ModelCall, *, priced: bool = True, hosted: Sequence[ToolCall] = ()
+    ) -> None:
         if self._note_model_call(call, priced):
             self.recorder.flush()
 
-    async def afinish_model_call(self, call: ModelCall, *, priced: bool = True) -> None:
+    async def afinish_model_call(
+        self, call: ModelCall, *, priced: bool = True, hosted: Sequence[ToolCall] = ()
+    ) -> None:
         if self._note_model_call(call, priced):
             await off_loop(self.recorder.flush)
 
@@ -67,6 +71,9 @@ class StepScope(RunningStep):
             name = call.model or "the workflow's model"
             self.warn(f"No price is known for {name}, so budget.cost_usd is not enforced for it.")
         return paid_by_repair
+
+    def before_act(self, what: str) -> None:
+        self.check_may_go_on()
 
     # Tool calls
 

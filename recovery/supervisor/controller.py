@@ -12,6 +12,7 @@ from recovery.engines.langgraph.execution_state import Start
 from recovery.engines.langgraph.node_checks import unmatched
 from recovery.engines.langgraph.workflow import Workflow
 from recovery.errors import StoreError
+from recovery.intercept.health import dead_hooks
 from recovery.intercept.scope import current_scope
 from recovery.learning import HistoryReader, RunHistory
 from recovery.policy import decide
@@ -21,8 +22,12 @@ from recovery.runtime.recorder import Recorder, Services
 from recovery.supervisor.settings import Settings
 from recovery.values import Failure, Repair, Status, plain
 
+_REMEDY = "Install the versions that agent-recovery asks for; `pip check` lists them."
+
 
 class Controller:
+    """Holds one run, and does what each line of the loop asks for."""
+
     def __init__(
         self,
         settings: Settings,
@@ -206,6 +211,8 @@ class Controller:
             return repair
         if session.observing:
             raise Halt(_describe(failure))
+        if dead := dead_hooks():
+            raise Halt(f"{_describe(failure)}. No repair is safe. {' '.join(dead)} {_REMEDY}")
         if not session.attempt.trace.steps:
             raise Halt(f"{_describe(failure)} (no step had run, so there is nothing to repair)")
         try:

@@ -11,7 +11,16 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 Message = dict[str, Any]
 
 Effect = Literal["none", "idempotent", "reversible", "irreversible"]
-Condition = Literal["transient", "rate_limit", "context_overflow", "quota", "auth", "refusal"]
+Condition = Literal[
+    "transient",
+    "rate_limit",
+    "context_overflow",
+    "quota",
+    "auth",
+    "refusal",
+    "denied",
+    "bad_request",
+]
 
 LEFT_OUT: Any = None
 """Pydantic validates through a custom `__init__`; this lets it report a missing field."""
@@ -83,6 +92,8 @@ class ToolRequest(Value):
     name: str
     arguments: Any = None
     error: str | None = None
+    is_answer: bool = False
+    """The request carries a structured answer, and names no tool that could run."""
 
 
 class ModelCall(Value):

@@ -21,6 +21,7 @@ from langgraph.pregel import Pregel
 
 from recovery.intercept.decorator import MARK
 from recovery.policy.names import Inventory, ToolFacts
+from recovery.values.signature import signature_of
 
 _MAX_DEPTH = 12
 _MAX_ITEMS = 500
@@ -69,7 +70,7 @@ class _Search:
                 for inner in _references(function):
                     self._visit(inner, path, around, seen, depth + 1)
         elif isinstance(value, FunctionType) and (mark := vars(value).get(MARK)):
-            arguments = tuple(inspect.signature(value).parameters)
+            arguments = tuple(signature_of(value).parameters)
             facts = ToolFacts(inspect.getdoc(value) or "", arguments, mark.declaration.effect)
             self.found.tools.setdefault(mark.name or value.__name__, facts)
         elif type(value).__name__ == "_TaskFunction":

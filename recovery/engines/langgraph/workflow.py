@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,6 +21,7 @@ from recovery.engines.langgraph.thread import UserThread
 from recovery.errors import UsageError
 from recovery.runtime.bridge import Bridge
 from recovery.values import digest
+from recovery.values.signature import signature_of
 
 Graph = Pregel[Any, Any, Any, Any]
 Source = Graph | Callable[..., Any]
@@ -72,7 +72,7 @@ def build(source: Source, config: RunnableConfig | None, bridge: Bridge) -> Grap
     """A factory is called for each run, with the config if it has a parameter for it."""
     if isinstance(source, Pregel):
         return source
-    parameters = inspect.signature(source).parameters.values()
+    parameters = signature_of(source).parameters.values()
     wants_config = any(
         each.name == "config"
         or (each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD)
