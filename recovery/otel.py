@@ -1,4 +1,10 @@
-"""OpenTelemetry spans in the GenAI conventions: `Supervisor(graph, on_event=Spans())`."""
+"""OpenTelemetry spans in the GenAI conventions: `Supervisor(graph, on_event=Spans())`.
+
+A pause, an escalation or a cancellation ends all of a run's spans. Kept steps have no span in the
+later attempt, replayed calls count no tokens, and a rubric's tokens are only in
+`recovery.run.tokens`. `gen_ai.provider.name` is set only where the model's name has a prefix.
+Content is cut to about 8,000 characters a text and 24 items a list.
+"""
 
 from __future__ import annotations
 

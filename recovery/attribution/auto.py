@@ -1,4 +1,10 @@
-"""The default method: evidence first, and a judge only for what evidence leaves open."""
+"""The default method: evidence first, and a judge only for what evidence leaves open.
+
+The judge sees evidence's ranking and the repairs that failed, and writes each suspect's guidance.
+The method is `search` if the trace is over twice the window and the budget allows four requests,
+else `all-at-once`. A request takes at most 16,000 tokens. The judge's suspects come first and
+evidence's follow; where both name a step, its confidence rises.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,22 @@
-"""Finds the same calls with the same results, over and over, in a stream of steps or calls."""
+"""Finds the same calls with the same results, over and over, in a stream of steps or calls.
+
+These are loops:
+
+- An agent that repeats a tool call, whatever it says around it and whatever counts its visits.
+- A cycle of several calls, across steps or inside one node.
+- A supervisor that sends work back and gets the same reply.
+- One prompt sent from one node 10 times `repeats`, with one reply. Fewer may be a vote.
+- One tool call made 20 times `repeats` by a node that calls no model. Fewer may be code that looks
+  one thing up for each item.
+
+These are not:
+
+- Polling whose result changes, and a debate that says new things.
+- The same lookup between different pieces of work.
+- Equal calls in parallel branches, or asked for in one reply.
+- Equal replies while the prompt or the state moves on: a counter, a queue, a new item.
+- A node's own retries of a transient error, and cycles that make no call.
+"""
 
 from __future__ import annotations
 

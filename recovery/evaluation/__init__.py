@@ -1,4 +1,10 @@
-"""Scores attribution methods on labelled logs."""
+"""Scores attribution methods on labelled logs.
+
+Agents are compared without case, spaces, `_`, `-` and notes such as ` (thought)`. Only AgentRx has
+categories, and their mapping to ours is this project's, not its authors'. Tokens and milliseconds
+are means for a trace, and leave out reading the file and fitting. A limit shortens the scoring, not
+the training.
+"""
 
 from recovery.evaluation.cases import Case, Label, load_cases
 from recovery.evaluation.fitting import assign_folds

@@ -1,4 +1,8 @@
-"""Keeps each finished prediction, so that an interrupted evaluation goes on where it stopped."""
+"""Keeps each finished prediction, so that an interrupted evaluation goes on where it stopped.
+
+A prediction is reused only if the log, its training folds, the method, the model, the options and
+the package's files are unchanged.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Reaches the model and tool calls of a graph that is already built."""
+"""Reaches the model and tool calls of a graph that is already built.
+
+When one client calls through another, as ChatLiteLLM does, the outermost records the call. A
+replayed call gives the workflow the client's usual object with the original ids; credentials,
+message ids and tool-call ids are no part of what makes two requests the same. A client counts as a
+gateway's, for `switch_model`, when its current model's name starts with a provider.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 Only variables named `recovery_*` travel. Copying the whole context would also hand over
 LangChain's config, and change how a healthy workflow behaves.
+
+A daemon thread leaves its step when the step returns.
 """
 
 from __future__ import annotations

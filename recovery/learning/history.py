@@ -1,4 +1,10 @@
-"""Reads a workflow's earlier runs, when and only when a run of it has failed."""
+"""Reads a workflow's earlier runs, when and only when a run of it has failed.
+
+Two failures are the same if their kind, error and tool agree, and their messages do but for
+numbers, names and quoted values. So every bare `False` is the same failure. The latest 4 matches
+count, each half as much as the one after it. Only the names of steps, tools, state keys and actions
+cross runs, with hashes that stay in memory.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""What a run's attempts prove of its steps."""
+"""What a run's attempts prove of its steps.
+
+A recovery by a repair of one suspect confirms that step and that action. One by a restart, or by
+guiding several steps, confirms the steps that were asked the same in the failed and the winning
+attempt, and answered otherwise. A step that erred only once it was guided may have been led astray,
+so it is confirmed only if no other is.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Tells whether a logged tool result reports an error."""
+"""Tells whether a logged tool result reports an error.
+
+It does if it is flagged as one, is JSON with an `error`, or opens with `Error:`, an exception or a
+non-zero exit code.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,9 @@
 
 A secret is known by its shape, by the name that it is stored under, or by being the value of an
 environment variable with such a name. Every pattern is anchored or bounded, so time is linear.
+
+A variable's value counts if it has 8 characters or more and is no short lowercase word. A value
+named only `token`, `auth` or `cookie` is masked when it looks generated.
 """
 
 from __future__ import annotations

@@ -1,4 +1,17 @@
-"""The words that a repaired step is given."""
+"""The words that a repaired step is given.
+
+They differ on each try. A suspect's reason is given only if it names a mistake: not when the
+suspect is circumstantial, or its confidence is under 0.15. A weak model copies a wrong answer that
+it is shown, so:
+
+- Where evidence knows what the step should do, the suspect's `hint` replaces the reason.
+- A hint is about one input, so a step with several model calls gets none. The change's `fallback`
+  takes its place on the node's later visits, and once a repair goes back to an earlier step. Other
+  guidance stays in force until its step is blamed again.
+- A `reminder` holds no value, and is given wherever no hint applies.
+- The default pack shows a planner its old plan only on the last `replan`. Until then the planner
+  sees declared effects with their arguments, and undeclared tools by name only.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What a run spent, beside what starting over after each failure would have spent."""
+"""What a run spent, beside what starting over after each failure would have spent.
+
+No restart was run. The estimate goes the way that each repair went, needs no diagnosis, and pays
+again for kept steps and replayed calls.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,14 @@
 
 The rest of it would be answered from the record and fail in the same way. So the attempt takes
 over the old failure, and the old steps that it never reached, which stay open to blame.
+
+The attempt goes on instead whenever its end is in doubt:
+
+- The repair is a `retry` or a `restart`, or the error was a provider's or a timeout.
+- A repaired node has a later visit, or a parallel step is unfinished.
+- The failure is an exception, a later tool would really run, or evidence points to later code;
+  until the same failure has come twice.
+- No repair could follow it.
 """
 
 from __future__ import annotations

@@ -1,6 +1,9 @@
 """A run's large states and prompts, each stored as a delta against an earlier one.
 
 Rows are only ever added, so a base stays valid however often the steps are written again.
+
+A run grows only by what is new at each step, even when up to 32 agents each send their own
+whole history on every call. Different runs share nothing.
 """
 
 from __future__ import annotations

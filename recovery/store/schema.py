@@ -1,6 +1,9 @@
 """The journal's tables. A released migration never changes: add another below it.
 
 Migrations also run on PostgreSQL, and may use what `recovery.store.postgres.schema` offers.
+
+After adding a migration, run `python -m tests.store.fixtures.generate`. The tests open the sample
+store of every format and resume its runs.
 """
 
 from __future__ import annotations

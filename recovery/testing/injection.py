@@ -1,4 +1,7 @@
-"""A supervisor for the length of a test: with faults, a database of its own, and no waiting."""
+"""A supervisor for the length of a test: with faults, a database of its own, and no waiting.
+
+Waits still count against `budget.seconds`, and a LangGraph `RetryPolicy` still sleeps.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""The attributor that needs no model: it ranks steps by what the trace itself shows."""
+"""The attributor that needs no model: it ranks steps by what the trace itself shows.
+
+Signals read the first 4 and last 16 messages of a history, and at most 40,000 characters of a
+value. A diagnosis lists at most 64 suspects. Priors alone reach a confidence of at most 0.75, short
+of the 0.8 at which no judge is asked. The strengths of clues are set by judgement, and have not
+been calibrated on labelled runs.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""What repairs of the same failure confirmed in earlier runs."""
+"""What repairs of the same failure confirmed in earlier runs.
+
+A confirmed step is ranked first, unless strong evidence points to a step that the earlier run did
+not suspect. If the earlier repair changed up to three labelled values of its reply, the step is
+told those labels, as this run's own texts spell them.
+"""
 
 from __future__ import annotations
 

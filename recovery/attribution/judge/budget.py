@@ -1,4 +1,9 @@
-"""Holds one diagnosis, with its concurrent requests, to what is left of the run's budget."""
+"""Holds one diagnosis, with its concurrent requests, to what is left of the run's budget.
+
+A request is sent only if its prompt, at a high estimate, and its longest reply both fit. A provider
+that counts over 30% more tokens than the `cl100k` tokenizer can overrun once. Failed requests and
+unusable replies are paid for too.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,9 @@
 
 All text from the trace is masked and stands on one line between «marks», so that it can pass
 neither for a step's heading nor for our own words.
+
+Long texts lose their middles, and the steps in question lose the least. If a line a step is still
+too much, steps are left out evenly and the gaps are marked.
 """
 
 from __future__ import annotations

@@ -1,4 +1,10 @@
-"""One diagnosis's questions to the judge: fitted to window and budget, retried and checked."""
+"""One diagnosis's questions to the judge: fitted to window and budget, retried and checked.
+
+A reply is asked for with a JSON schema, then as a JSON object, then as plain text, whichever the
+endpoint first accepts. A transient error is retried with backoff or as `Retry-After` asks, up to 60
+seconds; an authentication or quota error is not. A context error lowers the window to half the
+refused request. A second unusable reply is no answer.
+"""
 
 from __future__ import annotations
 

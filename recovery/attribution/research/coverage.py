@@ -3,6 +3,10 @@
 Split conformal prediction over suffixes of the trace, after arXiv 2605.06788. Ours normalises step
 scores by their sum, not by the trace's length. The scores are always evidence's, so one calibration
 serves every method; a method's own first suspect can only move the rewind earlier.
+
+The shipped calibration is reproduced by:
+
+    recovery train coverage WHO_AND_WHEN AGENTRX --out calibration.json
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""A step that used a tool otherwise than this run's other agents did. It needs no earlier run."""
+"""A step that used a tool otherwise than this run's other agents did. It needs no earlier run.
+
+An agent may be right to leave an effect out. So this signal is silent about a declared effect,
+gives no reason for an undeclared tool, and orders a call only of a tool declared `effect: none`.
+`claims` and `unusual` do name a missing call, since to forget an effect is a common fault.
+"""
 
 from __future__ import annotations
 

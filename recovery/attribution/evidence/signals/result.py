@@ -2,6 +2,12 @@
 
 Only the figure that reached the check is known to be wrong. Steps that passed it on are not at
 fault, and an earlier step's other figure has not been tested.
+
+The earlier figure must come from a tool, follow an `=`, or have the same label as the step's own. A
+solver may thus be led to repeat a plan's figure in place of calculating it, and a step whose job is
+to change the figure loses a repair. The signal is silent if the last reply holds over three
+figures, if over two hand-offs change the figure, or if the failure's message names something and
+not the figure. It is weaker where other agents worked beside the hand-offs.
 """
 
 from __future__ import annotations

@@ -1,6 +1,10 @@
 """A step that did otherwise than in the workflow's successful runs.
 
 A reason quotes only this run, and names of tools and keys.
+
+The suspect is the first step to depart from those runs: it left out a tool or key that it always
+has, gave an argument in another form, answered the same question with other figures or names, or
+left out a word that it always passes on.
 """
 
 from __future__ import annotations

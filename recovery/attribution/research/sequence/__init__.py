@@ -1,6 +1,12 @@
 """A small trained model that scores steps without generating text (StepFinder, arXiv 2606.03467).
 
 Only `check_ready` works without the extra `sequence`.
+
+Ours is smaller than the paper's, and reads structural traits too. It takes the category from
+evidence, so that is `unknown` where evidence does not suspect the step. The shipped weights come
+from 131 failures of Who&When and AgentRx, as those papers' authors labelled them:
+
+    recovery train sequence WHO_AND_WHEN AGENTRX --out weights.npz
 """
 
 from __future__ import annotations
