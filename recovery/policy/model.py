@@ -129,7 +129,7 @@ class Store(Section):
     """LangGraph's long-term store, whose writes a rewind undoes."""
 
     exempt: Many[Name] = ()
-    """Namespaces whose writes are never undone, such as `audit` or `cache/*`, and all below them."""
+    """Namespaces that no rewind undoes, such as `audit` or `cache/*`, and all below them."""
 
     def exempts(self, namespace: tuple[str, ...]) -> bool:
         for pattern in self.exempt:
