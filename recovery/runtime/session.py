@@ -27,6 +27,8 @@ _LEVELS = {
 
 
 class Session:
+    """One owner's hold on a run: it stores the run, meters its budget and sends its events."""
+
     def __init__(
         self, run: Run, progress: Progress, writer: RunWriter, policy: Policy, hooks: Hooks
     ) -> None:
@@ -37,6 +39,8 @@ class Session:
         self.observing = policy.mode == "observe"
         self.lock = threading.RLock()
         """Guards the trace and the ledger. Never held while a user's code runs."""
+        self.unrepairable: str | None = None
+        """Why this run can no longer be repaired, if a limit of ours has cost it that."""
         self._writer: RunWriter | None = writer
         self._write_lock = threading.RLock()
         self._unsaved_steps: dict[int, Step] = {}
@@ -54,6 +58,14 @@ class Session:
             self._writer = None
         if self._under_way:
             self.emit("run_stopped", "stopped before its end; it can be resumed")
+
+    def lose_repair(self, reason: str) -> None:
+        """Let the run go on as the bare graph would, with no repair. The first reason is kept."""
+        with self.lock:
+            if self.unrepairable is not None:
+                return
+            self.unrepairable = reason = reason.rstrip(".")
+        self.warn(f"This run goes on, but cannot be repaired: {reason}.")
 
     # Storage
 

@@ -211,6 +211,8 @@ class Controller:
             return repair
         if session.observing:
             raise Halt(_describe(failure))
+        if session.unrepairable:
+            raise Halt(f"{_describe(failure)}. No repair is possible: {session.unrepairable}.")
         if dead := dead_hooks():
             raise Halt(f"{_describe(failure)}. No repair is safe. {' '.join(dead)} {_REMEDY}")
         if not session.attempt.trace.steps:

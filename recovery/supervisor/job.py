@@ -228,6 +228,7 @@ class Job:
         ledger = Ledger(session, entries, self._serializer)
         extras = {"inputs": inputs, "config": self._call.config or {}, "context": workflow.context}
         extras["session"] = session  # For a rubric alone, which adds to the usage.
+        extras["ledger"] = ledger
         effects = Effects(session, ledger, self._bridge)
         services = Services(session, ledger, effects, self._bridge, extras)
         engine = LangGraphEngine(workflow, services, self._journal.checkpointer())
