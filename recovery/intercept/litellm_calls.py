@@ -81,11 +81,13 @@ class _Request:
 
 def _group(router: Any, target: str) -> str | None:
     """The router's name for the model, which may be given by that name or by its own."""
-    for deployment in router.get_model_list() or ():
+    # Later releases of LiteLLM deprecate `get_model_list`, and earlier ones have no `registry`.
+    find = router.registry().deployments if hasattr(router, "registry") else router.get_model_list
+    for deployment in find() or ():
         names = (deployment["model_name"], deployment["litellm_params"].get("model"))
         if target in names or split_model(target)[1] in names:
             return str(deployment["model_name"])
-    return target if router.get_model_list(model_name=target) else None
+    return target if find(model_name=target) else None
 
 
 def _data(reply: Any) -> replies.Json:
