@@ -1,6 +1,5 @@
 import gzip
 import json
-from pathlib import Path
 
 import pytest
 
@@ -9,7 +8,6 @@ from benchmarks.real.problems import Problem, load_problems
 from benchmarks.real.sandbox import run_tests
 from recovery.errors import UsageError
 
-HUMANEVAL = Path(__file__).parents[3] / "shared/data/humaneval/problems.jsonl"
 DOUBLE = Problem(
     task_id="own/double",
     prompt='import math\n\ndef double(n):\n    """Twice n."""\n',
@@ -49,9 +47,8 @@ def test_an_endless_loop_fails():
     assert (verdict.passed, verdict.message) == (False, "the tests were still running after 0.2 s")
 
 
-@pytest.mark.skipif(not HUMANEVAL.exists(), reason="needs the HumanEval tasks")
-def test_reference_solutions_pass_and_empty_ones_fail():
-    for line in HUMANEVAL.read_text().splitlines()[::15]:
+def test_reference_solutions_pass_and_empty_ones_fail(public_data):
+    for line in (public_data / "humaneval/problems.jsonl").read_text().splitlines()[::15]:
         problem = Problem.model_validate_json(line)
         assert run_tests(problem, problem.prompt + json.loads(line)["canonical_solution"])
         assert not run_tests(problem, problem.prompt)

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 
 from recovery.detect import Watch, detect_in_log
@@ -7,7 +5,6 @@ from recovery.errors import UsageError
 from recovery.evaluation.cases import load_cases
 from recovery.values import Error, Failure, ModelCall, Step, ToolCall, ToolRequest, Trace
 
-AGENTRX = Path(__file__).parents[3] / "shared" / "data" / "agentrx_tau_retail"
 BOOM = Error(type="ValueError", message="boom")
 
 
@@ -251,8 +248,7 @@ def test_a_log_is_played_through_the_same_detectors():
     assert detect_in_log(run.trace) == run.failure
 
 
-@pytest.mark.skipif(not AGENTRX.exists(), reason="needs the AgentRx data")
-def test_passing_agentrx_runs_are_not_stopped():
-    passed = [case for case in load_cases(AGENTRX) if case.passed]
+def test_passing_agentrx_runs_are_not_stopped(public_data):
+    passed = [case for case in load_cases(public_data / "agentrx_tau_retail") if case.passed]
     assert len(passed) == 73
     assert sum(detect_in_log(case.trace) is not None for case in passed) <= 1

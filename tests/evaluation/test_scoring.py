@@ -1,7 +1,6 @@
 import json
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -9,8 +8,6 @@ from recovery.attribution import Context
 from recovery.errors import UsageError
 from recovery.evaluation import Label, evaluate, fitting, load_cases, wilson
 from recovery.values import Category, Diagnosis, Suspect
-
-SHARED = Path(__file__).parents[3] / "shared" / "data"
 
 
 def naming(*steps, rewind_to=None):
@@ -134,9 +131,9 @@ def test_no_question_is_scored_by_a_fit_that_saw_it(data, monkeypatch):
     assert "not cross-validated" in leaky.warnings[0]
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the public data is not here")
-def test_the_public_data_loads_whole():
-    cases = load_cases(SHARED / "who_and_when") + load_cases(SHARED / "agentrx_tau_retail")
+def test_the_public_data_loads_whole(public_data):
+    cases = load_cases(public_data / "who_and_when")
+    cases += load_cases(public_data / "agentrx_tau_retail")
 
     assert Counter((case.subset, case.label is not None) for case in cases) == {
         ("Algorithm-Generated", True): 69,

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +10,6 @@ from recovery.evaluation.cases import examples_of, load_cases
 from recovery.logs import who_and_when
 from recovery.values import Error, Failure, ModelCall, Step, ToolCall, ToolRequest, Trace
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 FAILED = Failure(kind="log", message="")
 
 
@@ -56,9 +53,9 @@ def test_it_abstains_when_no_agent_spoke():
     assert diagnosis.abstained and not diagnosis.suspects
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="needs the labelled logs")
-def test_the_shipped_weights_are_what_fitting_gives():
-    cases = load_cases(DATA / "who_and_when") + load_cases(DATA / "agentrx_tau_retail")
+def test_the_shipped_weights_are_what_fitting_gives(public_data):
+    cases = load_cases(public_data / "who_and_when")
+    cases += load_cases(public_data / "agentrx_tau_retail")
     assert fit(examples_of(cases)) == pytest.approx(shipped_weights(), abs=0.011)
 
 

@@ -1,16 +1,6 @@
 import json
-from pathlib import Path
 
 import pytest
-
-SHARED = Path(__file__).parents[3] / "shared" / "data"
-
-
-@pytest.fixture
-def shared():
-    if not SHARED.is_dir():
-        pytest.skip("the public data is not here")
-    return SHARED
 
 
 @pytest.fixture

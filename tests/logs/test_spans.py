@@ -172,7 +172,7 @@ def test_a_providers_error_keeps_its_meaning(write):
         ("langfuse/autogen", 1, [], 44),
         ("langfuse/crewai", 3, [], 354),
         ("langfuse/google-adk", 4, ["say_hello"], 76),
-        ("langfuse/langgraph", 3, ["Web-Search"], 234),
+        ("langfuse/langgraph-python", 3, ["Web-Search"], 234),
         ("langfuse/openai-agents", 3, ["get_weather"], 184),
         ("langfuse/pydantic-ai", 2, [], 127),
         ("otel/openinference_client_span_input", 1, [], 149),
@@ -182,8 +182,8 @@ def test_a_providers_error_keeps_its_meaning(write):
         ("otel/otel_genai_tool", 1, ["get_weather"], 0),
     ],
 )
-def test_public_exports(shared, name, nodes, tools, tokens):
-    [path] = (shared / "traces").glob(f"{name}*.json")
+def test_public_exports(public_data, name, nodes, tools, tokens):
+    [path] = (public_data / "traces").glob(f"{name}*.json")
 
     trace = read_log(path)
 
@@ -192,5 +192,11 @@ def test_public_exports(shared, name, nodes, tools, tokens):
     assert [call.tool for step in trace.steps for call in step.tool_calls] == tools
     assert sum(call.usage.tokens for call in calls) == tokens
     assert all(call.prompt and (call.reply or call.tool_requests) for call in calls)
-    diagnosis = diagnose(path)
-    assert diagnosis.suspects or diagnosis.abstained
+    # These runs have no known fault, so only the ranking's form has a right answer.
+    suspects = diagnose(path).suspects
+    assert suspects
+    assert [each.agent for each in suspects] == [trace.steps[each.step].agent for each in suspects]
+    assert len({each.step for each in suspects}) == len(suspects)
+    confidences = [each.confidence for each in suspects]
+    assert confidences == sorted(confidences, reverse=True)
+    assert 0 < sum(confidences) <= 1

@@ -2,9 +2,7 @@ import os
 import sqlite3
 import subprocess
 import sys
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -101,12 +99,9 @@ def test_a_full_disk_loses_nothing_and_writing_can_go_on(journal):
 
 
 READ_ONLY = """
-import os, sys
+import sys
 from recovery.errors import StoreError
-from recovery.store import open_journal, sqlite
-if os.getuid() == 0:  # Permissions do not bind root, and others may not read its Python.
-    import importlib.metadata
-    os.setuid(65534)
+from recovery.store import open_journal
 journal = open_journal(sys.argv[1], create=False)
 print(journal.load("run-1").status)
 for write in (lambda: journal.save_launch("run-1", {}), lambda: open_journal(sys.argv[1])):
@@ -117,14 +112,12 @@ for write in (lambda: journal.save_launch("run-1", {}), lambda: open_journal(sys
 """
 
 
-def test_a_read_only_store_can_be_read():
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        filled(folder / "runs.db")
-        (folder / "runs.db").chmod(0o444)
-        folder.chmod(0o555)
-        done = subprocess.run(
-            [sys.executable, "-c", READ_ONLY, folder / "runs.db"], capture_output=True, text=True
-        )
-        assert done.stdout.split() == ["recovered", "True", "True"], done.stderr
-        assert [file.name for file in folder.iterdir()] == ["runs.db"]
+def test_a_read_only_store_can_be_read(tmp_path, unprivileged):
+    folder = tmp_path / "read-only"
+    filled(folder / "runs.db")
+    (folder / "runs.db").chmod(0o444)
+    folder.chmod(0o555)
+    command = [*unprivileged, sys.executable, "-c", READ_ONLY, folder / "runs.db"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.split() == ["recovered", "True", "True"], done.stderr
+    assert [file.name for file in folder.iterdir()] == ["runs.db"]

@@ -7,6 +7,8 @@ Children are forked from this process, which imports everything once and starts 
 """
 
 import asyncio
+import gc
+import importlib
 import json
 import os
 import random
@@ -206,6 +208,21 @@ def at_random(folder, count):
     return results
 
 
+def import_what_a_run_imports(folder):
+    """The supervisor imports much on first use, which each child would otherwise pay for again."""
+
+    def rehearse():
+        begin(World(folder), lambda: None, is_async=False)
+        (folder / "modules").write_text(" ".join(sys.modules))
+
+    assert in_child(rehearse) == 0
+    for name in (folder / "modules").read_text().split():
+        if name not in sys.modules:
+            importlib.import_module(name)
+    gc.freeze()
+
+
 if __name__ == "__main__":
+    import_what_a_run_imports(Path(sys.argv[1], "rehearsal"))
     trials = {"points": at_points, "random": at_random}[sys.argv[2]]
     print(json.dumps(trials(Path(sys.argv[1]), int(sys.argv[3]))))
