@@ -1,10 +1,14 @@
 # Each target sets up what it needs. Python 3.11 or later is the only prerequisite.
-PYTHON ?= $(firstword $(foreach name,python3 python3.14 python3.13 python3.12 python3.11,\
+PYTHON ?= $(firstword $(foreach name,python3 python3.15 python3.14 python3.13 python3.12 python3.11,\
 	$(shell $(name) -c 'import sys; assert sys.version_info >= (3, 11); print(sys.executable)' 2>/dev/null)))
 BIN := .venv/bin
-OLDEST_LANGGRAPH := $(shell sed -n 's/.*"langgraph>=\([0-9.]*\).*/\1/p' pyproject.toml)
+UV := $(BIN)/uv
+EXTRAS := --extra otel --extra postgres --extra sequence --extra temporal
 
-.PHONY: demo test test-long test-oldest test-servers test-install lint pins
+# Many tests start a Python, and without cached bytecode each would compile LangGraph again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-long test-oldest test-newest test-servers test-install lint pins
 
 demo: .venv/.product
 	@$(BIN)/recovery demo
@@ -14,45 +18,74 @@ test: .venv/.tools
 
 # Kills a run at 200 random moments, and at every pass through each fault point.
 test-long: .venv/.tools
-	$(BIN)/pytest -q -m long
+	$(BIN)/pytest -q -m long $(ARGS)
 
+# Every dependency is at its lower bound. Each has a suite here that uses it.
 test-oldest: .venv-oldest/.ready
-	.venv-oldest/bin/pytest -q -n auto tests/supervisor
+	.venv-oldest/bin/pytest -q -n auto --one-driver $(ARGS) \
+		tests/supervisor tests/store tests/cli tests/policy tests/observing \
+		tests/checkpoints/test_interface.py tests/report/test_page.py \
+		tests/intercept/test_changes.py tests/attribution/test_judge.py \
+		tests/attribution/test_sequence.py
+
+# A quick pass on the newest Python that .ci/newest-python can get.
+test-newest: .venv-newest/.ready
+	@.venv-newest/bin/python --version
+	.venv-newest/bin/pytest -q --one-driver $(ARGS) \
+		tests/supervisor/test_annotations.py \
+		tests/supervisor/test_promises.py tests/supervisor/test_effects.py \
+		tests/supervisor/test_cancelling.py tests/intercept/test_tools.py \
+		tests/checkpoints/test_interface.py tests/cli/test_run.py
 
 # Starts PostgreSQL and Temporal on loopback, and repeats on PostgreSQL the suites that use a store.
-# .ci/install-servers installs both.
+# .ci/install-servers installs both. These tests mostly wait, so workers outnumber cores.
 test-servers: .venv/.tools
-	$(BIN)/python -m pytest -q -p tests.servers.plugin -m 'not long and not sqlite' $(ARGS) \
+	$(BIN)/python -m pytest -q -n 3 -p tests.servers.plugin --one-driver \
+		-m 'not long and not sqlite' $(ARGS) \
 		tests/servers tests/store tests/cli tests/supervisor tests/search/test_learning.py
 
 # Runs the demos from a wheel and from a git install, outside the repository.
 test-install: .venv/.tools
-	PYTHON=$(PYTHON) bash .ci/check-install
+	bash .ci/check-install
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-pins: .venv/.tools
-	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+pins: | $(UV)
+	$(UV) pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file constraints.txt
 
-.venv/bin/pip .venv-oldest/bin/pip:
+$(BIN)/pip:
 	$(if $(PYTHON),,$(error No Python 3.11 or later was found. Name one: make PYTHON=/path/to/python))
-	$(PYTHON) -m venv $(@:/bin/pip=)
+	$(PYTHON) -m venv .venv
 
-.venv/.product: pyproject.toml constraints.txt | .venv/bin/pip
+$(UV): | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt uv
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e .
 	@touch $@
 
-.venv/.tools: pyproject.toml constraints.txt | .venv/bin/pip
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+.venv/.tools: pyproject.toml constraints.txt | $(UV)
+	$(UV) pip install -q -p .venv -c constraints.txt -e '.[dev]'
 	@touch $@ .venv/.product
 
-# The pins hold here too, but for LangGraph and the packages that must match it.
-.venv-oldest/.ready: pyproject.toml constraints.txt | .venv-oldest/bin/pip
-	grep -vE '^(langgraph|langchain==|websockets)' constraints.txt > .venv-oldest/constraints.txt
-	.venv-oldest/bin/pip install -q -c .venv-oldest/constraints.txt -e . \
-		langgraph==$(OLDEST_LANGGRAPH) langchain langgraph-checkpoint-sqlite pytest pytest-xdist
+# The bounds are read first and alone, so one that cannot be installed is an error and is not raised
+# in silence. uv keeps an output file's versions where it can, so all else stays at its pin.
+.venv-oldest/.ready: pyproject.toml constraints.txt | $(UV)
+	$(UV) venv -q --clear -p $(BIN)/python $(@D)
+	$(UV) pip compile -q -p $(@D) pyproject.toml $(EXTRAS) --resolution lowest-direct --no-deps \
+		-o $(@D)/bounds.txt
+	cp constraints.txt $(@D)/pins.txt
+	$(UV) pip compile -q -p $(@D) pyproject.toml $(EXTRAS) --extra test -c $(@D)/bounds.txt \
+		-o $(@D)/pins.txt
+	$(UV) pip install -q -p $(@D) -r $(@D)/pins.txt -e .
+	@touch $@
+
+.venv-newest/.ready: pyproject.toml constraints.txt | $(UV)
+	python=$$(bash .ci/newest-python) && $(UV) venv -q --clear -p "$$python" $(@D)
+	$(UV) pip install -q -p $(@D) -c constraints.txt -e '.[test]'
 	@touch $@
