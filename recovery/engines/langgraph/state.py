@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from langgraph.channels.untracked_value import UntrackedValue
+from langgraph.types import Command
+from pydantic import BaseModel
 
 from recovery.engines.langgraph import keys
 
@@ -94,3 +97,35 @@ def wrote_local_class(task: Any) -> bool:
         return False
     last = (value[-1] if type(value) is list and value else value for _, value in task.writes)
     return any("<locals>" in type(value).__qualname__ for value in last)
+
+
+def untracked_keys(channels: Mapping[str, Any]) -> list[str]:
+    """The keys that the graph declares as `UntrackedValue`, which must never be stored."""
+    return [key for key, channel in channels.items() if UntrackedValue in type(channel).__mro__]
+
+
+def without_keys(value: Any, hidden: Collection[str]) -> Any:
+    """A state, an update or a `Command`, less these keys. Whatever holds none is returned as is."""
+    if not hidden:
+        return value
+    if isinstance(value, Command):
+        return dataclasses.replace(value, update=without_keys(value.update, hidden))
+    if isinstance(value, dict):
+        fields = value
+    elif isinstance(value, BaseModel):
+        fields = dict(value)
+    elif dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    else:
+        return value
+    if fields.get("__type") == "tool_call_with_context":
+        # A prebuilt agent sends each tool call to its node along with the whole state.
+        return {**fields, "state": without_keys(fields.get("state"), hidden)}
+    if not any(key in fields for key in hidden):
+        return value
+    return {key: item for key, item in fields.items() if key not in hidden}
+
+
+def storable(task: Any, value: Any) -> Any:
+    """A task's input or output, less the values that its graph leaves untracked."""
+    return without_keys(value, untracked_keys(channels_of(task)))
