@@ -29,6 +29,8 @@ JUDGED = [*filter(needs_judge, METHODS), "auto"]
 
 
 class Sample(NamedTuple):
+    """A failed trace to diagnose, with the true step where it is known."""
+
     id: str
     trace: Trace
     failure: Failure

@@ -60,7 +60,7 @@ class Spans:
             if spans := self._runs.pop(id(run), None):
                 spans.finish(event.status)
         elif spans := self._runs.get(id(run)):
-            spans.tell(event)
+            spans.handle(event)
 
 
 class _RunSpans:
@@ -90,7 +90,7 @@ class _RunSpans:
         elif run.attempts[-1].diagnosis is None:
             self._diagnosis = self._start("diagnosis", self._span, {})
 
-    def tell(self, event: Event) -> None:
+    def handle(self, event: Event) -> None:
         with self._lock:
             if self._finished:
                 return

@@ -53,6 +53,8 @@ def _texts(option: str, given: Any) -> list[str]:
 
 
 class RubricCheck(Check):
+    """A `Rubric` bound to its judge, as one of a run's checks."""
+
     def __init__(self, rubric: Rubric, judge: Judge | None) -> None:
         if (judge := rubric.judge or judge) is None:
             raise UsageError(

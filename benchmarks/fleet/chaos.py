@@ -83,9 +83,9 @@ def _submit_and_disturb(
         return worker if crew.runs_of(worker) and crew.count_in_logs(_STARTED) >= since else None
 
     with ThreadPoolExecutor(4) as submitting:
-        for turn, mishap in enumerate(plan):
+        for number, mishap in enumerate(plan):
             wait_until(partial(is_ready_for, mishap), "workers", _PATIENCE_SECONDS)
-            batch = range(len(ids) * turn // len(plan), len(ids) * (turn + 1) // len(plan))
+            batch = range(len(ids) * number // len(plan), len(ids) * (number + 1) // len(plan))
             submitted = submitting.map(partial(_submit, client, ids), batch)
             midway = batch.start + len(batch) // 3
             worker = wait_until(partial(busiest, midway), "a busy worker", _PATIENCE_SECONDS)

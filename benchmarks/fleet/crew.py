@@ -82,7 +82,7 @@ class Crew:
     def runs_of(self, worker: Process) -> int:
         """How many runs its log shows it to be working on."""
         latest = dict(_TURNS.findall((self.folder / f"{worker.pid}.log").read_text()))
-        return sum(turn in ("started", "resumed") for turn in latest.values())
+        return sum(event in ("started", "resumed") for event in latest.values())
 
     def count_in_logs(self, text: str) -> int:
         return sum(log.read_text().count(text) for log in self.folder.glob("*.log"))

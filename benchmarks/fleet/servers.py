@@ -48,6 +48,8 @@ def _program(name: str, *folders: Path) -> Path:
 
 
 class _Server:
+    """A server process on a free port, with a temporary folder of its own."""
+
     stop_signal = signal.SIGINT
     process: subprocess.Popen[bytes] | None = None
 
@@ -94,7 +96,7 @@ class _Server:
 
 
 class Postgres(_Server):
-    """`settings` are the server's own, such as `fsync="off"`."""
+    """A PostgreSQL server. `settings` are its own, such as `fsync="off"`."""
 
     def __init__(self, **settings: object) -> None:
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
@@ -134,6 +136,8 @@ class Postgres(_Server):
 
 
 class Temporal(_Server):
+    """Temporal's development server, which keeps its state in memory."""
+
     def __init__(self) -> None:
         self.program = _program("temporal", ROOT / ".servers/bin")
         super().__init__()

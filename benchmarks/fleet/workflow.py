@@ -23,6 +23,8 @@ _EFFECT_SECONDS = 0.02
 
 
 class Order(TypedDict, total=False):
+    """The workflow's state: one order, and the fault to inject in it."""
+
     order: str
     fault: str
     request: str

@@ -30,6 +30,8 @@ _OPERATORS: dict[type, Callable[..., float]] = {
 
 
 class State(TypedDict):
+    """The word problem, and what each agent has made of it."""
+
     task: str
     plan: str
     expression: str

@@ -15,7 +15,7 @@ from recovery.values import digest
 
 
 class CachedChat(LiteLLMChat):
-    """Make one for each run. The same run then gets the same replies, paid for only once.
+    """A chat model with a cache on disk. With one for each run, a repeated run costs nothing.
 
     A request that one client sends again gets the next seed, so that a retry draws a new
     sample, as it would from a provider. A cached reply reports the tokens that it first cost.

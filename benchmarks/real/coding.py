@@ -17,6 +17,8 @@ REVIEWER = "You are the reviewer. Answer Yes, or answer No and name the bug in o
 
 
 class State(TypedDict):
+    """The programming task, and what each agent has made of it."""
+
     task: str
     plan: str
     code: str

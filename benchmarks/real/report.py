@@ -12,6 +12,8 @@ from benchmarks.real.arms import OURS, Result
 
 @dataclass(frozen=True)
 class Row:
+    """One task's first attempt, and each arm's result if that failed."""
+
     task: str
     workflow: str
     first_tokens: int

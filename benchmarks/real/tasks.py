@@ -34,6 +34,8 @@ State = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Task:
+    """One problem, with the workflow that solves it and the checks of its result."""
+
     name: str
     workflow: str
     text: str
@@ -45,6 +47,8 @@ class Task:
 
 
 class WordProblem(BaseModel):
+    """One line of GSM8K's file."""
+
     question: str
     answer: str = Field(pattern=rf"####\s*{_NUMBER}\s*$")
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from recovery.attribution.context import Context
 from recovery.attribution.judge.judge_prompt import repaired_steps
-from recovery.attribution.judge.opinion import FOCUS, Opinion, ranked, rule
+from recovery.attribution.judge.opinion import FOCUS, Opinion, ask_for_suspects, ranked
 from recovery.attribution.judge.session import JudgeSession
 from recovery.attribution.judge_client import CHARS_PER_TOKEN
 from recovery.attribution.research.search import ROUNDS, search
@@ -28,10 +28,10 @@ _JUDGE_ALONE = 0.7
 _SOLID_EVIDENCE = 0.5
 
 
-def is_decisive(trace: Trace, context: Context, leads: Diagnosis) -> bool:
-    if not leads.suspects:
+def is_decisive(trace: Trace, context: Context, ranking: Diagnosis) -> bool:
+    if not ranking.suspects:
         return False
-    best = leads.suspects[0]
+    best = ranking.suspects[0]
     return best.confidence >= DECISIVE and best.step not in repaired_steps(trace, context)
 
 
@@ -49,37 +49,40 @@ def allowance(trace: Trace, context: Context) -> Context:
 
 def weigh(session: JudgeSession) -> tuple[str, Opinion]:
     """Have the judge weigh the evidence. Returns the method chosen, and the merged ranking."""
-    session.shows_leads = True
+    session.shows_ranking = True
     session.most_tokens = _MOST_TOKENS
-    leads = {lead.step: lead for lead in session.leads.suspects}
-    too_long = session.view.chars > _TOLERABLE_CUT * CHARS_PER_TOKEN * session.window
+    ranking = {ranked_suspect.step: ranked_suspect for ranked_suspect in session.ranking.suspects}
+    too_long = session.trace_text.chars > _TOLERABLE_CUT * CHARS_PER_TOKEN * session.window
     if too_long and session.budget.affordable(1000, ROUNDS) >= min(session.window, 4000):
         method, found = "search", search(session)
     else:
         question = "Which step caused the failure? The checks may be wrong."
-        weights = dict.fromkeys(list(leads)[:3], FOCUS / 4)
-        method, found = "all-at-once", rule(session, question, weights=weights)
-    if found.obstacle and leads and is_live(session.trace):
+        weights = dict.fromkeys(list(ranking)[:3], FOCUS / 4)
+        method, found = "all-at-once", ask_for_suspects(session, question, weights=weights)
+    if found.obstacle and ranking and is_live(session.trace):
         session.warnings.append(f"The judge thinks that {found.obstacle}.")
         return method, Opinion()
     if not found.suspects:
         return method, found
-    judged = [_merge(suspect, leads.get(suspect.step)) for suspect in found.suspects]
-    return method, Opinion(ranked([*judged, *leads.values()]))
+    judged = [_merge(suspect, ranking.get(suspect.step)) for suspect in found.suspects]
+    return method, Opinion(ranked([*judged, *ranking.values()]))
 
 
-def _merge(judged: Suspect, lead: Suspect | None) -> Suspect:
+def _merge(judged: Suspect, ranked_suspect: Suspect | None) -> Suspect:
     confidence = judged.confidence * _JUDGE_ALONE
-    if lead is None:
+    if ranked_suspect is None:
         return judged.model_copy(update={"confidence": confidence})
     # What was observed, such as a malformed call, outranks an opinion of it.
-    observed = lead.category is not Category.UNKNOWN and lead.confidence >= _SOLID_EVIDENCE
-    base = lead if observed or judged.category is Category.UNKNOWN else judged
+    observed = (
+        ranked_suspect.category is not Category.UNKNOWN
+        and ranked_suspect.confidence >= _SOLID_EVIDENCE
+    )
+    base = ranked_suspect if observed or judged.category is Category.UNKNOWN else judged
     return base.model_copy(
         update={
-            "confidence": 1 - (1 - confidence) * (1 - lead.confidence),
-            "tool": lead.tool or base.tool,
-            "evidence": tuple(dict.fromkeys([*lead.evidence, *judged.evidence])),
+            "confidence": 1 - (1 - confidence) * (1 - ranked_suspect.confidence),
+            "tool": ranked_suspect.tool or base.tool,
+            "evidence": tuple(dict.fromkeys([*ranked_suspect.evidence, *judged.evidence])),
             "guidance": judged.guidance,
         }
     )

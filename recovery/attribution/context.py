@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Context:
+    """The method, the judge, the budget and the run's history for one diagnosis."""
+
     method: str = "auto"
     """One of `METHODS`, or a key of `attributors`."""
     judge: Judge | None = None
@@ -35,7 +37,7 @@ class Context:
     calibration: Sequence[float] | None = None
     """Scores of labelled failures for `coverage`. Default: `RECOVERY_CALIBRATION`, else ours."""
     log_weights: Mapping[str, float] | None = None
-    """How `evidence` weighs the turns of an imported log. Default: the shipped weights."""
+    """How `evidence` weighs the messages of an imported log. Default: the shipped weights."""
     experience: RunHistory = field(default_factory=RunHistory)
     """What the workflow's earlier runs teach about this failure."""
 

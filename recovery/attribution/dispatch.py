@@ -63,35 +63,35 @@ def attribute(trace: Trace, failure: Failure, context: Context = Context()) -> D
         raise UsageError(f"coverage is {context.coverage}. Give a share between 0 and 1, like 0.8.")
     if not trace.steps:
         return Diagnosis(abstained="No step ran.")
-    leads = evidence(trace, failure, context)
-    diagnosis = _diagnose(trace, failure, context, leads)
+    ranking = evidence(trace, failure, context)
+    diagnosis = _diagnose(trace, failure, context, ranking)
     if context.coverage is None:
         return diagnosis
     from recovery.attribution.research.coverage import with_rewind_depth
 
-    return with_rewind_depth(diagnosis, trace, failure, context, leads)
+    return with_rewind_depth(diagnosis, trace, failure, context, ranking)
 
 
-def _diagnose(trace: Trace, failure: Failure, context: Context, leads: Diagnosis) -> Diagnosis:
+def _diagnose(trace: Trace, failure: Failure, context: Context, ranking: Diagnosis) -> Diagnosis:
     method = context.method
     if method in context.attributors:
-        return _guarded(context.attributors[method], trace, failure, context, leads)
+        return _guarded(context.attributors[method], trace, failure, context, ranking)
     # A provider's or the network's error says where it happened, and no agent caused it.
     if method == "evidence" or (failure.error and failure.error.condition):
-        return leads
+        return ranking
     if method == "sequence":
         sequence = resolve_name("recovery.attribution.research.sequence:sequence")
-        return _guarded(sequence, trace, failure, context, leads)
+        return _guarded(sequence, trace, failure, context, ranking)
     if context.judge is None:
-        return leads
+        return ranking
     from recovery.attribution.judged import judged
 
     chosen = None if method == "auto" else resolve_name(_JUDGED[method])
-    return judged(chosen, trace, failure, context, context.judge, leads)
+    return judged(chosen, trace, failure, context, context.judge, ranking)
 
 
 def _guarded(
-    attributor: Attributor, trace: Trace, failure: Failure, context: Context, leads: Diagnosis
+    attributor: Attributor, trace: Trace, failure: Failure, context: Context, ranking: Diagnosis
 ) -> Diagnosis:
     """The attributor's diagnosis if it gives a valid one, else the evidence ranking."""
     from recovery.masking import mask
@@ -112,7 +112,7 @@ def _guarded(
         else:
             return found.model_copy(update={"method": context.method})
     warning = f"The attributor {context.method!r} {problem}. The evidence ranking stands."
-    return leads.model_copy(update={"usage": usage, "warnings": [*leads.warnings, warning]})
+    return ranking.model_copy(update={"usage": usage, "warnings": [*ranking.warnings, warning]})
 
 
 def _missing_steps(diagnosis: Diagnosis, trace: Trace) -> list[int]:

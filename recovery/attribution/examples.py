@@ -9,6 +9,8 @@ from recovery.values import Failure, Run, Status, Trace, digest
 
 @dataclass(frozen=True)
 class Example:
+    """A failed trace and the step that is known to have caused the failure."""
+
     trace: Trace
     failure: Failure
     step: int

@@ -23,6 +23,8 @@ _TOKENIZER_MARGIN = 1.3
 
 @dataclass(frozen=True)
 class Completion:
+    """The reply to one request, and what it cost."""
+
     text: str
     usage: Usage
     cut_off: bool

@@ -23,14 +23,14 @@ def judged(
     failure: Failure,
     context: Context,
     judge: Judge,
-    leads: Diagnosis,
+    ranking: Diagnosis,
 ) -> Diagnosis:
-    """Run `method`, or `auto` for None. `leads` is the evidence ranking to fall back on."""
+    """Run `method`, or `auto` for None. `ranking` is the evidence ranking to fall back on."""
     if method is None:
-        if auto.is_decisive(trace, context, leads):
-            return leads
+        if auto.is_decisive(trace, context, ranking):
+            return ranking
         context = auto.allowance(trace, context)
-    session = JudgeSession(trace, failure, context, judge, leads)
+    session = JudgeSession(trace, failure, context, judge, ranking)
     try:
         if method is None:
             chosen, found = auto.weigh(session)
@@ -41,12 +41,12 @@ def judged(
         unforeseen = f"broke down ({type(raised).__name__}: {cut(clean(str(raised)), 200)})"
         problem = raised if isinstance(raised, NoAnswer) else unforeseen
         session.warnings.append(f"The judge {judge.model} {problem}. The evidence ranking stands.")
-        diagnosis = leads
+        diagnosis = ranking
     if context.cost_usd is not None and judge.prices is None and session.budget.spent.tokens:
         session.warnings.append(
             f"No price is known for {judge.model}, so cost_usd is not enforced."
         )
-    warnings = list(dict.fromkeys([*leads.warnings, *session.warnings]))
+    warnings = list(dict.fromkeys([*ranking.warnings, *session.warnings]))
     return diagnosis.model_copy(update={"usage": session.budget.spent, "warnings": warnings})
 
 
@@ -55,8 +55,8 @@ def _diagnosis(
 ) -> Diagnosis:
     if found.suspects:
         # A live run goes on to evidence's suspects when the judge's have been tried.
-        reserves = session.leads.suspects if is_live(session.trace) else []
-        return Diagnosis(method=method, suspects=ranked([*found.suspects, *reserves]))
+        fallbacks = session.ranking.suspects if is_live(session.trace) else []
+        return Diagnosis(method=method, suspects=ranked([*found.suspects, *fallbacks]))
     if found.obstacle:
         return Diagnosis(method=method, abstained=f"The judge found that {found.obstacle}.")
     if may_be_unsure:

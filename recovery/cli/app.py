@@ -32,6 +32,8 @@ from recovery.errors import RecoveryError, RecoveryFailed
 
 
 class _Commands(TyperGroup):
+    """The group of commands. It prints this package's errors without a traceback."""
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)

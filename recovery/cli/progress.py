@@ -25,7 +25,7 @@ _STEP_STYLES = {"ok": "green", "error": "red"}
 
 
 def print_event(event: Event) -> None:
-    """Print one line for each finished step and each turn that the run takes."""
+    """Print one line for each finished step and each event of the run, such as a rewind."""
     if event.type == "step_started":
         return
     message = event.message

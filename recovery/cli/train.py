@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Fitted(StrEnum):
+    """What `recovery train` can fit."""
+
     SEQUENCE = "sequence"
     COVERAGE = "coverage"
 

@@ -113,6 +113,8 @@ async def _serve(serving: Worker, slots: int) -> None:
 
 
 class _Printer(logging.Handler):
+    """Prints the worker's log on stderr, with secrets masked."""
+
     def emit(self, record: logging.LogRecord) -> None:
         _print(record.getMessage())
 

@@ -10,6 +10,8 @@ from recovery.values import Error, ModelCall, Step, ToolCall, Trace, digest
 
 @dataclass(frozen=True)
 class Caught:
+    """An error that was raised inside the workflow and did not end the attempt."""
+
     step: Step
     error: Error
     call: ModelCall | ToolCall | None

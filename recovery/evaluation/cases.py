@@ -43,6 +43,8 @@ class Label:
 
 @dataclass(frozen=True)
 class Case:
+    """One log of a data set, with its label if it has one."""
+
     id: str
     trace: Trace
     label: Label | None

@@ -19,6 +19,8 @@ from recovery.values import Error, Failure, Message, Step, Trace, digest
 
 
 class Predictor:
+    """Diagnoses cases with one method, and notes the requests that never reached the judge."""
+
     def __init__(self, context: Context) -> None:
         self._unanswered: dict[str, Error] = {}
         self.context = replace(context, judge=context.judge and self._watched(context.judge))

@@ -26,6 +26,8 @@ class Outcome(Value):
 
 
 class Subset(Value):
+    """The method's scores on the cases of one folder, or of all."""
+
     name: str
     cases: int
     method: Scores
@@ -46,6 +48,8 @@ class Detection(Value):
 
 
 class Evaluation(Value):
+    """All that `evaluate` found: scores by subset, cost, and the outcome of each case."""
+
     method: str
     model: str | None = None
     coverage: float | None = None

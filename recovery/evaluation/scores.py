@@ -59,6 +59,8 @@ class Prediction(Value):
 
 
 class Scores(Value):
+    """How often a method or a trivial rule agrees with the labels, by each measure."""
+
     exact_step: Rate
     top_3: Rate
     agent: Rate

@@ -22,10 +22,10 @@ def _always_step_1(trace: Trace) -> Rankings:
     return [list(range(len(trace.steps)))[1:4] or [0]]
 
 
-def _first_worker_turn(trace: Trace) -> Rankings:
+def _first_worker_step(trace: Trace) -> Rankings:
     """The first agent to speak is taken for the manager, unless it works alone."""
-    turns = [step for step in trace.steps if step.model_calls] or trace.steps
-    workers = [step for step in turns if step.agent != turns[0].agent] or turns
+    speakers = [step for step in trace.steps if step.model_calls] or trace.steps
+    workers = [step for step in speakers if step.agent != speakers[0].agent] or speakers
     return [[step.index for step in workers[:3]]]
 
 
@@ -36,7 +36,7 @@ def _last_step(trace: Trace) -> Rankings:
 RULES: dict[str, Callable[[Trace], Rankings]] = {
     "random step": _random,
     "always step 1": _always_step_1,
-    "first worker turn": _first_worker_turn,
+    "first worker turn": _first_worker_step,
     "last step": _last_step,
 }
 

@@ -23,7 +23,7 @@ _VALUE = re.compile(r"\b[\w-]*\d[\w-]*|(?<=[a-z:] )[A-Z]\w+|(?<=: \")[A-Z]\w+(?=
 
 @dataclass(frozen=True)
 class Traits:
-    """Text is held as hashes, so that nothing of one run can be quoted in another."""
+    """What one step did. Text is hashed, so that nothing of one run can be quoted in another."""
 
     tools: frozenset[str]
     """Those that it asked for or called."""
@@ -38,10 +38,12 @@ class Traits:
 
 
 def place(step: Step) -> StepId:
+    """The step's lane and visit, which identify it across attempts and runs."""
     return step.lane or step.node, step.visit
 
 
-def habits(traces: Iterable[Trace]) -> dict[StepId, list[Traits]]:
+def baseline(traces: Iterable[Trace]) -> dict[StepId, list[Traits]]:
+    """For each step with a model call, its traits in each of these traces where it ended well."""
     found = defaultdict(list)
     for trace in traces:
         for step in trace.steps:

@@ -16,7 +16,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from recovery.errors import StoreError, UnknownRun
-from recovery.learning.baseline import StepId, Traits, habits, look_ups, place
+from recovery.learning.baseline import StepId, Traits, baseline, look_ups, place
 from recovery.learning.labels import confirmed, is_targeted, mended_fields, signature
 from recovery.values import Failure, Run, Status
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 SUCCESSES = 5
 SEARCHED = 100
 """How many of the latest recovered runs are searched for the same failure."""
-PRECEDENTS = 4
+PAST_RECOVERIES = 4
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,11 @@ class PastRecovery:
 
 @dataclass(frozen=True)
 class RunHistory:
-    """Names of steps, tools and actions, and hashes. It holds no text of another run."""
+    """What earlier runs teach: names of steps, tools and actions, and hashes, but no text."""
 
-    habits: Mapping[StepId, Sequence[Traits]] = field(default_factory=dict)
+    baseline: Mapping[StepId, Sequence[Traits]] = field(default_factory=dict)
     """What each step did in the latest runs that ended well."""
-    precedents: Sequence[PastRecovery] = ()
+    past_recoveries: Sequence[PastRecovery] = ()
     """The latest first."""
     look_ups: frozenset[str] = frozenset()
     """The tools that those runs called, and that are declared to change nothing."""
@@ -57,12 +57,12 @@ class RunHistory:
     @property
     def worked(self) -> dict[StepId, str]:
         """For each step, the action that last mended it."""
-        pairs = (pair for each in reversed(self.precedents) for pair in each.at_fault.items())
+        pairs = (pair for each in reversed(self.past_recoveries) for pair in each.at_fault.items())
         return {where: action for where, action in pairs if action}
 
 
 class HistoryReader:
-    """One run's view of the earlier runs with its workflow's name."""
+    """Reads and caches, for one run, the earlier runs of the same workflow."""
 
     def __init__(self, journal: Journal, name: str) -> None:
         self._journal = journal
@@ -77,8 +77,8 @@ class HistoryReader:
         if wanted not in self._known:
             self._known[wanted] = RunHistory()
             with suppress(StoreError):
-                precedents = list(islice(self._precedents(wanted), PRECEDENTS))
-                self._known[wanted] = replace(self._usual, precedents=precedents)
+                past_recoveries = list(islice(self._past_recoveries(wanted), PAST_RECOVERIES))
+                self._known[wanted] = replace(self._usual, past_recoveries=past_recoveries)
         return self._known[wanted]
 
     @cached_property
@@ -90,9 +90,9 @@ class HistoryReader:
         healthy = self._journal.runs(name=self._name, status=Status.SUCCEEDED, limit=SUCCESSES)
         ids = [run.id for run in [*healthy, *self._recovered][:SUCCESSES]]
         traces = [run.attempts[-1].trace for run in self._load(ids)]
-        return RunHistory(habits(traces), look_ups=look_ups(traces))
+        return RunHistory(baseline(traces), look_ups=look_ups(traces))
 
-    def _precedents(self, wanted: str) -> Iterator[PastRecovery]:
+    def _past_recoveries(self, wanted: str) -> Iterator[PastRecovery]:
         for outline in self._recovered:
             failures = [attempt.failure for attempt in outline.attempts]
             same = [at for at, each in enumerate(failures) if each and signature(each) == wanted]

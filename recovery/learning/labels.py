@@ -33,7 +33,7 @@ def is_news(reason: str, earlier: Sequence[Attempt]) -> bool:
 
 
 def is_targeted(repair: Repair) -> bool:
-    """Whether the repair answered one suspect, so that its success is that suspect's guilt."""
+    """Whether the repair answered one suspect, so that its success confirms that suspect."""
     return repair.suspect is not None and not repair.restart and len(repair.changes) <= 1
 
 

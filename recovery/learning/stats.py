@@ -30,6 +30,8 @@ class AgentStats(Value):
 
 
 class RepairStats(Value):
+    """How often one action was tried on one agent, how often it worked, and its cost."""
+
     action: str
     agent: str | None
     """None for a restart, or a repair of several suspects at once."""
@@ -41,6 +43,8 @@ class RepairStats(Value):
 
 
 class WorkflowStats(Value):
+    """The outcomes, failures and repairs of all runs with one name."""
+
     name: str
     runs: int
     statuses: dict[Status, int]
@@ -93,18 +97,18 @@ def _agents(runs: Sequence[Run]) -> Iterable[AgentStats]:
             run.status == Status.RECOVERED and repair and is_targeted(repair) and repair.suspect
         )
         blamed += [a.repair.suspect for a in run.attempts if a.repair and a.repair.suspect]
-        for key, suspect in {_way(each): each for each in blamed}.items():
+        for key, suspect in {_row_key(each): each for each in blamed}.items():
             if key not in rows:
                 rows[key] = AgentStats(agent=key[0], category=key[1], kind=key[2])
-            row, guilty = rows[key], suspect is proved
-            if not row.blamed or (guilty and not row.confirmed):
+            row, is_confirmed = rows[key], suspect is proved
+            if not row.blamed or (is_confirmed and not row.confirmed):
                 row.example, row.reason = run.id, suspect.reason
             row.blamed += 1
-            row.confirmed += guilty
+            row.confirmed += is_confirmed
     return rows.values()
 
 
-def _way(suspect: Suspect) -> tuple[str, Category, str]:
+def _row_key(suspect: Suspect) -> tuple[str, Category, str]:
     return suspect.agent, suspect.category, suspect.kind
 
 

@@ -26,7 +26,7 @@ _AGENT_PARTS = ("agent", "model", "tools")
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Scope:
     """What a span inherits from those around it."""
 
     step: Step | None = None
@@ -47,13 +47,13 @@ def span_trace(
         elif span.error:
             span.error.condition = condition_of(span.error)
     wrapper = _wrapper(ordered)
-    assembly = _Assembly({parent for _, parent in ordered if parent}, wrapper)
+    builder = _StepBuilder({parent for _, parent in ordered if parent}, wrapper)
     for span, parent in ordered:
-        assembly.add(span, parent)
-    steps = assembly.steps
+        builder.add(span, parent)
+    steps = builder.steps
     if not steps:
         raise no_content()
-    _route(steps, assembly.returned)
+    _route(steps, builder.returned)
     trace = Trace(steps=steps, source=source)
     if wrapper:
         inputs, output = inputs or wrapper.input, output or wrapper.output
@@ -64,54 +64,56 @@ def span_trace(
     return trace
 
 
-class _Assembly:
+class _StepBuilder:
+    """Makes steps of spans, which are added in the order in which they ran."""
+
     def __init__(self, parents: set[Span], wrapper: Span | None) -> None:
         self.steps: list[Step] = []
         self.returned: list[tuple[Step, Any]] = []
         """What the plain spans inside each node returned; a router's answer is among them."""
         self._parents = parents
         self._wrapper = wrapper
-        self._places: dict[Span | None, _Place] = {None: _Place()}
+        self._scopes: dict[Span | None, _Scope] = {None: _Scope()}
         self._visits: Counter[str] = Counter()
         self._unanswered: dict[str | int, tuple[Step, ToolRequest]] = {}
 
     def add(self, span: Span, parent: Span | None) -> None:
-        place = self._places[parent]
-        place = replace(place, agent=_agent(span) or place.agent)
+        scope = self._scopes[parent]
+        scope = replace(scope, agent=_agent(span) or scope.agent)
         task = _task_of(span)
         if span.kind == "model":
             # A framework and the client library under it may both record one call.
-            repeated = place.in_model_call or (span in self._parents and not span.has_content)
+            repeated = scope.in_model_call or (span in self._parents and not span.has_content)
             if not repeated:
-                self._model_call(span, place)
-                place = replace(place, in_model_call=True)
+                self._model_call(span, scope)
+                scope = replace(scope, in_model_call=True)
         elif span.kind == "tool":
-            place = replace(place, step=self._tool_call(span, place), in_model_call=False)
-        elif task and task != place.task:
-            place = replace(place, step=self._node(span, place), task=task)
-        elif place.task and place.step:
-            self.returned.append((place.step, payloads.unwrapped(span.output)))
+            scope = replace(scope, step=self._tool_call(span, scope), in_model_call=False)
+        elif task and task != scope.task:
+            scope = replace(scope, step=self._node(span, scope), task=task)
+        elif scope.task and scope.step:
+            self.returned.append((scope.step, payloads.unwrapped(span.output)))
         elif self._stands_alone(span):
-            step = self._step(span, span.name, place)
+            step = self._step(span, span.name, scope)
             step.input, step.output = map(payloads.simplified, (span.input, span.output))
-            place = replace(place, step=step)
-        self._places[span] = place
+            scope = replace(scope, step=step)
+        self._scopes[span] = scope
 
     def _stands_alone(self, span: Span) -> bool:
         if span is self._wrapper or span.name == "__start__":
             return False
         return span.has_content or span.error is not None
 
-    def _step(self, span: Span, node: str, place: _Place) -> Step:
+    def _step(self, span: Span, node: str, scope: _Scope) -> Step:
         node = node or span.kind
-        path = (*place.step.path, node) if place.step else (node,)
+        path = (*scope.step.path, node) if scope.step else (node,)
         lane = "/".join(path)
         step = Step(
             index=len(self.steps),
             node=node,
             path=path,
-            agent=place.agent or node,
-            parent=place.step.index if place.step else None,
+            agent=scope.agent or node,
+            parent=scope.step.index if scope.step else None,
             lane=lane,
             visit=self._visits[lane],
             turn=len(self.steps),
@@ -123,16 +125,16 @@ class _Assembly:
         self.steps.append(step)
         return step
 
-    def _node(self, span: Span, place: _Place) -> Step:
-        step = self._step(span, span.name, place)
-        if not place.agent and place.step and span.name in _AGENT_PARTS:
-            step.agent = place.step.agent
+    def _node(self, span: Span, scope: _Scope) -> Step:
+        step = self._step(span, span.name, scope)
+        if not scope.agent and scope.step and span.name in _AGENT_PARTS:
+            step.agent = scope.step.agent
         step.turn = int(payloads.number(span.metadata.get("langgraph_step")))
         update, step.goto = payloads.read_update(span.output)
         step.input, step.output = map(payloads.simplified, (span.input, update))
         return step
 
-    def _model_call(self, span: Span, place: _Place) -> None:
+    def _model_call(self, span: Span, scope: _Scope) -> None:
         prompt = span.prompt or payloads.read_prompt(span.input)
         reply = span.reply or payloads.read_reply(span.output)
         for message in prompt:
@@ -148,16 +150,16 @@ class _Assembly:
             error=span.error,
             usage=span.usage,
         )
-        step = place.step if place.task else None
+        step = scope.step if scope.task else None
         if step is None:
-            step = self._step(span, span.name or span.model, place)
+            step = self._step(span, span.name or span.model, scope)
             step.output = reply.text
         call.order = len(step.model_calls) + len(step.tool_calls)
         step.model_calls.append(call)
         for request in reply.requests:
             self._unanswered[request.id or id(request.call)] = (step, request.call)
 
-    def _tool_call(self, span: Span, place: _Place) -> Step:
+    def _tool_call(self, span: Span, scope: _Scope) -> Step:
         result = payloads.read_result(span.output)
         tool = span.tool or result.tool or span.name or "tool"
         request = self._claim(span.call_id or result.id, tool)
@@ -165,9 +167,9 @@ class _Assembly:
         arguments = (
             request.arguments if request and not isinstance(span.input, dict) else span.input
         )
-        step = place.step if place.task else None
+        step = scope.step if scope.task else None
         if step is None:
-            step = self._step(span, tool, place)
+            step = self._step(span, tool, scope)
             step.input, step.output = span.input, result.text
         _append_tool_call(step, tool, arguments, result, span.error)
         return step

@@ -59,7 +59,7 @@ def conversation_trace(
             node = tool_calls[0].tool
             agent = answered[0][1][0] if answered[0][1] else node
         if message.requests:
-            # A request that a later turn passed over must not be given that turn's results.
+            # An unanswered request without an id must not be matched with this message's results.
             waiting = [entry for entry in waiting[-100:] if entry[1].id]
             waiting += [(agent, request) for request in message.requests]
         steps.append(

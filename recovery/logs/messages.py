@@ -31,12 +31,16 @@ _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri")
 
 @dataclass
 class Request:
+    """A tool call that a message asks for, with the id that its result will carry."""
+
     id: str | None
     call: ToolRequest
 
 
 @dataclass
 class Result:
+    """A tool's result in a message, with the id of the request that it answers."""
+
     id: str | None
     tool: str | None
     text: str
@@ -45,6 +49,8 @@ class Result:
 
 @dataclass
 class LoggedMessage:
+    """A chat message, whatever dialect the log wrote it in."""
+
     role: str
     name: str | None = None
     text: str = ""

@@ -19,6 +19,8 @@ Kind = Literal["model", "tool", "agent", "other"]
 
 @dataclass(eq=False)
 class Span:
+    """One timed operation of a logged run, whatever format recorded it."""
+
     id: str = ""
     parent: str = ""
     name: str = ""
@@ -72,22 +74,22 @@ def in_execution_order(spans: Iterable[Span]) -> list[tuple[Span, Span | None]]:
     for span in sorted(by_id.values(), key=_sibling_order):
         children[by_id.get(span.parent)].append(span)
 
-    placed: list[tuple[float, Span, Span | None]] = []
+    visited: list[tuple[float, Span, Span | None]] = []
 
-    def place(parent: Span | None, earliest: float, depth: int) -> None:
+    def visit(parent: Span | None, earliest: float, depth: int) -> None:
         for span in children.get(parent, ()):
             if depth > MAX_DEPTH:
                 raise UsageError(
                     f"spans are nested too deeply: the limit is {MAX_DEPTH} levels. "
                     "Keep the part that leads to the failure."
                 )
-            placed.append((max(span.start, earliest), span, parent))
-            place(span, placed[-1][0], depth + 1)
+            visited.append((max(span.start, earliest), span, parent))
+            visit(span, visited[-1][0], depth + 1)
 
-    place(None, 0.0, 1)
-    if len(placed) < len(by_id):
+    visit(None, 0.0, 1)
+    if len(visited) < len(by_id):
         raise UsageError("some spans are their own ancestors. Correct their parent ids.")
-    return [(span, parent) for _, span, parent in sorted(placed, key=lambda entry: entry[0])]
+    return [(span, parent) for _, span, parent in sorted(visited, key=lambda entry: entry[0])]
 
 
 def _sibling_order(span: Span) -> tuple[float, float, float]:

@@ -42,7 +42,7 @@ class Problem(Value):
 
 
 class Unreadable(Exception):
-    """Nothing more can be learnt from the file."""
+    """A problem that keeps the rest of the file from being read."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
@@ -51,6 +51,8 @@ class Unreadable(Exception):
 
 @dataclass
 class Document:
+    """One policy's data, with its YAML nodes for line numbers and the problems found so far."""
+
     name: str
     data: Any = None
     path: Path | None = None

@@ -14,12 +14,16 @@ from recovery.values.trace import Value
 
 
 class Match(Value):
+    """The rule that one suspect falls under, and its actions."""
+
     suspect: Suspect | None
     rule: str | None
     ladder: list[str]
 
 
 class Explanation(Value):
+    """What a policy would do about one failed attempt."""
+
     attempt: int
     failure: Failure
     matches: list[Match]

@@ -35,6 +35,8 @@ class Layer:
 
 @dataclass
 class Chain:
+    """A policy and those that it extends, with the problems of them all."""
+
     layers: list[Layer] = field(default_factory=list)
     """The policy that was asked for comes first."""
     problems: list[Problem] = field(default_factory=list)
@@ -90,7 +92,7 @@ def _add(chain: Chain, documents: list[Document], registered: Registered) -> Cha
         chain.layers.append(Layer(document, policy))
         parent = policy.extends
     else:
-        # The parent's problems are worth hearing of at the same time.
+        # The parent's problems are reported together with this file's.
         parent = document.data.get("extends") if isinstance(document.data, dict) else None
     if not isinstance(parent, str) or canonical(parent) in ("", "none"):
         return chain

@@ -9,6 +9,8 @@ from recovery.values import Effect
 
 @dataclass(frozen=True)
 class ToolFacts:
+    """What a tool's definition says of it."""
+
     description: str = ""
     arguments: tuple[str, ...] | None = None
     """None where they cannot be told."""
@@ -18,6 +20,8 @@ class ToolFacts:
 
 @dataclass
 class Inventory:
+    """The nodes, tools and agents that were found in a graph."""
+
     nodes: list[tuple[str, ...]] = field(default_factory=list)
     """Paths, from the outermost graph down."""
     tools: dict[str, ToolFacts] = field(default_factory=dict)

@@ -13,11 +13,15 @@ Template = Annotated[str, Field(min_length=1), AfterValidator(check_template)]
 
 
 class Options(Section):
+    """The options of one action in a rule."""
+
     shorthand: ClassVar[str] = "times"
     """The option that a bare value sets, as in `retry: 3`."""
 
 
 class Repeatable(Options):
+    """The options of an action that may be tried more than once."""
+
     times: Annotated[Count, Field(ge=1)] = 1
     """How often this rung is tried before the next."""
 
@@ -32,6 +36,8 @@ class Retry(Repeatable):
 
 
 class Guided(Repeatable):
+    """The options of an action that adds guidance to prompts."""
+
     guidance: Template | None = None
     """Your own wording, with fields such as {failure} and {reason}."""
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from recovery.report.details import step_name
-from recovery.report.story import Path, blamed, fate, symptom, work
+from recovery.report.story import Path, blamed, how_it_ran, symptom, work
 from recovery.values import Attempt, Run, Step
 
 _ROW = 28
@@ -39,11 +39,11 @@ def lanes(run: Run, attempt: Attempt, path: Path) -> dict[str, Any]:
     column = max(16 + 7 * len(str(longest)) + _GAP - 6, min(_WIDTH // longest, _WIDEST_COLUMN))
     ranked = attempt.diagnosis.suspects if attempt.diagnosis else []
     suspects = {each.step for each in ranked if each.confidence >= _WORTH_MARKING}
-    surfaced = symptom(attempt) if failure else None
+    failed_step = symptom(attempt) if failure else None
     repeats = set(failure.related) if failure else set()
 
     def mark(index: int, row: int, name: str, tags: dict[str, object]) -> dict[str, Any]:
-        tags |= {"blamed": cause and index == cause.step, "symptom": index == surfaced}
+        tags |= {"blamed": cause and index == cause.step, "symptom": index == failed_step}
         return {
             "index": index,
             "name": name,
@@ -58,19 +58,20 @@ def lanes(run: Run, attempt: Attempt, path: Path) -> dict[str, Any]:
             rows[name],
             step_name(step),
             {
-                fate(step): True,
+                how_it_ran(step): True,
                 step.status: step.status != "ok",
                 "cached": step.cached,
                 "suspect": step.index in suspects and not (cause and cause.step == step.index),
                 "repeat": step.index in repeats,
-                "guided": fate(step) == "ran" and any(call.guidance for call in step.model_calls),
+                "guided": how_it_ran(step) == "ran"
+                and any(call.guidance for call in step.model_calls),
                 "effect": any(c.effect in ("reversible", "irreversible") for c in step.tool_calls),
             },
         )
         for step, name in zip(steps, names, strict=True)
     ]
     outcome = "failed" if failure else str(run.status)
-    if attempt.trace.output is not None or attempt.trace.checks or surfaced == len(steps):
+    if attempt.trace.output is not None or attempt.trace.checks or failed_step == len(steps):
         passed = outcome in ("recovered", "succeeded")
         marks.append(mark(len(steps), len(rows), "result", {"result": True, "passed": passed}))
     size = column - _GAP

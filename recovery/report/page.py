@@ -40,7 +40,7 @@ def render_log(trace: Trace, failure: Failure, diagnosis: Diagnosis, *, name: st
 def _page(run: Run, *, is_log: bool) -> str:
     excerpts = Excerpts(characters=15_000, items=50)
     paths = [cause_path(run, attempt) for attempt in run.attempts]
-    view = {
+    variables = {
         "is_log": is_log,
         "run": overview(run, excerpts),
         "tokens": tokens(run),
@@ -65,7 +65,7 @@ def _page(run: Run, *, is_log: bool) -> str:
     )
     environment.filters["number"] = "{:,}".format
     return environment.get_template("report.html").render(
-        **mask_data(view),
+        **mask_data(variables),
         data=Markup(pack(mask_data(details(run, excerpts)))),
         style=Markup(style),
         script=Markup(script),

@@ -1,7 +1,7 @@
 """Stores each distinct value once, so that a history that every step holds is in the page once.
 
 An entry is a scalar, or a list of other entries' positions after a tag: `l` for a list, `d` for a
-dict's keys and values in turn, `t` for the pieces of a long text. The last entry is the root.
+dict's alternating keys and values, `t` for the pieces of a long text. The last entry is the root.
 """
 
 from __future__ import annotations

@@ -71,7 +71,7 @@ def chapter(run: Run, attempt: Attempt, path: Path, excerpts: Excerpts) -> dict[
     others = [each for each in diagnosis.suspects if each != chosen] if diagnosis else []
     end = symptom(attempt)
     checks = trace.steps[end].checks if end < len(trace.steps) else trace.checks
-    hops: list[Any] = [_place(trace, index) for index in path]
+    hops: list[Any] = [_location(trace, index) for index in path]
     if (extra := len(hops) - _MOST_HOPS) > 1:
         hops[_MOST_HOPS // 2 : -_MOST_HOPS // 2] = [extra]
     return {
@@ -79,7 +79,7 @@ def chapter(run: Run, attempt: Attempt, path: Path, excerpts: Excerpts) -> dict[
         "kind": failure.kind,
         "error": failure.error and failure.error.type,
         "message": excerpts.of(failure.message),
-        "place": _place(trace, end),
+        "location": _location(trace, end),
         "checks": [verdict.check for verdict in checks if not verdict.passed],
         "diagnosed": diagnosis is not None,
         "method": diagnosis and diagnosis.method,
@@ -118,15 +118,15 @@ def cause_path(run: Run, attempt: Attempt) -> Path:
     suspect, steps, end = blamed(run, attempt), attempt.trace.steps, symptom(attempt)
     if suspect is None or attempt.failure is None or not steps:
         return []
-    flow = DataFlow(attempt.trace, attempt.failure, Context())
-    last = steps[end] if end < len(steps) else flow.children[None][-1]
+    view = DataFlow(attempt.trace, attempt.failure, Context())
+    last = steps[end] if end < len(steps) else view.children[None][-1]
     towards: dict[int, int] = {last.index: end}
     queue = deque([last])
     while queue and suspect.step not in towards:
         step = queue.popleft()
         # In a conversation, each message answers the one before it.
         earlier = steps[step.index - 1 : step.index] if step.role else []
-        for source in flow.sources(step) + earlier:
+        for source in view.sources(step) + earlier:
             if source.index not in towards:
                 towards[source.index] = step.index
                 queue.append(source)
@@ -139,7 +139,7 @@ def cause_path(run: Run, attempt: Attempt) -> Path:
     return path
 
 
-def fate(step: Step) -> str:
+def how_it_ran(step: Step) -> str:
     """`kept` from an earlier attempt, `replayed` with all its calls from the record, or `ran`."""
     if step.kept:
         return "kept"
@@ -149,25 +149,27 @@ def fate(step: Step) -> str:
 
 
 def work(attempt: Attempt) -> dict[str, int]:
-    fates = [fate(step) for step in attempt.trace.steps]
-    return {name: fates.count(name) for name in ("kept", "replayed", "ran")}
+    ways = [how_it_ran(step) for step in attempt.trace.steps]
+    return {name: ways.count(name) for name in ("kept", "replayed", "ran")}
 
 
 def _outcome(run: Run, attempt: Attempt) -> str:
     return "failed again" if attempt.failure else str(run.status)
 
 
-def _place(trace: Trace, index: int) -> dict[str, Any]:
+def _location(trace: Trace, index: int) -> dict[str, Any]:
     is_step = 0 <= index < len(trace.steps)
     name = step_name(trace.steps[index]) if is_step else "result"
     return {"index": index if is_step else len(trace.steps), "name": name, "is_step": is_step}
 
 
 def _suspect(suspect: Suspect, trace: Trace, excerpts: Excerpts) -> dict[str, Any]:
-    place = _place(trace, suspect.step)
+    location = _location(trace, suspect.step)
     return {
-        "place": place,
-        "agent": place["name"] if place["name"].endswith(f"/{suspect.agent}") else suspect.agent,
+        "location": location,
+        "agent": location["name"]
+        if location["name"].endswith(f"/{suspect.agent}")
+        else suspect.agent,
         "category": str(suspect.category),
         "kind": suspect.kind,
         "confidence": round(suspect.confidence * 100),
@@ -191,7 +193,9 @@ def _repair(repair: Repair, failed: Trace, excerpts: Excerpts) -> dict[str, Any]
     return {
         "action": repair.action,
         "rule": repair.rule,
-        "origin": None if repair.restart or not repair.steps else _place(failed, min(repair.steps)),
+        "origin": None
+        if repair.restart or not repair.steps
+        else _location(failed, min(repair.steps)),
         "notes": list(dict.fromkeys([*waited, *changes, *repair.notes])),
         "guidance": excerpts.of(repair.guidance),
     }

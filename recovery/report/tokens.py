@@ -22,8 +22,8 @@ def tokens(run: Run) -> dict[str, Any]:
     def bar(**parts: int) -> list[dict[str, Any]]:
         laid, before = [], 0
         for kind, count in parts.items():
-            place = {"x": round(before * scale, 2), "width": round(count * scale, 2)}
-            laid.append({"kind": kind, "count": count, **place})
+            box = {"x": round(before * scale, 2), "width": round(count * scale, 2)}
+            laid.append({"kind": kind, "count": count, **box})
             before += count
         return laid
 

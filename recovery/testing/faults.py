@@ -23,10 +23,10 @@ class RateLimitError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Fault:
-    """Made by the functions of `recovery.testing`. It holds no state, so tests may share one."""
+    """An error or a wrong reply to inject. It has no state, so tests may share one."""
 
     description: str
-    place: Literal["model", "tool", "node"]
+    target: Literal["model", "tool", "node"]
     name: str
     """Of the tool, or of the node; `*` and `?` are wildcards."""
     error: Raised | None = None
@@ -118,8 +118,8 @@ def rate_limit(
     return _raising("rate_limit", "tool" if tool else "model", tool or node or "*", error, times)
 
 
-def _raising(maker: str, place: Any, name: str, error: Raised, times: int | None) -> Fault:
-    fault = Fault(f"{maker}({name!r})", place, name, error=error, times=times)
+def _raising(maker: str, target: Any, name: str, error: Raised, times: int | None) -> Fault:
+    fault = Fault(f"{maker}({name!r})", target, name, error=error, times=times)
     if not issubclass(error if isinstance(error, type) else type(error), Exception):
         raise UsageError(f"{fault!r}: {error!r} is no Exception. Give one, such as TimeoutError().")
     try:

@@ -1,4 +1,4 @@
-"""Fires faults when a running step reaches their places, and remembers which ones fired."""
+"""Fires faults when a running step reaches their targets, and remembers which ones fired."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _SEEN = {"model": "Models were called in", "tool": "Tools called", "node": "Node
 
 
 class Injector:
+    """Applies one test's faults to the nodes, model calls and tool calls of its runs."""
+
     def __init__(self, faults: Sequence[Fault]) -> None:
         self._faults = faults
         self._fired: dict[Fault, Counter[str]] = {fault: Counter() for fault in faults}
@@ -68,17 +70,17 @@ class Injector:
     def unfired(self) -> list[str]:
         """A line for each fault that never fired, with the names that it could have had."""
         return [
-            f"{fault!r} never fired. {_SEEN[fault.place]}: "
-            f"{', '.join(sorted(self._seen[fault.place])) or 'none'}."
+            f"{fault!r} never fired. {_SEEN[fault.target]}: "
+            f"{', '.join(sorted(self._seen[fault.target])) or 'none'}."
             for fault in self._faults
             if not self._fired[fault]
         ]
 
-    def _matching(self, place: str, names: list[str]) -> Iterator[Fault]:
-        self._seen[place].add(names[0])
+    def _matching(self, target: str, names: list[str]) -> Iterator[Fault]:
+        self._seen[target].add(names[0])
         for fault in self._faults:
             named = (name == fault.name or fnmatchcase(name, fault.name) for name in names)
-            if fault.place == place and any(named):
+            if fault.target == target and any(named):
                 yield fault
 
     def _fires(self, fault: Fault, run_id: str) -> bool:

@@ -17,6 +17,8 @@ Json = dict[str, Any]
 
 @dataclass
 class _Answer:
+    """An injected reply, before it is put in one client's format."""
+
     model: str
     text: str
     """The reply, or with `tool` the raw arguments."""

@@ -73,7 +73,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def ruling(*steps, obstacle="none", **fields):
+def reply(*steps, obstacle="none", **fields):
     finding = {
         "quote": MISTAKE,
         "reason": "The sum is wrong.",
@@ -109,4 +109,4 @@ def careful_reader(request):
             kind: "supported" if culprits and kind == "invented_result" else "contradicted"
             for kind in re.findall(r'"(\w+)": "supported"', question)
         }
-    return ruling(*culprits) | ({"grep": "2 + 2", "read": []} if '"grep"' in question else {})
+    return reply(*culprits) | ({"grep": "2 + 2", "read": []} if '"grep"' in question else {})

@@ -6,7 +6,7 @@ import recovery.attribution.evidence
 from recovery.attribution import Context, attribute, check_method
 from recovery.errors import UsageError
 from recovery.values import Attempt, Category, Change, Diagnosis, Repair, Suspect, Trace, Usage
-from tests.attribution.server import ruling
+from tests.attribution.server import reply
 from tests.attribution.traces import WRONG, chat
 
 
@@ -66,7 +66,7 @@ def test_agreement_raises_confidence_and_keeps_an_observed_category(diagnose, le
 
 
 def test_a_judges_obstacle_ends_a_live_run_only_if_evidence_has_nothing(server, diagnose, leads):
-    server.answer = lambda request: ruling(obstacle="unclear_intent")
+    server.answer = lambda request: reply(obstacle="unclear_intent")
     kept = diagnose(chat(live=True), "auto")
     assert (steps(kept), kept.abstained) == ([7, 2], None)
     assert "does not say enough" in kept.warnings[0]
@@ -78,7 +78,7 @@ def test_a_long_trace_is_searched_if_the_budget_allows(server, diagnose, leads):
     trace = chat(60, 33, live=True, words=400, buried=True)
     searched = diagnose(trace, "auto")
     assert (searched.method, steps(searched)[0]) == ("evidence+search", 33)
-    server.answer = lambda request: ruling(2)
+    server.answer = lambda request: reply(2)
     frugal = diagnose(trace, "auto", tokens=6000)
     assert (frugal.method, frugal.usage.model_calls) == ("evidence+all-at-once", 1)
     assert frugal.usage.tokens <= 3000

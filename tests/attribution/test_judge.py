@@ -11,7 +11,7 @@ import pytest
 from recovery.attribution import Context, Judge, attribute
 from recovery.errors import UsageError
 from recovery.values import Error, Failure
-from tests.attribution.server import Refusal, careful_reader, ruling
+from tests.attribution.server import Refusal, careful_reader, reply
 from tests.attribution.traces import WRONG, chat
 
 EVIDENCE = attribute(chat(), WRONG, Context(method="evidence"))
@@ -80,10 +80,10 @@ def test_a_silent_judge_times_out_and_its_prompt_is_counted(server, judge, diagn
         ("", "no JSON object"),
         ('{"a":' * 3000, "no JSON object"),
         ({"culprit": 3}, "`suspects`"),
-        (ruling(True), "step"),
-        (ruling(99), "step 99"),
-        (ruling(-1), "step -1"),
-        (ruling(4, confidence=float("nan")), "confidence"),
+        (reply(True), "step"),
+        (reply(99), "step 99"),
+        (reply(-1), "step -1"),
+        (reply(4, confidence=float("nan")), "confidence"),
     ],
     ids=range(8),
 )
@@ -95,13 +95,13 @@ def test_nonsense_is_paid_for_and_leaves_evidence_in_force(server, diagnose, rep
 
 
 def test_the_second_chance_says_what_was_wrong(server, diagnose):
-    server.answer = lambda request: ruling(4 if "named step 99" in request.prompt else 99)
+    server.answer = lambda request: reply(4 if "named step 99" in request.prompt else 99)
     assert diagnose(chat()).suspects[0].step == 4
 
 
 def test_a_loosely_written_reply_is_understood(server, diagnose):
-    loose = json.dumps(ruling("4", kind="Invented Result", confidence=80, guidance=None))
-    server.answer = lambda request: f"<think>{json.dumps(ruling(1))}</think>So {{x}}:```{loose}```"
+    loose = json.dumps(reply("4", kind="Invented Result", confidence=80, guidance=None))
+    server.answer = lambda request: f"<think>{json.dumps(reply(1))}</think>So {{x}}:```{loose}```"
     best = diagnose(chat()).suspects[0]
     assert (best.step, best.kind, best.confidence) == (4, "invented_result", 0.8)
 

@@ -6,7 +6,7 @@ import pytest
 
 from recovery.attribution import METHODS, Context, attribute, needs_judge
 from recovery.values import Category, ModelCall, Step, ToolCall, ToolRequest, Trace
-from tests.attribution.server import MISTAKE, careful_reader, ruling
+from tests.attribution.server import MISTAKE, careful_reader, reply
 from tests.attribution.traces import WRONG, chat
 
 every_method = pytest.mark.parametrize("method", list(filter(needs_judge, METHODS)))
@@ -44,7 +44,7 @@ def test_an_unsure_judge_abstains_on_a_log_but_not_on_a_live_run(diagnose, metho
 
 @every_method
 def test_an_obstacle_that_no_rewind_mends_leaves_no_suspects(server, diagnose, method):
-    blocked = ruling(obstacle="guardrail")
+    blocked = reply(obstacle="guardrail")
     server.answer = lambda r: blocked if '"suspects"' in r.question else careful_reader(r)
     diagnosis = diagnose(chat(4, None, live=True), method)
     assert (diagnosis.suspects, diagnosis.method) == ([], method)
@@ -98,17 +98,16 @@ def test_a_located_step_survives_a_failed_explanation(server, diagnose):
 
 
 def test_hybrid_corrects_the_step_within_the_agent(server, diagnose):
-    server.answer = lambda r: ruling(7) if "Which step" in r.question else careful_reader(r)
+    server.answer = lambda r: reply(7) if "Which step" in r.question else careful_reader(r)
     assert [suspect.step for suspect in diagnose(chat(), "hybrid").suspects] == [4, 7]
 
 
 def test_the_panel_weighs_votes_drops_faint_ones_and_flags_dissent(server, diagnose):
     def answer(request):
         if "Trust no claim" in request.question:
-            return ruling(1, confidence=0.9)
+            return reply(1, confidence=0.9)
         return {
-            "suspects": ruling(4, confidence=0.6)["suspects"]
-            + ruling(2, confidence=0.2)["suspects"]
+            "suspects": reply(4, confidence=0.6)["suspects"] + reply(2, confidence=0.2)["suspects"]
         }
 
     server.answer = answer
@@ -142,13 +141,13 @@ def test_blame_on_a_tool_step_goes_to_the_model_that_asked(server, diagnose):
         Step(index=0, node="model", agent="clerk", model_calls=[asks]),
         Step(index=1, node="tools", turn=1, tool_calls=[ToolCall(tool="add", result=MISTAKE)]),
     ]
-    server.answer = lambda request: ruling(1, kind="bad_arguments")
+    server.answer = lambda request: reply(1, kind="bad_arguments")
     best = diagnose(Trace(steps=steps)).suspects[0]
     assert (best.step, best.agent, best.tool, best.category) == (0, "clerk", "add", "tool_call")
 
 
 def test_an_invented_quotation_is_replaced_by_the_steps_own_words(server, diagnose):
-    server.answer = lambda request: ruling(2, quote="I never said this")
+    server.answer = lambda request: reply(2, quote="I never said this")
     assert diagnose(chat()).suspects[0].evidence == (chat().steps[2].output,)
 
 

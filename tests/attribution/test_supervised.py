@@ -8,7 +8,7 @@ from langgraph.graph import START, StateGraph
 
 from recovery import Supervisor
 from recovery.attribution import METHODS, needs_judge
-from tests.attribution.server import MISTAKE, ruling
+from tests.attribution.server import MISTAKE, reply
 
 
 class Scripted(SimpleChatModel):
@@ -70,6 +70,6 @@ def test_the_judges_guidance_repairs_the_blamed_step(server, judge, tmp_path, me
 
 
 def test_an_obstacle_escalates_at_once(server, judge, tmp_path):
-    server.answer = lambda request: ruling(obstacle="unsupported_request")
+    server.answer = lambda request: reply(obstacle="unsupported_request")
     run, ran = supervise("all-at-once", judge(), tmp_path / "runs.db")
     assert (run.status, len(ran)) == ("escalated", 3)

@@ -10,6 +10,8 @@ from recovery.values import Category, Step
 
 @dataclass(frozen=True)
 class Clue:
+    """One reason to suspect one step, with its strength and the quotes that back it."""
+
     step: Step
     strength: float
     """How likely the step is the cause, were this the only clue. Below 1."""
@@ -22,7 +24,7 @@ class Clue:
     hint: str | None = None
     """What to do, without the wrong value: a weak model repeats one that it is shown."""
     reminder: str | None = None
-    """What to do on any input: it holds no value."""
+    """Advice that names no value of this input, and so applies to any."""
 
     @property
     def odds(self) -> float:

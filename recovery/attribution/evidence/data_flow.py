@@ -17,7 +17,7 @@ _SAMPLE = 60
 
 
 class DataFlow(TraceView):
-    """A scene, with the paths along which data reached the failure."""
+    """A view of a failed attempt, with the paths along which data reached the failure."""
 
     @cached_property
     def distance(self) -> dict[int, int]:
@@ -39,45 +39,47 @@ class DataFlow(TraceView):
     @cached_property
     def steps(self) -> list[Step]:
         """The steps that may be the cause: not those after the failure, or on another branch."""
-        surfaced = self.surfaced
-        if surfaced is None or self.failure.kind == "loop":
+        failed_step = self.failed_step
+        if failed_step is None or self.failure.kind == "loop":
             return self.trace.steps
-        line = {step.index: step for step in [surfaced, *self.trace.enclosing(surfaced)]}
-        turns = {(step.parent, step.turn) for step in line.values()}
-        inside = {step.index for step in self.trace.within(surfaced)}
+        line = {step.index: step for step in [failed_step, *self.trace.enclosing(failed_step)]}
+        supersteps = {(step.parent, step.turn) for step in line.values()}
+        inside = {step.index for step in self.trace.within(failed_step)}
         aside: set[int | None] = set()
         for step in self.trace.steps:
-            beside = (step.parent, step.turn) in turns and step.index not in line
+            beside = (step.parent, step.turn) in supersteps and step.index not in line
             if (beside or step.parent in aside) and step.index not in self.distance:
                 aside.add(step.index)
         return [
             step
             for step in self.trace.steps
-            if step.index in inside or (step.index <= surfaced.index and step.index not in aside)
+            if step.index in inside or (step.index <= failed_step.index and step.index not in aside)
         ]
 
     @cached_property
     def outcome(self) -> str:
         """What the failure was about, folded: what the failing step had, or what the run made."""
-        if self.surfaced is not None:
-            view = self.view(self.surfaced)
-            state = fold(text_of(ends(self.surfaced.input), keys=False))
-            inside = [self.view(step).made for step in self.children.get(self.surfaced.index, ())]
-            return "\n".join([view.saw, view.made, state, *inside[-_RECENT_WRITERS:]])
+        if self.failed_step is not None:
+            texts = self.texts(self.failed_step)
+            state = fold(text_of(ends(self.failed_step.input), keys=False))
+            inside = [
+                self.texts(step).made for step in self.children.get(self.failed_step.index, ())
+            ]
+            return "\n".join([texts.saw, texts.made, state, *inside[-_RECENT_WRITERS:]])
         steps = self.trace.steps
-        last = {key: step for step in steps for key in self.view(step).change}
+        last = {key: step for step in steps for key in self.texts(step).change}
         arguments = [call.arguments for step in steps for call in step.tool_calls][-50:]
-        written = [self.view(step).wrote for step in last.values()]
+        written = [self.texts(step).wrote for step in last.values()]
         output = fold(text_of([ends(self.trace.output), arguments], keys=False))
         return "\n".join([*written, output])
 
     @cached_property
     def product(self) -> str:
         """The last piece of work, folded: what the failing step read, or the last reply."""
-        if self.surfaced is not None:
-            return f"{self.view(self.surfaced).saw}\n{self.view(self.surfaced).made}"
+        if self.failed_step is not None:
+            return f"{self.texts(self.failed_step).saw}\n{self.texts(self.failed_step).made}"
         work = (s for s in reversed(self.steps) if s.model_calls and not only_decides(self, s))
-        return self.view(next(work, self.steps[-1])).made
+        return self.texts(next(work, self.steps[-1])).made
 
     @cached_property
     def names(self) -> set[str]:
@@ -114,23 +116,23 @@ class DataFlow(TraceView):
         return [source for source in found if source is not step]
 
     def _sinks(self) -> list[Step]:
-        if self.surfaced is not None:
-            return [self.surfaced]
+        if self.failed_step is not None:
+            return [self.failed_step]
         # A check may read any key, and whatever tools have done.
         steps = self.trace.steps
-        last = {key: step for step in self.children[None] for key in self.view(step).change}
+        last = {key: step for step in self.children[None] for key in self.texts(step).change}
         sinks = [*last.values(), *(step for step in steps if step.tool_calls)]
         return sinks + [
             step
             for step in self.children[None]
-            if any(isinstance(value, list | dict) for value in self.view(step).change.values())
+            if any(isinstance(value, list | dict) for value in self.texts(step).change.values())
         ]
 
     @cached_property
     def _writers(self) -> dict[str, list[Step]]:
         writers = defaultdict(list)
         for step in self.trace.steps:
-            for key in self.view(step).change:
+            for key in self.texts(step).change:
                 writers[key].append(step)
         return writers
 
@@ -156,9 +158,9 @@ class DataFlow(TraceView):
 
     def _shows(self, reader: Step, writer: Step, key: str | None) -> bool:
         """Whether a value that `writer` wrote stands in what `reader` saw."""
-        change = self.view(writer).change
+        change = self.texts(writer).change
         values = islice(leaves(change if key is None else change[key]), 8)
-        saw = self.view(reader).saw
+        saw = self.texts(reader).saw
         shortest = 1 if key else 2
         samples = (fold(value.strip().partition("\n")[0][:_SAMPLE]) for value in values)
         return any(len(sample) >= shortest and sample in saw for sample in samples)

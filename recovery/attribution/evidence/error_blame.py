@@ -29,7 +29,7 @@ _UNREADABLE = re.compile(r"JSON|Pars|Validation|Syntax|Indentation|StructuredOut
 def blame_condition(
     step: Step, error: Error, call: ModelCall | ToolCall | None, strength: float
 ) -> Clue:
-    """A provider's or the network's error is the affair of the step that met it."""
+    """A provider's or the network's error is blamed on the step that met it."""
     assert error.condition
     tool = call.tool if isinstance(call, ToolCall) else None
     subject = f"Its call of {tool}" if tool else "Its model call" if call else "It"
@@ -44,11 +44,11 @@ def blame_condition(
 
 
 def blame_tool_error(
-    flow: DataFlow, step: Step, call: ToolCall, error: Error, strength: float
+    view: DataFlow, step: Step, call: ToolCall, error: Error, strength: float
 ) -> Iterator[Clue]:
     """The step that made up the arguments, the one that asked for the call, and the call itself."""
     quotes = (quote(f"{call.tool}({call.arguments})"), quote(summary(error)))
-    asker = flow.asker(call)
+    asker = view.asker(call)
     if asker is None and any(model.order < call.order for model in step.model_calls):
         asker = step
     arguments = fold(text_of(call.arguments, keys=False))
@@ -56,7 +56,7 @@ def blame_tool_error(
         term for term in terms_in(error.message) if term.weight > 0.5 and term.within(arguments)
     ]
     terms = named[:3] or _values(call)
-    origins = [origin for term in terms if (origin := origin_of(flow, term))]
+    origins = [origin for term in terms if (origin := origin_of(view, term))]
     upstream = [
         origin for origin in origins if origin.step is not asker and origin.step is not step
     ]
@@ -67,22 +67,22 @@ def blame_tool_error(
         part = (1.0 if named or not asker else 0.15) / len(origins)
         role = f"which {call.tool} {'rejected' if named else 'was given when it failed'}"
         yield from blame_origin(
-            flow, origin, shared(strength, part), role, kind="bad_arguments", tool=call.tool
+            view, origin, shared(strength, part), role, kind="bad_arguments", tool=call.tool
         )
     makers = {origin.step.index: origin.step for origin in upstream}
     if len(makers) > 1 and not named:
-        for planner in (step for step in flow.authors(makers[min(makers)]) if plans(flow, step)):
+        for planner in (step for step in view.authors(makers[min(makers)]) if plans(view, step)):
             reason = f"It planned the {len(makers)} parts that together made {call.tool} fail."
-            plan = (quote(flow.view(planner).reply), quotes[1])
+            plan = (quote(view.texts(planner).reply), quotes[1])
             yield Clue(planner, shared(strength, 0.5), "wrong_step", reason, plan, call.tool)
     if asker:
         reason = f"It asked for a call of {call.tool} that failed: {quote(error.message)}"
         part = 0.12 if inherited else 1.0 if call.arguments else 0.3
         yield Clue(asker, shared(strength, part), "bad_arguments", reason, quotes, call.tool)
     elif not upstream and call.arguments:
-        for author in flow.authors(step)[:1]:
+        for author in view.authors(step)[:1]:
             reason = f"It wrote the input of {step.node}, whose call of {call.tool} failed."
-            kind = "wrong_step" if plans(flow, author) else "bad_arguments"
+            kind = "wrong_step" if plans(view, author) else "bad_arguments"
             yield Clue(author, shared(strength, 0.2), kind, reason, quotes, call.tool)
     if asker is not step:
         reason = f"Its call of {call.tool} failed: {quote(error.message)}"
@@ -90,7 +90,7 @@ def blame_tool_error(
         yield Clue(step, shared(strength, part), "execution_failed", reason, quotes, call.tool)
 
 
-def blame_code_error(flow: DataFlow, step: Step, error: Error, strength: float) -> Iterator[Clue]:
+def blame_code_error(view: DataFlow, step: Step, error: Error, strength: float) -> Iterator[Clue]:
     """A node's own code raised: on its model's reply, or on what it read."""
     quotes = (quote(summary(error)),)
     unreadable = _UNREADABLE.search(error.type) is not None
@@ -98,42 +98,42 @@ def blame_code_error(flow: DataFlow, step: Step, error: Error, strength: float) 
     if replied:
         reason = f"Its node raised on its model's reply: {quote(summary(error))}"
         kind = "malformed_output" if unreadable else "raised"
-        reply = (quote(flow.view(step).reply),)
+        reply = (quote(view.texts(step).reply),)
         yield Clue(
             step, shared(strength, 1.0 if unreadable else 0.25), kind, reason, reply + quotes
         )
-    authors = flow.authors(step)[:4]
+    authors = view.authors(step)[:4]
     share = 0.05 if replied else 0.6 if unreadable else 0.25
     for rank, author in enumerate(authors):
         reason = f"It wrote what {step.node} read before raising {quote(summary(error))}"
-        kind = "wrong_step" if plans(flow, author) else "malformed_output" if unreadable else ""
+        kind = "wrong_step" if plans(view, author) else "malformed_output" if unreadable else ""
         part = share / len(authors) / (rank + 1) ** 0.5
         yield Clue(
             author,
             shared(strength, part),
             kind,
             reason,
-            (quote(flow.view(author).reply),),
+            (quote(view.texts(author).reply),),
             circumstantial=True,
         )
-    if error.type == "KeyError" and not replied and (skipper := _skipped_key(flow, step, error)):
+    if error.type == "KeyError" and not replied and (skipper := _skipped_key(view, step, error)):
         reason = f"After it, {step.node} ran without {error.message}, which no step had written."
-        kind = "wrong_routing" if routes(flow, skipper) else "dropped_context"
+        kind = "wrong_routing" if routes(view, skipper) else "dropped_context"
         authors.append(skipper)
         yield Clue(
-            skipper, shared(strength, 0.25), kind, reason, (quote(flow.view(skipper).reply),)
+            skipper, shared(strength, 0.25), kind, reason, (quote(view.texts(skipper).reply),)
         )
     if not replied:
         reason = f"It raised {quote(summary(error))}"
         yield Clue(step, shared(strength, 0.03 if authors else 0.3), "raised", reason, quotes)
 
 
-def _skipped_key(flow: DataFlow, step: Step, error: Error) -> Step | None:
+def _skipped_key(view: DataFlow, step: Step, error: Error) -> Step | None:
     """When `step` asked the state for a key that is not there, the last model step before it."""
     key = error.message.strip("'")
     if key not in (step.reads or ()) or not isinstance(step.input, dict) or key in step.input:
         return None
-    return next((s for s in reversed(flow.steps) if s.model_calls and s.index < step.index), None)
+    return next((s for s in reversed(view.steps) if s.model_calls and s.index < step.index), None)
 
 
 def _values(call: ToolCall) -> list[Term]:

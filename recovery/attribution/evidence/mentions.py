@@ -45,6 +45,8 @@ _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 @dataclass(frozen=True)
 class Term:
+    """A word, number or quoted text from a failure's message, to search the steps for."""
+
     text: str
     weight: float
     """From 0 to 1: how unlikely it is that a text holds this term by chance."""

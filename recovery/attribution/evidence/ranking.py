@@ -12,8 +12,8 @@ from dataclasses import replace
 
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.data_flow import DataFlow
-from recovery.attribution.evidence.logs import likely_turns
-from recovery.attribution.evidence.past_recoveries import precedents
+from recovery.attribution.evidence.logs import likely_messages
+from recovery.attribution.evidence.past_recoveries import past_recoveries
 from recovery.attribution.evidence.repairs import Lesson, lessons
 from recovery.attribution.evidence.roles import only_decides, plans
 from recovery.attribution.evidence.signals import SIGNALS
@@ -30,27 +30,27 @@ MAX_SUSPECTS = 64
 # Priors alone never reach the 0.8 that counts as decisive.
 _PRIOR, _NO_STEP = 0.75, 0.25
 _NEGLIGIBLE = 0.002
-_SEEN = 0.15
-"""A weaker clue is one of many alike, and more likely the step's job than its mistake."""
+_WORTH_A_REMINDER = 0.15
+"""A weaker clue more likely shows the step's normal work than a mistake, and gives no reminder."""
 
 
-def rank(flow: DataFlow) -> list[Suspect]:
-    failure = flow.failure
+def rank(view: DataFlow) -> list[Suspect]:
+    failure = view.failure
     external = failure.kind == "timeout" or (failure.error and failure.error.condition)
-    settled = bool(external and flow.surfaced and failure.kind != "swallowed_error")
+    settled = bool(external and view.failed_step and failure.kind != "swallowed_error")
     clues: dict[int, list[Clue]] = defaultdict(list)
     odds: dict[int, float] = defaultdict(float)
     erred: dict[int, float] = defaultdict(float)
-    if not settled and is_live(flow.trace):
-        odds.update(_priors(flow))
+    if not settled and is_live(view.trace):
+        odds.update(_priors(view))
     elif not settled:
-        for probability, clue in likely_turns(flow.trace, flow.context.log_weights):
+        for probability, clue in likely_messages(view.trace, view.context.log_weights):
             odds[clue.step.index] = _PRIOR * probability
             clues[clue.step.index].append(clue)
     # A bare list of messages, with no word of what failed, gives the signals nothing to follow.
-    bare = failure.kind == "log" and not failure.message and flow.trace.steps[0].role
+    bare = failure.kind == "log" and not failure.message and view.trace.steps[0].role
     for signal in (raised,) if settled else () if bare else SIGNALS:
-        for clue in signal(flow):
+        for clue in signal(view):
             clues[clue.step.index].append(clue)
             # A wrong value that first shows in a step may follow rightly from an earlier mistake.
             if signal is not origin:
@@ -58,14 +58,14 @@ def rank(flow: DataFlow) -> list[Suspect]:
     for index, found in clues.items():
         found.sort(key=lambda clue: -clue.strength)
         odds[index] += sum(clue.odds for clue in found)
-    for clue in [] if settled else list(precedents(flow, odds, erred)):
-        _add_precedent(clues[clue.step.index], replace(clue, strength=0))
+    for clue in [] if settled else list(past_recoveries(view, odds, erred)):
+        _add_past_recovery(clues[clue.step.index], replace(clue, strength=0))
         odds[clue.step.index] += clue.odds
-    learnt = {} if settled else lessons(flow)
-    steps = flow.trace.steps
+    learnt = {} if settled else lessons(view)
+    steps = view.trace.steps
     for index in odds:
-        lead = clues[index][0] if clues[index] else None
-        if not (lead and lead.hint and is_news(lead.reason, flow.context.earlier)):
+        strongest = clues[index][0] if clues[index] else None
+        if not (strongest and strongest.hint and is_news(strongest.reason, view.context.earlier)):
             taught = learnt.get(place(steps[index]), ())
             odds[index] *= math.prod(lesson.factor for lesson in taught)
     if not learnt:
@@ -73,40 +73,40 @@ def rank(flow: DataFlow) -> list[Suspect]:
     total = sum(odds.values()) + _NO_STEP
     order = sorted(odds, key=lambda index: (-odds[index], index))[:MAX_SUSPECTS]
     return [
-        _suspect(flow, steps[index], odds[index] / total, clues[index], learnt)
+        _suspect(view, steps[index], odds[index] / total, clues[index], learnt)
         for index in order
         if odds[index] >= _NEGLIGIBLE * odds[order[0]]
     ]
 
 
-def _add_precedent(own: list[Clue], precedent: Clue) -> None:
+def _add_past_recovery(own: list[Clue], past: Clue) -> None:
     if not own or own[0].circumstantial:
-        own.insert(0, precedent)
+        own.insert(0, past)
         return
-    # What this run shows of the step tells more of its mistake, so it keeps the lead.
-    own.append(precedent)
-    if not precedent.circumstantial:
-        own[0] = replace(own[0], reason=f"{own[0].reason} {precedent.reason}", hint=None)
+    # What this run shows of the step tells more of its mistake, so that clue stays first.
+    own.append(past)
+    if not past.circumstantial:
+        own[0] = replace(own[0], reason=f"{own[0].reason} {past.reason}", hint=None)
 
 
-def _priors(flow: DataFlow) -> dict[int, float]:
-    weights = {step.index: _prior(flow, step) for step in flow.steps}
+def _priors(view: DataFlow) -> dict[int, float]:
+    weights = {step.index: _prior(view, step) for step in view.steps}
     total = sum(weights.values())
     return {index: _PRIOR * weight / total for index, weight in weights.items()}
 
 
-def _prior(flow: DataFlow, step: Step) -> float:
+def _prior(view: DataFlow, step: Step) -> float:
     """A repair can change what a model says, and seldom what code does."""
     if step.model_calls:
-        weight = 1.3 if plans(flow, step) else 0.5 if only_decides(flow, step) else 1.0
-    elif flow.view(step).encloses:
+        weight = 1.3 if plans(view, step) else 0.5 if only_decides(view, step) else 1.0
+    elif view.texts(step).encloses:
         weight = 0.001
     else:
         weight = 0.1 if step.tool_calls else 0.03
-    hops = flow.distance.get(step.index)
+    hops = view.distance.get(step.index)
     if hops is None:
         return weight * 0.3
-    return weight * (0.3 + 0.7 * 0.5**hops if flow.surfaced else 0.8 + 0.2 * 0.5**hops)
+    return weight * (0.3 + 0.7 * 0.5**hops if view.failed_step else 0.8 + 0.2 * 0.5**hops)
 
 
 def _put_reviewer_second(odds: dict[int, float], clues: dict[int, list[Clue]]) -> None:
@@ -119,34 +119,36 @@ def _put_reviewer_second(odds: dict[int, float], clues: dict[int, list[Clue]]) -
 
 
 def _suspect(
-    flow: DataFlow,
+    view: DataFlow,
     step: Step,
     confidence: float,
     clues: list[Clue],
     learnt: dict[tuple[str, int], list[Lesson]],
 ) -> Suspect:
-    feeds = "Its output feeds" if step.index in flow.distance else "It ran before"
+    feeds = "Its output feeds" if step.index in view.distance else "It ran before"
     fallback = Clue(
         step, 0, "", f"{feeds} the failure; nothing more points to it.", circumstantial=True
     )
-    lead = clues[0] if clues else fallback
+    strongest = clues[0] if clues else fallback
     # The strongest clue gives the reason; one nearly as strong may know the category.
     telling = [
-        clue for clue in clues if clue.odds >= lead.odds / 3 or clue.kind == "wrong_approval"
+        clue for clue in clues if clue.odds >= strongest.odds / 3 or clue.kind == "wrong_approval"
     ]
-    classed = next((clue for clue in telling if clue.category is not Category.UNKNOWN), lead)
-    quotes = [text for clue in clues for text in clue.quotes] or [quote(flow.view(step).output)]
+    classed = next((clue for clue in telling if clue.category is not Category.UNKNOWN), strongest)
+    quotes = [text for clue in clues for text in clue.quotes] or [quote(view.texts(step).output)]
     notes = [f"Earlier in this run, {lesson.note}." for lesson in learnt.get(place(step), ())[-1:]]
     return Suspect(
         step=step.index,
         agent=name(step),
         category=classed.category,
         kind=classed.kind,
-        reason=" ".join(dict.fromkeys([lead.reason, classed.reason])),
+        reason=" ".join(dict.fromkeys([strongest.reason, classed.reason])),
         confidence=round(confidence, 4),
-        tool=lead.tool or classed.tool,
-        circumstantial=lead.circumstantial,
+        tool=strongest.tool or classed.tool,
+        circumstantial=strongest.circumstantial,
         hint=next((clue.hint for clue in telling if clue.hint), None),
-        reminder=next((c.reminder for c in clues if c.reminder and c.strength >= _SEEN), None),
+        reminder=next(
+            (c.reminder for c in clues if c.reminder and c.strength >= _WORTH_A_REMINDER), None
+        ),
         evidence=(*list(dict.fromkeys(filter(None, quotes)))[:4], *notes),
     )

@@ -20,32 +20,32 @@ _REVIEWS = re.compile(
 _LABEL = 40
 
 
-def plans(scene: TraceView, step: Step) -> bool:
-    if planner := scene.context.planner:
+def plans(view: TraceView, step: Step) -> bool:
+    if planner := view.context.planner:
         return planner in (step.node, step.agent, "/".join(step.path), *step.path)
-    return _named(_PLANS, step.node, step.agent, *scene.view(step).change)
+    return _named(_PLANS, step.node, step.agent, *view.texts(step).change)
 
 
-def routes(scene: TraceView, step: Step) -> bool:
+def routes(view: TraceView, step: Step) -> bool:
     asked = [request.name for call in step.model_calls for request in call.tool_requests]
     if _named(_ROUTES, step.node, step.agent, *asked):
         return True
     return any(
         _named(_ROUTES, key) and isinstance(value, str) and len(value) < _LABEL
-        for key, value in scene.view(step).change.items()
+        for key, value in view.texts(step).change.items()
     )
 
 
-def reviews(scene: TraceView, step: Step) -> bool:
-    return _named(_REVIEWS, step.node, step.agent, *scene.view(step).change)
+def reviews(view: TraceView, step: Step) -> bool:
+    return _named(_REVIEWS, step.node, step.agent, *view.texts(step).change)
 
 
-def only_decides(scene: TraceView, step: Step) -> bool:
+def only_decides(view: TraceView, step: Step) -> bool:
     """Whether the step chooses or approves, and is not meant to carry the work on."""
-    if reviews(scene, step):
+    if reviews(view, step):
         return True
-    return routes(scene, step) and all(
-        len(value.split()) <= 2 for value in leaves(scene.view(step).change)
+    return routes(view, step) and all(
+        len(value.split()) <= 2 for value in leaves(view.texts(step).change)
     )
 
 

@@ -70,6 +70,6 @@ def quote(text: str, around: str = "") -> str:
 
 
 def is_secret(label: str, value: str) -> bool:
-    """In a reason's wording, masking would no longer know it by its label."""
+    """Whether the label marks the value as a secret, which a reason must then not quote."""
     field = f"{label.replace(' ', '_')}: {value}"
     return mask(field) != field

@@ -15,28 +15,30 @@ from recovery.values import Failure, ModelCall, Step, ToolCall, Trace
 # Of a long history only the start and the end are read, so that work grows with steps alone.
 _HEAD, _TAIL = 4, 16
 _MAX_SEEN = 16_000
-# `load()` alone only names a function.
+# A bare `load()` only names a function, so a call needs arguments or a comparison after it.
 _CALLED = re.compile(r"\b([A-Za-z_]\w{0,80})\((?!\)(?! ?[=!<>]))")
 _DEFINED = re.compile(r"\b(?:def|fn|func|function) ([A-Za-z_]\w{0,80})\(")
 
 
 class TraceView:
+    """A failed attempt with its failure and context, and cached readings of its steps."""
+
     def __init__(self, trace: Trace, failure: Failure, context: Context) -> None:
         self.trace = trace
         self.failure = failure
         self.context = context
         inside = failure.step is not None and 0 <= failure.step < len(trace.steps)
-        self.surfaced = trace.steps[failure.step or 0] if inside else None
+        self.failed_step = trace.steps[failure.step or 0] if inside else None
         """The step where the failure showed; None when a check found it at the end."""
         self.children: dict[int | None, list[Step]] = defaultdict(list)
         for step in trace.steps:
             self.children[step.parent].append(step)
-        self._views: dict[int, View] = {}
+        self._texts: dict[int, StepTexts] = {}
 
-    def view(self, step: Step) -> View:
-        if step.index not in self._views:
-            self._views[step.index] = View(step, encloses=bool(self.children.get(step.index)))
-        return self._views[step.index]
+    def texts(self, step: Step) -> StepTexts:
+        if step.index not in self._texts:
+            self._texts[step.index] = StepTexts(step, encloses=bool(self.children.get(step.index)))
+        return self._texts[step.index]
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -56,7 +58,7 @@ class TraceView:
         """A function that the failure calls, and the last step whose model defined it."""
         called = set(_CALLED.findall(self.failure.message[:_MAX_SEEN]))
         for step in reversed(self.trace.steps) if called else ():
-            for function in _DEFINED.findall(self.view(step).reply):
+            for function in _DEFINED.findall(self.texts(step).reply):
                 if function in called:
                     return step, function
         return None
@@ -91,7 +93,7 @@ class TraceView:
         return found
 
     def was_obeyed(self, call: ModelCall) -> bool:
-        """Whether a tool ran for this reply. Structured output is a request that none answers."""
+        """Whether a tool ran for this reply. A request for structured output runs none."""
         return any(asked is call for _, asked in self.askers.values())
 
     def asker(self, call: ToolCall) -> Step | None:
@@ -99,8 +101,8 @@ class TraceView:
         return asked[0] if asked else None
 
 
-class View:
-    """A step's texts. `said`, `results`, `wrote`, `made` and `saw` are folded."""
+class StepTexts:
+    """One step's texts. `said`, `results`, `wrote`, `made` and `saw` have been through `fold`."""
 
     def __init__(self, step: Step, *, encloses: bool) -> None:
         self.step = step

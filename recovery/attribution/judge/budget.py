@@ -22,18 +22,22 @@ class NoAnswer(Exception):
 
 
 class OutOfBudget(NoAnswer):
+    """The next request would cost more than the run has left."""
+
     def __init__(self, what: str) -> None:
         super().__init__(f"needs more {what} than the budget has left")
 
 
 class Budget:
+    """The tokens, money and time that one diagnosis may still spend."""
+
     def __init__(self, judge: Judge, context: Context) -> None:
         self.spent = Usage()
         self._judge = judge
         self._tokens = math.inf if context.tokens is None else context.tokens
         self._cost = math.inf if context.cost_usd is None else context.cost_usd
         self._deadline = judge.clock() + (math.inf if context.seconds is None else context.seconds)
-        self._held: list[Usage] = []
+        self._reserved: list[Usage] = []
         self._settled = threading.Condition()
 
     @property
@@ -49,19 +53,19 @@ class Budget:
         return tokens
 
     @contextmanager
-    def hold(self, most: Usage) -> Iterator[None]:
+    def reserve(self, most: Usage) -> Iterator[None]:
         """Set aside the most that a request can cost, waiting for open ones if need be."""
         with self._settled:
-            while short := self._shortage(Usage.total([self.spent, most, *self._held])):
-                if not self._held:
+            while short := self._shortage(Usage.total([self.spent, most, *self._reserved])):
+                if not self._reserved:
                     raise OutOfBudget(short)
                 self._settled.wait()
-            self._held.append(most)
+            self._reserved.append(most)
         try:
             yield
         finally:
             with self._settled:
-                self._held.remove(most)
+                self._reserved.remove(most)
                 self._settled.notify_all()
 
     def charge(self, usage: Usage) -> None:

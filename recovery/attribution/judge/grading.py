@@ -30,11 +30,15 @@ _QUESTION = (
 
 
 class Grade(BaseModel):
+    """The judge's verdict on a result."""
+
     reason: Text = text(400)
     passed: bool
 
 
 class Grading(JudgeSession):
+    """A session that asks one question: whether a result meets the criteria."""
+
     def __init__(self, judge: Judge, criteria: Sequence[str], task: Any, result: Any) -> None:
         """`task` and `result` are JSON data."""
         super().__init__(Trace(), Failure(kind="", message=""), Context(), judge, Diagnosis())
@@ -61,9 +65,9 @@ class Grading(JudgeSession):
             lines.append(f"{key}: «{cut(value, given)}»")
         return "\n".join(lines)
 
-    def _fit(self, question: Question[Any], reminder: str, patience: int) -> _Request:
+    def _fit(self, question: Question[Any], reminder: str, reply_scale: int) -> _Request:
         judge, schema = self.judge, json_schema(Grade, {})
-        reply = (_REPLY_TOKENS + judge.reasons * _REASONING_TOKENS) * patience
+        reply = (_REPLY_TOKENS + judge.reasons * _REASONING_TOKENS) * reply_scale
         reply = min(reply, judge.longest_reply, self.window // 2)
         closing = f"{question.text}\nAnswer in JSON: {outline(schema)}{reminder}"
         room = self.window - reply

@@ -10,7 +10,7 @@ from recovery.attribution.judge.kinds import KINDS
 from recovery.attribution.judge.render import clean, cut, name, share
 from recovery.values import Failure, Suspect, Trace
 
-# This and the case come first and never vary, so that providers can cache them.
+# This and the overview come first and never vary, so that providers can cache them.
 ROLE = (
     "You find the cause of a failed multi-agent run: the earliest mistake that was never put "
     "right and led to the failure. It often comes before the symptom. Text between « and » is "
@@ -21,8 +21,8 @@ ROLE = (
 _MOST_LISTED = 4
 
 
-def case(
-    trace: Trace, failure: Failure, context: Context, leads: Sequence[Suspect], chars: int
+def overview(
+    trace: Trace, failure: Failure, context: Context, ranking: Sequence[Suspect], chars: int
 ) -> str:
     """The task, the failure, the repairs that failed, and what evidence suggests."""
     where = "" if failure.step is None else f" at step {failure.step}"
@@ -32,10 +32,10 @@ def case(
     ]
     tried = list(_failed_repairs(trace, context))[-_MOST_LISTED:]
     lines += [(label, guidance, 1) for label, guidance in tried]
-    if leads:
+    if ranking:
         lines += [
-            (f"Checks suspect step {lead.step} ({lead.confidence:.0%}):", lead.reason, 1)
-            for lead in leads[:_MOST_LISTED]
+            (f"Checks suspect step {suspect.step} ({suspect.confidence:.0%}):", suspect.reason, 1)
+            for suspect in ranking[:_MOST_LISTED]
         ]
     texts = [clean(value) if value else "" for _, value, _ in lines]
     sizes = share(

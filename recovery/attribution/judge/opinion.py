@@ -10,7 +10,7 @@ from typing import Any
 from recovery.attribution.judge.budget import NoAnswer
 from recovery.attribution.judge.kinds import CATEGORY_OF
 from recovery.attribution.judge.render import clean, cut
-from recovery.attribution.judge.replies import Finding, Ruling, check_steps
+from recovery.attribution.judge.replies import Finding, SuspectsReply, check_steps
 from recovery.attribution.judge.session import JudgeSession, Question
 from recovery.attribution.steps import decider, is_live, requested_tools
 from recovery.masking import mask
@@ -18,7 +18,7 @@ from recovery.values import Category, Suspect
 
 FOCUS = 16.0
 """The rendering weight of a step that a question is about."""
-HOW_TO_RULE = (
+HOW_TO_ANSWER = (
     "For each suspect, likeliest first, quote its words, give the reason, and as guidance tell "
     "its agent what to do differently. List none if you cannot tell. Set obstacle only if no "
     "agent could have succeeded."
@@ -33,14 +33,14 @@ _OBSTACLES = {
 
 @dataclass(frozen=True)
 class Opinion:
-    """No suspects and no obstacle means that the judge is unsure."""
+    """What a judged method concluded. With no suspects and no obstacle, the judge is unsure."""
 
     suspects: list[Suspect] = field(default_factory=list)
     obstacle: str | None = None
     """Why no rewind can mend the run."""
 
 
-def rule(
+def ask_for_suspects(
     session: JudgeSession,
     question: str,
     *,
@@ -55,9 +55,9 @@ def rule(
     if kinds:
         patches["kind"] = {"enum": list(kinds)}
     asked = Question(
-        f"{question} {HOW_TO_RULE}",
-        Ruling,
-        show=partial(session.view.render, weights=weights),
+        f"{question} {HOW_TO_ANSWER}",
+        SuspectsReply,
+        show=partial(session.trace_text.render, weights=weights),
         patches=patches,
         check=partial(check_steps, allowed=allowed),
         requests=requests,
@@ -73,7 +73,7 @@ def explain(session: JudgeSession, located: Mapping[int, str], question: str = "
     steps = list(located)
     question = question or "What went wrong there?"
     try:
-        return rule(
+        return ask_for_suspects(
             session,
             f"The cause was narrowed to step {' or '.join(map(str, steps))}. {question}",
             among=steps,
@@ -85,13 +85,13 @@ def explain(session: JudgeSession, located: Mapping[int, str], question: str = "
             Finding(step=step, reason=located[step], confidence=0.5 / rank)
             for rank, step in enumerate(steps, 1)
         ]
-        return opinion(session, Ruling(suspects=findings))
+        return opinion(session, SuspectsReply(suspects=findings))
 
 
 def find_obstacle(session: JudgeSession) -> Opinion:
     """With every mistake ruled out, what remains to ask is whether the task could be done."""
     question = "No agent seems to have made a mistake. Was there an obstacle?"
-    return Opinion(obstacle=rule(session, question).obstacle)
+    return Opinion(obstacle=ask_for_suspects(session, question).obstacle)
 
 
 def step_choices(steps: Sequence[int]) -> dict[str, dict[str, Any]]:
@@ -103,13 +103,13 @@ def step_choices(steps: Sequence[int]) -> dict[str, dict[str, Any]]:
     }
 
 
-def opinion(session: JudgeSession, ruling: Ruling) -> Opinion:
-    suspects = [_suspect(session, finding) for finding in ruling.suspects if finding.confidence]
+def opinion(session: JudgeSession, reply: SuspectsReply) -> Opinion:
+    suspects = [_suspect(session, finding) for finding in reply.suspects if finding.confidence]
     if is_live(session.trace):
         guidable = set(session.candidates)
         suspects.sort(key=lambda suspect: suspect.step not in guidable)
     # A judge that blames an agent has not found that no agent could have succeeded.
-    return Opinion(ranked(suspects), None if suspects else _OBSTACLES.get(ruling.obstacle))
+    return Opinion(ranked(suspects), None if suspects else _OBSTACLES.get(reply.obstacle))
 
 
 def ranked(suspects: Iterable[Suspect]) -> list[Suspect]:
@@ -146,6 +146,6 @@ def _suspect(session: JudgeSession, finding: Finding) -> Suspect:
 def _quotation(session: JudgeSession, finding: Finding) -> tuple[str, ...]:
     """The judge's quotation if the step really holds it, else an excerpt of our own."""
     words = clean(finding.quote.strip("«»\"'… "))
-    genuine = len(words) >= 4 and words in session.view.text(finding.step)
-    excerpt = cut(words, 200) if genuine else session.view.excerpt(finding.step)
+    genuine = len(words) >= 4 and words in session.trace_text.text(finding.step)
+    excerpt = cut(words, 200) if genuine else session.trace_text.excerpt(finding.step)
     return (excerpt,) if excerpt else ()

@@ -85,7 +85,7 @@ class TraceText:
     def text(self, step: int) -> str:
         return " ".join(text for _, text in self._parts[step])
 
-    def deed(self, step: int) -> str:
+    def output(self, step: int) -> str:
         """What the step did, without what it was given."""
         return " ".join(part[1] for part in self._parts[step] if _importance(part) > 1)
 

@@ -16,7 +16,7 @@ Reply = TypeVar("Reply", bound=BaseModel)
 _MOST_BRACES = 50
 
 
-class Nonsense(NoAnswer):
+class InvalidReply(NoAnswer):
     """The reply is not what was asked for."""
 
 
@@ -49,6 +49,8 @@ Obstacle = Literal["none", "guardrail", "unclear_intent", "unsupported_request"]
 
 
 class Finding(BaseModel):
+    """One suspect, in the judge's own words."""
+
     step: StepNumber
     quote: Text = text(100)
     reason: Text = text(200)
@@ -57,7 +59,9 @@ class Finding(BaseModel):
     guidance: Text = text(300)
 
 
-class Ruling(BaseModel):
+class SuspectsReply(BaseModel):
+    """The judge's suspects, or the obstacle that no agent could have overcome."""
+
     suspects: list[Finding]
     obstacle: Annotated[Obstacle, Word] = "none"
 
@@ -108,10 +112,12 @@ def parse(shape: type[Reply], reply: str) -> Reply:
             problem = f"a wrong `{'.'.join(map(str, first['loc']))}` ({first['msg']})"
         except (ValueError, RecursionError):
             end = start + 1
-    raise Nonsense(f"answered with {problem}")
+    raise InvalidReply(f"answered with {problem}")
 
 
-def check_steps(ruling: Ruling, allowed: Collection[int]) -> None:
-    for finding in ruling.suspects:
+def check_steps(reply: SuspectsReply, allowed: Collection[int]) -> None:
+    for finding in reply.suspects:
         if finding.step not in allowed:
-            raise Nonsense(f"named step {finding.step}, which is not one that it was asked about")
+            raise InvalidReply(
+                f"named step {finding.step}, which is not one that it was asked about"
+            )

@@ -20,7 +20,7 @@ from recovery.attribution.context import Context
 from recovery.attribution.judge import judge_prompt
 from recovery.attribution.judge.budget import Budget, NoAnswer, OutOfBudget
 from recovery.attribution.judge.render import TraceText, clean, cut
-from recovery.attribution.judge.replies import Nonsense, Reply, json_schema, outline, parse
+from recovery.attribution.judge.replies import InvalidReply, Reply, json_schema, outline, parse
 from recovery.attribution.judge_client import CHARS_PER_TOKEN, Completion, Judge
 from recovery.attribution.steps import candidates
 from recovery.detect import describe_error
@@ -40,6 +40,8 @@ _CHAT_TEMPLATE_TOKENS = 16
 
 @dataclass(frozen=True)
 class Question(Generic[Reply]):
+    """One thing to ask the judge, with the shape of the reply and a check of it."""
+
     text: str
     shape: type[Reply]
     show: Callable[[int], str]
@@ -47,7 +49,7 @@ class Question(Generic[Reply]):
     patches: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Further JSON Schema for the reply's fields, by name."""
     check: Callable[[Reply], None] = lambda reply: None
-    """Raises `Nonsense` for a reply that has the shape but cannot be right."""
+    """Raises `InvalidReply` for a reply that has the shape but cannot be right."""
     requests: int = 1
     """How many requests, this one included, must still be paid for."""
     most_tokens: int | None = None
@@ -55,6 +57,8 @@ class Question(Generic[Reply]):
 
 @dataclass(frozen=True)
 class _Request:
+    """A question as messages that fit the window and the budget."""
+
     messages: list[Message]
     schema: dict[str, Any]
     reply_tokens: int
@@ -68,18 +72,18 @@ class JudgeSession:
     """What a method works with: the trace, what evidence made of it, and the judge."""
 
     def __init__(
-        self, trace: Trace, failure: Failure, context: Context, judge: Judge, leads: Diagnosis
+        self, trace: Trace, failure: Failure, context: Context, judge: Judge, ranking: Diagnosis
     ) -> None:
         self.trace = trace
         self.failure = failure
         self.context = context
         self.judge = judge
-        self.leads = leads
-        self.view = TraceText(trace)
+        self.ranking = ranking
+        self.trace_text = TraceText(trace)
         self.candidates = candidates(trace)
         self.budget = Budget(judge, context)
         self.warnings: list[str] = []
-        self.shows_leads = False
+        self.shows_ranking = False
         self.most_tokens: int | None = None
         """A limit on each request, below the judge's window."""
         self._down: NoAnswer | None = None
@@ -90,19 +94,19 @@ class JudgeSession:
         return min(self.judge.window, self.most_tokens or self.judge.window)
 
     def ask(self, question: Question[Reply]) -> Reply:
-        """The judge's checked reply. Nonsense gets one more chance, then raises."""
-        reminder, patience = "", 1
+        """The judge's checked reply. An invalid one is asked for again once, and then raises."""
+        reminder, reply_scale = "", 1
         while True:
-            completion = self._complete(question, reminder, patience)
+            completion = self._complete(question, reminder, reply_scale)
             try:
                 reply = parse(question.shape, completion.text)
                 question.check(reply)
-            except Nonsense as nonsense:
-                problem = "was cut off before it finished" if completion.cut_off else str(nonsense)
+            except InvalidReply as invalid:
+                problem = "was cut off before it finished" if completion.cut_off else str(invalid)
                 if reminder:
-                    raise Nonsense(problem) from None
+                    raise InvalidReply(problem) from None
                 reminder = f"\nAn earlier reader {problem}. Be exact and brief."
-                patience = 2 if completion.cut_off else 1
+                reply_scale = 2 if completion.cut_off else 1
             else:
                 return reply
 
@@ -130,11 +134,11 @@ class JudgeSession:
             self.warnings.append(f"Some questions went unanswered: the judge {problems[0]}.")
         return answers
 
-    def _complete(self, question: Question[Any], reminder: str, patience: int) -> Completion:
+    def _complete(self, question: Question[Any], reminder: str, reply_scale: int) -> Completion:
         """Get any reply, shrinking the prompt or loosening the format if the endpoint objects."""
         formats = list(_FORMATS[_FORMATS.index(self.judge.reply_format) :])
         while True:
-            request = self._fit(question, reminder, patience)
+            request = self._fit(question, reminder, reply_scale)
             try:
                 completion = self._retrying()(self._send, request, formats[0])
             except NoAnswer:
@@ -182,7 +186,7 @@ class JudgeSession:
             },
             "json_object": {"type": "json_object"},
         }
-        with self.budget.hold(request.most):
+        with self.budget.reserve(request.most):
             if self._down:
                 raise NoAnswer(str(self._down))
             timeout = min(self.judge.timeout, self.budget.seconds)
@@ -200,7 +204,7 @@ class JudgeSession:
                 self._undercount *= completion.usage.input_tokens / request.most.input_tokens
         return completion
 
-    def _fit(self, question: Question[Any], reminder: str, patience: int) -> _Request:
+    def _fit(self, question: Question[Any], reminder: str, reply_scale: int) -> _Request:
         """The fullest request that the window and this question's share of the budget allow."""
         window = min(self.window, question.most_tokens or self.window)
         size = self._size(window, 3 * _FINDING_TOKENS, question.requests)
@@ -211,7 +215,7 @@ class JudgeSession:
             findings = listed["maxItems"] = min(findings, listed.get("maxItems", findings))
         reply = (findings if listed else 1) * _FINDING_TOKENS
         reply += _REASONING_TOKENS if self.judge.reasons else 0
-        reply = min(reply * patience, self.judge.longest_reply, max(size // 2, _FINDING_TOKENS))
+        reply = min(reply * reply_scale, self.judge.longest_reply, max(size // 2, _FINDING_TOKENS))
         size = self._size(window, reply, question.requests)
         # Some providers bill the schema as prompt. In the window, the margin of `count` covers it.
         unseen = self.judge.count(json.dumps(schema))
@@ -221,19 +225,21 @@ class JudgeSession:
         closing = f"{question.text}{most}\nAnswer in JSON: {outline(schema)}{reminder}"
         chars = int(room * CHARS_PER_TOKEN)
         while chars >= _LEAST_TRACE:
-            leads = self.leads.suspects if self.shows_leads else []
-            case = judge_prompt.case(self.trace, self.failure, self.context, leads, chars // 3)
-            shown = question.show(chars - len(case))
+            ranking = self.ranking.suspects if self.shows_ranking else []
+            overview = judge_prompt.overview(
+                self.trace, self.failure, self.context, ranking, chars // 3
+            )
+            shown = question.show(chars - len(overview))
             messages = [
                 {"role": "system", "content": judge_prompt.ROLE},
-                {"role": "user", "content": f"{case}\n\nSteps:\n{shown}\n\n{closing}"},
+                {"role": "user", "content": f"{overview}\n\nSteps:\n{shown}\n\n{closing}"},
             ]
             tokens = self._count(messages)
             if tokens <= room:
                 cost = self.judge.priced(tokens + unseen, reply)
                 return _Request(messages, schema, reply, tokens + reply, cost)
             ours = self._count([messages[0], {"content": closing}])
-            fitting = (len(case) + len(shown)) * (room - ours) / max(1, tokens - ours)
+            fitting = (len(overview) + len(shown)) * (room - ours) / max(1, tokens - ours)
             chars = int(min(chars * 0.9, fitting * 0.97))
         if self.budget.affordable(reply) - unseen < window:
             raise OutOfBudget("tokens or money")

@@ -1,6 +1,6 @@
 """Halves the range that holds the cause until one step is left (Who&When, arXiv 2505.00212).
 
-Ours keeps the steps outside the range in view as a summary, and the last loser as a runner-up.
+Ours keeps the steps outside the range as a summary, and names the last step ruled out second.
 """
 
 from functools import partial
@@ -14,6 +14,8 @@ from recovery.attribution.judge.session import JudgeSession, Question
 
 
 class Half(BaseModel):
+    """The judge's choice of the half that contains the cause."""
+
     reason: Text = text(120)
     half: Annotated[Literal["first", "second"], Word]
 
@@ -28,7 +30,7 @@ def binary_search(session: JudgeSession) -> Opinion:
             f"The first half is steps {first[0]} to {first[-1]}, and the second half is steps "
             f"{second[0]} to {second[-1]}. Which half holds the cause?",
             Half,
-            show=partial(session.view.render, weights=in_range),
+            show=partial(session.trace_text.render, weights=in_range),
             requests=len(steps).bit_length() + 1,
         )
         answer = session.ask(question)

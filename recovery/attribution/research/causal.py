@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from recovery.attribution.judge.budget import NoAnswer
 from recovery.attribution.judge.opinion import FOCUS, Opinion, explain, find_obstacle
-from recovery.attribution.judge.replies import Nonsense, StepNumber, Text, Word, text
+from recovery.attribution.judge.replies import InvalidReply, StepNumber, Text, Word, text
 from recovery.attribution.judge.session import JudgeSession, Question
 from recovery.attribution.steps import is_live, sources
 
@@ -22,6 +22,8 @@ _MOST_SOURCES = 4
 
 
 class Link(BaseModel):
+    """The judge's verdict on one step's output, and the steps that it relies on."""
+
     reason: Text = text(120)
     output: Annotated[Literal["sound", "own_mistake", "inherited_mistake", "corrected_later"], Word]
     relies_on: list[StepNumber] = Field(default_factory=list, json_schema_extra={"maxItems": 3})
@@ -63,17 +65,17 @@ def causal(session: JudgeSession) -> Opinion:
 
 def _examine(session: JudgeSession, step: int) -> Link:
     fed_by = _deciders(session, sources(session.trace, step)) if is_live(session.trace) else []
-    flow = f" It used the output of step {', '.join(map(str, fed_by))}." if fed_by else ""
+    inputs = f" It used the output of step {', '.join(map(str, fed_by))}." if fed_by else ""
 
     def check(link: Link) -> None:
         if any(not 0 <= source < len(session.trace.steps) for source in link.relies_on):
-            raise Nonsense("named a step that does not exist")
+            raise InvalidReply("named a step that does not exist")
 
     question = Question(
-        f"Examine step {step}.{flow} Is its output sound, wrong by its own mistake, wrong because "
-        "its input was, or wrong but corrected later? Which earlier steps does it rely on?",
+        f"Examine step {step}.{inputs} Is its output sound, wrong by its own mistake, wrong "
+        "because its input was, or wrong but corrected later? Which earlier steps does it rely on?",
         Link,
-        show=partial(session.view.render, weights=dict.fromkeys(fed_by, 4.0) | {step: FOCUS}),
+        show=partial(session.trace_text.render, weights=dict.fromkeys(fed_by, 4.0) | {step: FOCUS}),
         patches={"relies_on": {"items": {"type": "integer", "minimum": 0, "maximum": step}}},
         check=check,
         requests=min(_MOST_EXAMINED, len(session.candidates)) + 1,
@@ -113,6 +115,8 @@ def _loops(session: JudgeSession) -> dict[int, int]:
     """Each step's unit: the first step at which its agent did the very same thing."""
     first: dict[tuple[str, str], int] = {}
     return {
-        step: first.setdefault((session.trace.steps[step].agent, session.view.deed(step)), step)
+        step: first.setdefault(
+            (session.trace.steps[step].agent, session.trace_text.output(step)), step
+        )
         for step in session.candidates
     }

@@ -33,14 +33,16 @@ _DIGITS = 6
 
 
 class _Calibration(BaseModel):
+    """The file that `recovery train coverage` writes."""
+
     version: Literal[1]
     scores: list[Annotated[float, Field(ge=0, le=1)]]
 
 
 def with_rewind_depth(
-    diagnosis: Diagnosis, trace: Trace, failure: Failure, context: Context, leads: Diagnosis
+    diagnosis: Diagnosis, trace: Trace, failure: Failure, context: Context, ranking: Diagnosis
 ) -> Diagnosis:
-    """`diagnosis` with a `rewind_to` for `context.coverage`. `leads` is evidence's diagnosis."""
+    """`diagnosis` with a `rewind_to` for `context.coverage`. `ranking` is evidence's diagnosis."""
     no_cause_to_cover = not diagnosis.suspects or (failure.error and failure.error.condition)
     if context.coverage is None or diagnosis.rewind_to is not None or no_cause_to_cover:
         return diagnosis
@@ -51,18 +53,18 @@ def with_rewind_depth(
             f"{len(scores)} calibration failures are too few for a coverage of "
             f"{context.coverage}, so the rewind goes back to the start."
         )
-    depth = min(rewind_point(trace, leads, limit), diagnosis.suspects[0].step)
+    depth = min(rewind_point(trace, ranking, limit), diagnosis.suspects[0].step)
     return diagnosis.model_copy(update={"rewind_to": depth, "warnings": warnings})
 
 
-def suffix_scores(trace: Trace, leads: Diagnosis) -> list[float]:
+def suffix_scores(trace: Trace, ranking: Diagnosis) -> list[float]:
     """For each step, the share of all suspicion that lies on it and on later steps."""
-    # As much again as evidence can assign is spread over the deciding steps, since it may be wrong.
+    # Evidence may be wrong, so half of the suspicion is spread evenly over the deciding steps.
     deciding = candidates(trace)
     scores = [0.1 / len(trace.steps)] * len(trace.steps)
     for step in deciding:
         scores[step] += 1 / len(deciding)
-    for suspect in leads.suspects:
+    for suspect in ranking.suspects:
         scores[suspect.step] += suspect.confidence
     total = sum(scores)
     return [round(part / total, _DIGITS) for part in accumulate(reversed(scores))][::-1]
@@ -74,11 +76,11 @@ def threshold(scores: Sequence[float], coverage: float) -> float | None:
     return sorted(scores)[max(rank, 1) - 1] if 0 < len(scores) >= rank else None
 
 
-def rewind_point(trace: Trace, leads: Diagnosis, limit: float | None) -> int:
+def rewind_point(trace: Trace, ranking: Diagnosis, limit: float | None) -> int:
     """The start of the longest suffix within the limit, which has at least the last step."""
     if limit is None:
         return 0
-    within = (step for step, score in enumerate(suffix_scores(trace, leads)) if score <= limit)
+    within = (step for step, score in enumerate(suffix_scores(trace, ranking)) if score <= limit)
     return next(within, len(trace.steps) - 1)
 
 
@@ -86,8 +88,8 @@ def calibrate(examples: Iterable[Example], context: Context | None = None) -> li
     """Each example's suffix score at its true step."""
     scores = []
     for example in examples:
-        leads = evidence(example.trace, example.failure, context or Context())
-        scores.append(suffix_scores(example.trace, leads)[example.step])
+        ranking = evidence(example.trace, example.failure, context or Context())
+        scores.append(suffix_scores(example.trace, ranking)[example.step])
     return sorted(scores)
 
 

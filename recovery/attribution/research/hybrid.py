@@ -1,17 +1,17 @@
 """All-at-once picks the agent, and step-by-step examines its steps (Who&When, arXiv 2505.00212).
 
-Ours keeps the first ranking behind the step that it finds, or in its place if it finds none.
+Ours lists the step that it finds first, followed by the all-at-once ranking.
 """
 
 from recovery.attribution.judge.budget import NoAnswer
-from recovery.attribution.judge.opinion import Opinion, explain, ranked, rule
+from recovery.attribution.judge.opinion import Opinion, ask_for_suspects, explain, ranked
 from recovery.attribution.judge.session import JudgeSession
 from recovery.attribution.research.all_at_once import QUESTION
 from recovery.attribution.research.step_by_step import first_mistakes
 
 
 def hybrid(session: JudgeSession) -> Opinion:
-    overall = rule(session, QUESTION, requests=3)
+    overall = ask_for_suspects(session, QUESTION, requests=3)
     if not overall.suspects:
         return overall
     best, steps = overall.suspects[0], session.trace.steps

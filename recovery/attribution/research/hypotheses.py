@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, create_model
 
 from recovery.attribution.judge.kinds import KINDS
-from recovery.attribution.judge.opinion import Opinion, find_obstacle, rule
+from recovery.attribution.judge.opinion import Opinion, ask_for_suspects, find_obstacle
 from recovery.attribution.judge.replies import Word
 from recovery.attribution.judge.session import JudgeSession, Question
 from recovery.values import Category
@@ -24,7 +24,7 @@ def hypotheses(session: JudgeSession) -> Opinion:
             "Do the steps support each of these claims? A mistake that was put right later does "
             f"not count.\n{claims}",
             _verdicts(category),
-            show=session.view.render,
+            show=session.trace_text.render,
             requests=len(KINDS) + 1,
         )
         return session.ask(question).model_dump()
@@ -37,7 +37,7 @@ def hypotheses(session: JudgeSession) -> Opinion:
     question = (
         f"The run {'shows' if supported else 'may show'} {', '.join(standing)}. At which step?"
     )
-    return rule(session, question, kinds=standing)
+    return ask_for_suspects(session, question, kinds=standing)
 
 
 @cache

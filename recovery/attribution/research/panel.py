@@ -6,7 +6,7 @@ gives each its own focus: the start, the step that evidence suspects, and the sy
 
 from collections import Counter, defaultdict
 
-from recovery.attribution.judge.opinion import FOCUS, Opinion, rule
+from recovery.attribution.judge.opinion import FOCUS, Opinion, ask_for_suspects
 from recovery.attribution.judge.session import JudgeSession
 from recovery.values import Suspect
 
@@ -22,15 +22,15 @@ _DETAIL = (FOCUS, FOCUS, 6.0, 6.0, 3.0, 3.0, 3.0)
 
 def panel(session: JudgeSession) -> Opinion:
     symptom = session.candidates[-1] if session.failure.step is None else session.failure.step
-    lead = session.leads.suspects[0].step if session.leads.suspects else symptom // 2
+    suspected = session.ranking.suspects[0].step if session.ranking.suspects else symptom // 2
 
     def consult(analyst: tuple[str, int]) -> Opinion:
         stance, focus = analyst
         weights = {focus + way * far: w for far, w in enumerate(_DETAIL) for way in (-1, 1)}
         question = f"{stance} Which step caused the failure?"
-        return rule(session, question, weights=weights, requests=len(_STANCES))
+        return ask_for_suspects(session, question, weights=weights, requests=len(_STANCES))
 
-    analysts = list(zip(_STANCES, (session.candidates[0], lead, symptom), strict=True))
+    analysts = list(zip(_STANCES, (session.candidates[0], suspected, symptom), strict=True))
     return _vote(session, [opinion for _, opinion in session.each(consult, analysts)])
 
 

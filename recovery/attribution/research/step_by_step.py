@@ -16,6 +16,8 @@ _MOST_TOKENS = 8000
 
 
 class StepVerdict(BaseModel):
+    """The judge's answer to whether one step made a mistake."""
+
     reason: Text = text(120)
     mistake: bool
 
@@ -42,7 +44,7 @@ def _examine(session: JudgeSession, requests: int, step: int) -> StepVerdict:
         "the task off course? Being slow or clumsy is no mistake.",
         StepVerdict,
         show=partial(
-            session.view.render, steps=range(step + 1), weights={step - 1: 4, step: FOCUS}
+            session.trace_text.render, steps=range(step + 1), weights={step - 1: 4, step: FOCUS}
         ),
         requests=requests,
         most_tokens=_MOST_TOKENS,

@@ -23,7 +23,7 @@ function unpack(position) {
   return Object.fromEntries(parts.flatMap((key, at) => (at % 2 ? [] : [[key, parts[at + 1]]])));
 }
 
-function placeOf(mark) {
+function stepOf(mark) {
   const [, attempt, index] = mark.id.split("-").map(Number);
   return { attempt, index, entry: attempts[attempt - 1][index] };
 }
@@ -110,7 +110,7 @@ function check(verdict) {
 }
 
 function describe(mark) {
-  const { attempt, index, entry } = placeOf(mark);
+  const { attempt, index, entry } = stepOf(mark);
   const step = unpack(entry);
   const isResult = mark.classList.contains("result");
   const isReply = step.calls?.some((call) => call.reply === step.output);
@@ -140,7 +140,7 @@ function describe(mark) {
 // The map of a long attempt
 
 function share(mark, offset) {
-  const { attempt, index } = placeOf(mark);
+  const { attempt, index } = stepOf(mark);
   return `${(100 * (index + offset)) / marks[attempt - 1].length}%`;
 }
 
@@ -212,13 +212,13 @@ function goTo(mark) {
 function inNextLane(row, index, direction) {
   const height = (mark) => mark.transform.baseVal[0].matrix.f * direction;
   const beyond = row.filter((mark) => height(mark) > height(row[index]));
-  const distance = (mark) => Math.abs(placeOf(mark).index - index);
+  const distance = (mark) => Math.abs(stepOf(mark).index - index);
   return beyond.sort((a, b) => height(a) - height(b) || distance(a) - distance(b))[0];
 }
 
 function onStepKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || !event.target.matches("g")) return;
-  const { attempt, index } = placeOf(event.target);
+  const { attempt, index } = stepOf(event.target);
   const row = marks[attempt - 1];
   const actions = {
     ArrowLeft: () => goTo(row[index - 1]),
@@ -263,13 +263,13 @@ function matcher(wanted) {
     return known.get(position);
   }
   const number = /^#(\d+)$/.exec(wanted);
-  return (place) => (number ? place.index === Number(number[1]) : holds(place.entry));
+  return (step) => (number ? step.index === Number(number[1]) : holds(step.entry));
 }
 
 function find() {
   const wanted = search.value.trim().toLowerCase();
   const matches = matcher(wanted);
-  found = wanted ? marks.flat().filter((mark) => matches(placeOf(mark))) : [];
+  found = wanted ? marks.flat().filter((mark) => matches(stepOf(mark))) : [];
   const lit = new Set(found);
   for (const mark of marks.flat()) mark.classList.toggle("unmatched", !!wanted && !lit.has(mark));
   const count = found.length ? `${found.length} found; Enter shows the next` : "none found";

@@ -1,4 +1,4 @@
-"""What makes a turn of a log suspect. Each feature gives every turn a number, mostly 0 to 1."""
+"""What makes a logged message suspect. Each feature gives every message a number, mostly 0 to 1."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 
-from recovery.attribution.evidence.logs.turns import Log, Turn
+from recovery.attribution.evidence.logs.messages import AgentMessage, Log
 from recovery.attribution.evidence.text import text_of
 
 ASSUMES = re.compile(
@@ -27,41 +27,43 @@ _EMPTY = re.compile(r"(?:^|:)\s*(?:none|null|nan|\[\]|\{\})?\s*\Z", re.I)
 
 @dataclass(frozen=True)
 class Feature:
+    """One measure of every message, and what a diagnosis says of a message that scores on it."""
+
     measure: Callable[[Log], list[float]]
     kind: str = ""
     reason: str = ""
-    """Said of a turn that has the feature. Empty for those that only weigh position or role."""
+    """Said of a message that has the feature. Empty for those that only weigh position or role."""
 
 
-def _each(test: Callable[[Turn], object]) -> Callable[[Log], list[float]]:
-    return lambda log: [float(bool(test(turn))) for turn in log.turns]
+def _each(test: Callable[[AgentMessage], object]) -> Callable[[Log], list[float]]:
+    return lambda log: [float(bool(test(message))) for message in log.messages]
 
 
-def _first(test: Callable[[Turn], object]) -> Callable[[Log], list[float]]:
+def _first(test: Callable[[AgentMessage], object]) -> Callable[[Log], list[float]]:
     def measure(log: Log) -> list[float]:
-        first = next(filter(test, log.turns), None)
-        return [float(turn is first) for turn in log.turns]
+        first = next(filter(test, log.messages), None)
+        return [float(message is first) for message in log.messages]
 
     return measure
 
 
 def _lateness(log: Log) -> list[float]:
-    before = accumulate((_works(log, turn) for turn in log.turns), initial=0)
-    return [math.log1p(count) for count, _ in zip(before, log.turns, strict=False)]
+    before = accumulate((_works(log, message) for message in log.messages), initial=0)
+    return [math.log1p(count) for count, _ in zip(before, log.messages, strict=False)]
 
 
-def _works(log: Log, turn: Turn) -> bool:
-    return turn.acts and not _briefs(log, turn)
+def _works(log: Log, message: AgentMessage) -> bool:
+    return message.acts and not _restates_task(log, message)
 
 
-def _briefs(log: Log, turn: Turn) -> bool:
-    """The opening turn sets the task out, and nothing comes of it directly."""
-    restates = len(turn.words & log.task) >= 0.8 * len(log.task) > 0
-    return turn is log.turns[0] and restates and not turn.answers
+def _restates_task(log: Log, message: AgentMessage) -> bool:
+    """The opening message sets the task out, and nothing comes of it directly."""
+    restates = len(message.words & log.task) >= 0.8 * len(log.task) > 0
+    return message is log.messages[0] and restates and not message.answers
 
 
-def _fails(turn: Turn) -> bool:
-    steps = [turn.step, *turn.answers]
+def _fails(message: AgentMessage) -> bool:
+    steps = [message.step, *message.answers]
     return any(
         step.error
         or any(call.error or _EMPTY.search(text_of(call.result)[-80:]) for call in step.tool_calls)
@@ -69,51 +71,54 @@ def _fails(turn: Turn) -> bool:
     )
 
 
-def _ran(turn: Turn) -> bool:
-    return not turn.looks_up and any(step.tool_calls for step in turn.answers)
+def _ran(message: AgentMessage) -> bool:
+    return not message.looks_up and any(step.tool_calls for step in message.answers)
 
 
 def _answer_source(log: Log) -> list[float]:
-    """The share of the final answer's words that each turn, or its result, was first to say."""
+    """The share of the final answer's words that each message, or its result, was first to say."""
     sources = Counter(log.first_said.get(word) for word in log.answer)
     return [
-        sum(sources[step.index] for step in [turn.step, *turn.answers] if step.role != "user")
+        sum(sources[step.index] for step in [message.step, *message.answers] if step.role != "user")
         / max(len(log.answer), 1)
-        for turn in log.turns
+        for message in log.messages
     ]
 
 
 def _unsupported(log: Log) -> list[float]:
-    def count(turn: Turn) -> int:
-        figures = (word for word in turn.words if word[0].isdigit() and len(word) > 1)
-        return sum(log.first_said[figure] == turn.step.index for figure in figures)
+    def count(message: AgentMessage) -> int:
+        figures = (word for word in message.words if word[0].isdigit() and len(word) > 1)
+        return sum(log.first_said[figure] == message.step.index for figure in figures)
 
-    return [min(count(turn), 3) / 3 if turn.acts else 0.0 for turn in log.turns]
+    return [min(count(message), 3) / 3 if message.acts else 0.0 for message in log.messages]
 
 
 def _disputed(log: Log) -> list[float]:
-    troubled = [_TROUBLE.search(turn.text[:600]) is not None for turn in log.turns]
+    troubled = [_TROUBLE.search(message.text[:600]) is not None for message in log.messages]
     return [
-        float(turn.acts and after and not own)
-        for turn, own, after in zip(log.turns, troubled, [*troubled[1:], False], strict=False)
+        float(message.acts and after and not own)
+        for message, own, after in zip(log.messages, troubled, [*troubled[1:], False], strict=False)
     ]
 
 
 def _repeats(log: Log) -> list[float]:
-    """The share of a turn's words that were said before it."""
+    """The share of a message's words that were said before it."""
     return [
-        sum(log.first_said[word] < turn.step.index for word in turn.words) / len(turn.words)
-        if turn.words
+        sum(log.first_said[word] < message.step.index for word in message.words)
+        / len(message.words)
+        if message.words
         else 1.0
-        for turn in log.turns
+        for message in log.messages
     ]
 
 
 FEATURES = {
-    "directs": Feature(_each(lambda turn: turn.directs)),
-    "idle": Feature(_each(lambda turn: turn.idle)),
-    "looks_up": Feature(_each(lambda turn: turn.looks_up)),
-    "briefs": Feature(lambda log: [float(_briefs(log, turn)) for turn in log.turns]),
+    "directs": Feature(_each(lambda message: message.directs)),
+    "idle": Feature(_each(lambda message: message.idle)),
+    "looks_up": Feature(_each(lambda message: message.looks_up)),
+    "briefs": Feature(
+        lambda log: [float(_restates_task(log, message)) for message in log.messages]
+    ),
     "lateness": Feature(_lateness),
     "repeats": Feature(_repeats),
     "first_to_run": Feature(
@@ -121,7 +126,7 @@ FEATURES = {
     ),
     "fails": Feature(_each(_fails), "execution_failed", "What it ran failed or came back empty."),
     "assumes": Feature(
-        _first(lambda turn: turn.acts and ASSUMES.search(turn.text)),
+        _first(lambda message: message.acts and ASSUMES.search(message.text)),
         "invented_result",
         "It was the first to assume or make up what it needed.",
     ),
@@ -129,14 +134,14 @@ FEATURES = {
         _unsupported, "invented_result", "It states figures that nothing before it gave."
     ),
     "answer_source": Feature(_answer_source, "", "The final answer first appears here."),
-    "disputed": Feature(_disputed, "", "The next turn reports trouble."),
+    "disputed": Feature(_disputed, "", "The next message reports trouble."),
 }
 
 
 def measure(log: Log) -> list[dict[str, float]]:
-    """For each turn, the features that it has."""
+    """For each message, the features that it has."""
     columns = {name: feature.measure(log) for name, feature in FEATURES.items()}
     return [
         {name: column[row] for name, column in columns.items() if column[row]}
-        for row in range(len(log.turns))
+        for row in range(len(log.messages))
     ]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from recovery.attribution.evidence.logs.features import FEATURES, measure
+from recovery.attribution.evidence.logs.messages import read
 from recovery.attribution.evidence.logs.scoring import Weights, probabilities
-from recovery.attribution.evidence.logs.turns import read
 from recovery.attribution.examples import Example
 
 # A standard normal prior on each weight.
@@ -15,11 +15,11 @@ _ROUNDS = 150
 
 
 def fit(labelled: Sequence[Example]) -> Weights:
-    """The weights under which the labelled turns are likeliest (a conditional logit)."""
+    """The weights under which the labelled messages are likeliest (a conditional logit)."""
     examples = []
     for case in labelled:
         log = read(case.trace)
-        indexes = [turn.step.index for turn in log.turns]
+        indexes = [message.step.index for message in log.messages]
         if case.step in indexes:
             examples.append((measure(log), indexes.index(case.step)))
     weights = dict.fromkeys(FEATURES, 0.0)

@@ -1,4 +1,4 @@
-"""Turns features into a probability for each turn, and a reason."""
+"""Converts features into a probability for each message, and a reason."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.logs.features import ASSUMES, FEATURES, measure
-from recovery.attribution.evidence.logs.turns import Turn, read
+from recovery.attribution.evidence.logs.messages import AgentMessage, read
 from recovery.attribution.evidence.text import quote, text_of
 from recovery.values import Trace
 
@@ -33,31 +33,35 @@ def probabilities(rows: Sequence[Mapping[str, float]], weights: Weights) -> list
     return [power / total for power in powers]
 
 
-def likely_turns(trace: Trace, weights: Weights | None) -> list[tuple[float, Clue]]:
-    """Each turn's probability of being the cause, and what is to be said of it."""
+def likely_messages(trace: Trace, weights: Weights | None) -> list[tuple[float, Clue]]:
+    """Each message's probability of being the cause, and what is to be said of it."""
     weights = weights or shipped_weights()
     log = read(trace)
     rows = measure(log)
     return [
-        (probability, _describe(turn, row, weights))
-        for turn, row, probability in zip(
-            log.turns, rows, probabilities(rows, weights), strict=True
+        (probability, _describe(message, row, weights))
+        for message, row, probability in zip(
+            log.messages, rows, probabilities(rows, weights), strict=True
         )
     ]
 
 
-def _describe(turn: Turn, row: Mapping[str, float], weights: Weights) -> Clue:
+def _describe(message: AgentMessage, row: Mapping[str, float], weights: Weights) -> Clue:
     telling = [name for name in row if FEATURES[name].reason and row[name] >= 0.3]
     telling.sort(key=lambda name: -weights[name] * row[name])
-    plain = "It does the work that later turns build on." if turn.acts else "It led to the outcome."
+    plain = (
+        "It does the work that later messages build on."
+        if message.acts
+        else "It led to the outcome."
+    )
     reason = " ".join(FEATURES[name].reason for name in telling[:2]) or plain
     kind = next((FEATURES[name].kind for name in telling if FEATURES[name].kind), "")
-    assumed = ASSUMES.search(turn.text) if "assumes" in row else None
-    quotes = [quote(turn.text, assumed[0] if assumed else "")]
-    calls = [call for step in [turn.step, *turn.answers] for call in step.tool_calls]
+    assumed = ASSUMES.search(message.text) if "assumes" in row else None
+    quotes = [quote(message.text, assumed[0] if assumed else "")]
+    calls = [call for step in [message.step, *message.answers] for call in step.tool_calls]
     tool = None
     if calls and kind in ("execution_failed", "bad_arguments"):
         call = next((call for call in calls if call.error), calls[0])
         quotes.append(quote(call.error.message if call.error else text_of(call.result)))
         tool = call.tool
-    return Clue(turn.step, 0.0, kind, reason, tuple(quotes), tool)
+    return Clue(message.step, 0.0, kind, reason, tuple(quotes), tool)

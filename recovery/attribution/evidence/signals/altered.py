@@ -23,11 +23,11 @@ _MOST_VALUES = 60
 _FEW_VALUES = 3
 
 
-def altered(flow: DataFlow) -> Iterator[Clue]:
-    if flow.failure.kind in ("loop", "malformed_call"):
+def altered(view: DataFlow) -> Iterator[Clue]:
+    if view.failure.kind in ("loop", "malformed_call"):
         return
-    thinkers = [step for step in flow.steps if step.model_calls][-_MOST_STEPS:]
-    found = [clue for step in thinkers if (clue := _misread(flow, step) or _changed(flow, step))]
+    model_steps = [step for step in view.steps if step.model_calls][-_MOST_STEPS:]
+    found = [clue for step in model_steps if (clue := _misread(view, step) or _changed(view, step))]
     # Where many steps turn values into others, that is their job.
     for clue in found:
         yield replace(clue, strength=shared(clue.strength, 1 / len(found) ** 2))
@@ -38,45 +38,45 @@ def _values(folded: str) -> list[str]:
     return list(dict.fromkeys(value for value in values if len(value) > 1))[-_MOST_VALUES:]
 
 
-def _misread(flow: DataFlow, step: Step) -> Clue | None:
+def _misread(view: DataFlow, step: Step) -> Clue | None:
     """A tool gave figures, and the reply has none of them but others from nowhere."""
-    call, view = step.model_calls[-1], flow.view(step)
+    call, texts = step.model_calls[-1], view.texts(step)
     if not call.prompt or call.prompt[-1].get("role") != "tool" or call.tool_requests:
         return None
     result = text_of(call.prompt[-1])
     given, stated = _values(fold(result)), _values(fold(call.reply))
-    new = [value for value in stated if not Term(value, 1).within(view.saw)]
+    new = [value for value in stated if not Term(value, 1).within(texts.saw)]
     asked = fold(text_of(call.prompt[-2:-1]))
     answers = [value for value in given if not Term(value, 1).within(asked)]
     if not answers or not new or set(answers) & set(stated):
         return None
     reason = f"It states {new[0]}, and nothing of what its tool returned."
     quotes = (f"tool: {quote(result)}", f"wrote: {quote(call.reply, new[0])}")
-    # Only its figures: a tool's words are untrusted, and a hint is an instruction.
+    # The hint quotes only figures, because the model obeys it and a tool's words are untrusted.
     shown = fold(mask(result))
     figures = [each for each in answers if _NUMBER.fullmatch(each) and Term(each, 1).within(shown)]
     listed = f": {', '.join(figures)}" if 0 < len(figures) <= _FEW_VALUES else ""
     hint = f"Keep to what your tool returned{listed}."
-    label = own_label(view)
+    label = own_label(texts)
     reminder = f"Take the {label} from what your tool returns." if label else None
     return Clue(step, 0.55, "misread_result", reason, quotes, hint=hint, reminder=reminder)
 
 
-def _changed(flow: DataFlow, step: Step) -> Clue | None:
-    view = flow.view(step)
-    stated, given = _values(view.said), _values(view.saw)
+def _changed(view: DataFlow, step: Step) -> Clue | None:
+    texts = view.texts(step)
+    stated, given = _values(texts.said), _values(texts.saw)
     lost = [value for value in given if value not in stated]
-    for new in (value for value in stated if not Term(value, 1).within(view.saw)):
+    for new in (value for value in stated if not Term(value, 1).within(texts.saw)):
         for old in lost:
-            if _resembles(old, new) or _same_place(old, view.saw, new, view.said):
-                shown = mask(view.shown)
+            if _resembles(old, new) or _same_position(old, texts.saw, new, texts.said):
+                shown = mask(texts.shown)
                 if old not in fold(shown):
                     return None  # It is a secret, which masking would not know in a reason.
                 spelt = re.search(re.escape(old), shown, re.IGNORECASE)
                 reason = f"It was given {old} and wrote {new} in its place."
-                quotes = (f"given: {quote(view.shown, old)}", f"wrote: {quote(view.reply, new)}")
+                quotes = (f"given: {quote(texts.shown, old)}", f"wrote: {quote(texts.reply, new)}")
                 hint = f"Keep {spelt[0] if spelt else old} as you were given it."
-                return Clue(step, 0.45, _kind(flow, step), reason, quotes, hint=hint)
+                return Clue(step, 0.45, _kind(view, step), reason, quotes, hint=hint)
     return None
 
 
@@ -87,14 +87,14 @@ def _resembles(old: str, new: str) -> bool:
     return sum(a != b for a, b in zip(old, new, strict=True)) <= 2
 
 
-def _same_place(old: str, before: str, new: str, after: str) -> bool:
-    """Both stand after the same words."""
+def _same_position(old: str, before: str, new: str, after: str) -> bool:
+    """Whether the old and the new value follow the same words in their texts."""
     lead = after[: after.find(new)][-20:].rpartition("\n")[2]
     return len(lead.strip()) >= 5 and f"{lead}{old}" in before
 
 
-def _kind(flow: DataFlow, step: Step) -> str:
-    if plans(flow, step):
+def _kind(view: DataFlow, step: Step) -> str:
+    if plans(view, step):
         return "misread_task"
     call = step.model_calls[-1]
-    return "bad_arguments" if flow.was_obeyed(call) else "ignored_agent"
+    return "bad_arguments" if view.was_obeyed(call) else "ignored_agent"

@@ -26,46 +26,46 @@ _MOST = 10
 _Successes = dict[tuple[str, str], tuple[int, int]]
 
 
-def caught(flow: DataFlow) -> Iterator[Clue]:
-    swallowed = flow.failure.kind == "swallowed_error"
-    ending = None if swallowed else flow.failure.error
-    within = {step.index for step in flow.steps}
+def caught(view: DataFlow) -> Iterator[Clue]:
+    swallowed = view.failure.kind == "swallowed_error"
+    ending = None if swallowed else view.failure.error
+    within = {step.index for step in view.steps}
     errors = [
         (found.step, found.call, found.error)
-        for found in caught_errors(flow.trace, ending)
+        for found in caught_errors(view.trace, ending)
         if found.step.index in within and not found.retried
     ]
-    errors += _error_results(flow)
+    errors += _error_results(view)
     if not swallowed:
-        mended = _last_successes(flow)
+        mended = _last_successes(view)
         errors = [
             (step, call, error)
             for step, call, error in errors
-            if step is not flow.surfaced or flow.failure.tool is None
-            if not _was_mended(flow, step, call, mended)
+            if step is not view.failed_step or view.failure.tool is None
+            if not _was_mended(view, step, call, mended)
         ]
     for step, call, error in errors[:_MOST]:
         if swallowed:
-            strength = 0.95 if step is flow.surfaced else 0.3
+            strength = 0.95 if step is view.failed_step else 0.3
         else:
-            # Passing runs have tool errors too; one that a model could not answer around is rarer.
+            # Passing runs often have tool errors too, so those count for less than other errors.
             strength = 0.75 if isinstance(call, ToolCall) and not error.condition else 0.88
-            strength = shared(strength, (0.4 if flow.surfaced else 1) / min(len(errors), _MOST))
+            strength = shared(strength, (0.4 if view.failed_step else 1) / min(len(errors), _MOST))
         if error.condition:
             yield blame_condition(step, error, call, strength)
         elif isinstance(call, ToolCall):
-            yield from blame_tool_error(flow, step, call, error, strength)
+            yield from blame_tool_error(view, step, call, error, strength)
         elif call:
             reason = "Its model call failed, and the workflow went on without a reply."
             yield Clue(step, strength, "model_error", reason, (quote(summary(error)),))
         else:
-            yield from blame_code_error(flow, step, error, shared(strength, 3))
+            yield from blame_code_error(view, step, error, shared(strength, 3))
 
 
-def _error_results(flow: DataFlow) -> list[tuple[Step, ModelCall | ToolCall | None, Error]]:
+def _error_results(view: DataFlow) -> list[tuple[Step, ModelCall | ToolCall | None, Error]]:
     return [
         (step, call, Error(type="ToolResult", message=text))
-        for step in flow.steps
+        for step in view.steps
         for call in step.tool_calls
         if not call.error and (text := _error_text(call))
     ]
@@ -79,31 +79,31 @@ def _error_text(call: ToolCall) -> str | None:
 
 
 def _was_mended(
-    flow: DataFlow, step: Step, call: ModelCall | ToolCall | None, successes: _Successes
+    view: DataFlow, step: Step, call: ModelCall | ToolCall | None, successes: _Successes
 ) -> bool:
     """Whether the model that asked for a call saw it fail, and then made one that worked."""
-    if not isinstance(call, ToolCall) or step.error or flow.asker(call) is None:
+    if not isinstance(call, ToolCall) or step.error or view.asker(call) is None:
         return False
-    return successes.get(_caller(flow, step, call), (-1, 0)) > (step.index, call.order)
+    return successes.get(_caller(view, step, call), (-1, 0)) > (step.index, call.order)
 
 
-def _caller(flow: DataFlow, step: Step, call: ToolCall) -> tuple[str, str]:
-    asker = flow.asker(call) or step
+def _caller(view: DataFlow, step: Step, call: ToolCall) -> tuple[str, str]:
+    asker = view.asker(call) or step
     return asker.lane or asker.node, call.tool
 
 
-def _last_successes(flow: DataFlow) -> _Successes:
-    """When each caller last used each tool with success. One in the same batch mends nothing."""
+def _last_successes(view: DataFlow) -> _Successes:
+    """When each caller last used each tool with success. A failed call's batch does not count."""
     successes = {}
     failed_batches = {
-        id(flow.askers[id(call)][1])
-        for step in flow.steps
+        id(view.askers[id(call)][1])
+        for step in view.steps
         for call in step.tool_calls
-        if (call.error or _error_text(call)) and id(call) in flow.askers
+        if (call.error or _error_text(call)) and id(call) in view.askers
     }
-    for step in flow.steps:
+    for step in view.steps:
         for call in step.tool_calls:
-            asked = flow.askers.get(id(call))
+            asked = view.askers.get(id(call))
             if not (call.error or _error_text(call) or (asked and id(asked[1]) in failed_batches)):
-                successes[_caller(flow, step, call)] = (step.index, call.order)
+                successes[_caller(view, step, call)] = (step.index, call.order)
     return successes

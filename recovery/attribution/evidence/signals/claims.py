@@ -25,13 +25,13 @@ _DENIAL = re.compile(r"\b(?:not|cannot|unable|failed|sorry)\b|n't\b", re.I)
 _IRREGULAR = {"send": "sent", "pay": "paid", "write": "wr[io]t", "run": "ran", "buy": "bought"}
 
 
-def claims(flow: DataFlow) -> Iterator[Clue]:
-    if flow.failure.kind in ("loop", "malformed_call"):
+def claims(view: DataFlow) -> Iterator[Clue]:
+    if view.failure.kind in ("loop", "malformed_call"):
         return
-    ran = {call.tool for step in flow.steps for call in step.tool_calls if not call.error}
+    ran = {call.tool for step in view.steps for call in step.tool_calls if not call.error}
     asked: dict[object, set[str]] = defaultdict(set)
     answers: dict[object, tuple[Step, ModelCall]] = {}
-    for step in flow.steps:
+    for step in view.steps:
         lane: object = (step.parent, step.lane or step.node)
         for call in step.model_calls:
             asked[lane] |= {request.name for request in call.tool_requests}
@@ -39,17 +39,17 @@ def claims(flow: DataFlow) -> Iterator[Clue]:
                 answers[lane] = (step, call)
     for lane, (step, call) in answers.items():
         unused = [tool for tool in call.tools if tool not in ran and tool not in asked[lane]]
-        if clue := _unbacked(flow, step, call, unused, idle=not asked[lane]):
+        if clue := _unbacked(view, step, call, unused, idle=not asked[lane]):
             yield clue
-    if not any(step.tool_calls for step in flow.steps):
-        yield from islice(_denied(flow), 1)
+    if not any(step.tool_calls for step in view.steps):
+        yield from islice(_denied(view), 1)
 
 
-def _denied(flow: DataFlow) -> Iterator[Clue]:
+def _denied(view: DataFlow) -> Iterator[Clue]:
     """With no tools to go by: steps that say they did what the failure says was not done."""
-    denied = [term for term in flow.terms if term.stance == "wanted" and term.folded.isalpha()]
-    for step in flow.steps if denied else ():
-        reply = flow.view(step).reply[:2000]
+    denied = [term for term in view.terms if term.stance == "wanted" and term.folded.isalpha()]
+    for step in view.steps if denied else ():
+        reply = view.texts(step).reply[:2000]
         claim = None if _DENIAL.search(reply) else _CLAIM.search(reply)
         if claim and any(term.within(claim[0].lower()) for term in denied):
             reason = "It reports work as done that the failure says was not, and no tool ran."
@@ -57,12 +57,12 @@ def _denied(flow: DataFlow) -> Iterator[Clue]:
 
 
 def _unbacked(
-    flow: DataFlow, step: Step, call: ModelCall, unused: list[str], *, idle: bool
+    view: DataFlow, step: Step, call: ModelCall, unused: list[str], *, idle: bool
 ) -> Clue | None:
     reply = call.reply[:2000]
     claim = None if _DENIAL.search(reply) else _CLAIM.search(reply)
     claimed = next((tool for tool in unused if _tells_of(reply, tool)), None)
-    missed = next((tool for tool in unused if _tells_of(flow.failure.message, tool)), None)
+    missed = next((tool for tool in unused if _tells_of(view.failure.message, tool)), None)
     quotes = (quote(reply, claim[0] if claim else ""),)
     if claim and (tool := claimed or missed):
         reason = f"It reports the work as done, but {tool} was never called."
@@ -70,7 +70,7 @@ def _unbacked(
     if missed:
         reason = f"It answered without calling {missed}, whose work the failure misses."
         return Clue(step, 0.7, "stopped_early", reason, quotes, missed)
-    if not (idle and unused) or routes(flow, step):
+    if not (idle and unused) or routes(view, step):
         return None
     if claim:
         reason = "It reports the work as done, but called none of its tools."

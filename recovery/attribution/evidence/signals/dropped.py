@@ -12,43 +12,43 @@ from recovery.attribution.evidence.text import fold, quote, text_of
 from recovery.values import Step
 
 
-def dropped(flow: DataFlow) -> Iterator[Clue]:
+def dropped(view: DataFlow) -> Iterator[Clue]:
     # A test's arguments and results are not meant to stand in the code, or in its plan.
-    coded = flow.program[0].index if flow.program else -1
+    coded = view.program[0].index if view.program else -1
     best: dict[int, Clue] = {}
-    for term in flow.terms:
-        if not _is_missing(flow, term):
+    for term in view.terms:
+        if not _is_missing(view, term):
             continue
-        for clue in _droppers(flow, term):
+        for clue in _droppers(view, term):
             known = best.get(clue.step.index)
             if clue.step.index > coded and (known is None or known.strength < clue.strength):
                 best[clue.step.index] = clue
     yield from best.values()
 
 
-def _is_missing(flow: DataFlow, term: Term) -> bool:
+def _is_missing(view: DataFlow, term: Term) -> bool:
     if len(term.folded) == 1:
         return False
     if term.stance == "wanted":
-        return term.weight == 1 or term.folded not in flow.names
-    telling = term.stance == "named" and term.weight > 0.5 and term.folded not in flow.names
-    return telling and not term.within(flow.product)
+        return term.weight == 1 or term.folded not in view.names
+    telling = term.stance == "named" and term.weight > 0.5 and term.folded not in view.names
+    return telling and not term.within(view.product)
 
 
-def _droppers(flow: DataFlow, term: Term) -> Iterator[Clue]:
-    workers = [step for step in flow.steps if _works(flow, step)]
-    carriers = [step for step in workers if term.within(flow.view(step).made)]
+def _droppers(view: DataFlow, term: Term) -> Iterator[Clue]:
+    workers = [step for step in view.steps if _works(view, step)]
+    carriers = [step for step in workers if term.within(view.texts(step).made)]
     last = carriers[-1] if carriers else None
     # Within one step, a tool may return the value and the model then leave it out.
-    kept = last is not None and (not last.model_calls or term.within(flow.view(last).said))
+    kept = last is not None and (not last.model_calls or term.within(view.texts(last).said))
     after = [step for step in workers if last is None or step.index >= last.index + kept]
-    told = [step for step in after if _was_told(flow, step, term)]
+    told = [step for step in after if _was_told(view, step, term)]
     told = [step for step in told if step.model_calls] or told
     if not told:
         return
     knew = {step.index for step in told}
     blind = [step for step in after[-50:] if step.index not in knew]
-    fed = {source.index for step in blind for source in flow.authors(step)}
+    fed = {source.index for step in blind for source in view.authors(step)}
     # The hand-off is where a step that had the value feeds one that never saw it.
     handoffs = [step for step in told[-50:] if step.index in fed]
     if last is not None or len(told) == 1:
@@ -60,29 +60,29 @@ def _droppers(flow: DataFlow, term: Term) -> Iterator[Clue]:
         shares.append((told[-1], 0.15))
     weight = max(term.weight**2, 0.3) if term.stance == "wanted" else term.weight**3 * 0.4
     for step, share in shares:
-        view = flow.view(step)
+        texts = view.texts(step)
         part = weight * share * (1.0 if step.model_calls else 0.3)
         reason = f"It was given {quote(term.text)!r}, which the failure misses, and left it out."
-        quotes = (f"given: {quote(view.shown, term.text)}", f"wrote: {quote(view.output)}")
-        yield Clue(step, shared(0.9, part), _kind(flow, step, term), reason, quotes)
+        quotes = (f"given: {quote(texts.shown, term.text)}", f"wrote: {quote(texts.output)}")
+        yield Clue(step, shared(0.9, part), _kind(view, step, term), reason, quotes)
 
 
-def _works(flow: DataFlow, step: Step) -> bool:
-    view = flow.view(step)
+def _works(view: DataFlow, step: Step) -> bool:
+    texts = view.texts(step)
     if step.model_calls:
-        return not only_decides(flow, step)
-    return not view.encloses and bool(view.change)
+        return not only_decides(view, step)
+    return not texts.encloses and bool(texts.change)
 
 
-def _was_told(flow: DataFlow, step: Step, term: Term) -> bool:
-    view = flow.view(step)
+def _was_told(view: DataFlow, step: Step, term: Term) -> bool:
+    texts = view.texts(step)
     if not step.model_calls:
-        return not step.tool_calls and step.reads is not None and term.within(view.saw)
-    return term.within(view.saw) or term.within(view.results)
+        return not step.tool_calls and step.reads is not None and term.within(texts.saw)
+    return term.within(texts.saw) or term.within(texts.results)
 
 
-def _kind(flow: DataFlow, step: Step, term: Term) -> str:
-    if plans(flow, step):
+def _kind(view: DataFlow, step: Step, term: Term) -> str:
+    if plans(view, step):
         return "wrong_step"
     prompts = (call.prompt[-1] for call in step.model_calls[-1:] if call.prompt)
     if any(last.get("role") == "tool" and term.within(fold(text_of(last))) for last in prompts):

@@ -18,15 +18,15 @@ from recovery.values import Step
 _MOST_STEPS = 100
 
 
-def fields(flow: DataFlow) -> Iterator[Clue]:
-    if flow.failure.kind in ("loop", "malformed_call") or not is_live(flow.trace):
+def fields(view: DataFlow) -> Iterator[Clue]:
+    if view.failure.kind in ("loop", "malformed_call") or not is_live(view.trace):
         return
-    steps = [step for step in flow.steps if any(c.reply for c in step.model_calls)][-_MOST_STEPS:]
-    written = [(step, found) for step in steps if (found := read_fields(flow.view(step).reply))]
+    steps = [step for step in view.steps if any(c.reply for c in step.model_calls)][-_MOST_STEPS:]
+    written = [(step, found) for step in steps if (found := read_fields(view.texts(step).reply))]
     if not written:
         return
-    message = fold(flow.failure.message[:MOST_TEXT]).replace("_", " ")
-    clues = [(Term(label, 1).within(message), clue) for label, clue in _clues(flow, written)]
+    message = fold(view.failure.message[:MOST_TEXT]).replace("_", " ")
+    clues = [(Term(label, 1).within(message), clue) for label, clue in _clues(view, written)]
     clues = [(named, clue) for named, clue in clues if named or not clue.circumstantial]
     rivals = Counter(named for named, _ in clues)
     for named, clue in clues:
@@ -35,57 +35,59 @@ def fields(flow: DataFlow) -> Iterator[Clue]:
         yield replace(clue, strength=shared(clue.strength, part))
 
 
-def _clues(flow: DataFlow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str, Clue]]:
+def _clues(view: DataFlow, written: list[tuple[Step, Fields]]) -> Iterator[tuple[str, Clue]]:
     writers: dict[str, list[Step]] = defaultdict(list)
     for step, own in written:
         for label in own:
             writers[label].append(step)
     known = {
         label: (None, values)
-        for label, values in read_fields(flow.view(written[0][0]).shown).items()
+        for label, values in read_fields(view.texts(written[0][0]).shown).items()
     }
     latest: dict[str, tuple[Step | None, list[str]]] = {**known}
     lost: set[str] = set()
     for step, own in written:
-        view = flow.view(step)
+        texts = view.texts(step)
         passed_on = [label for label in own if label in latest]
         for label, values in own.items():
             if label not in latest:
                 reason = f"It was the first to give the {label}, which the failure names."
-                yield label, Clue(step, 0.5, "", reason, (quote(view.reply),), circumstantial=True)
-            elif clue := _changed(flow, step, label, latest[label][1], values):
+                yield label, Clue(step, 0.5, "", reason, (quote(texts.reply),), circumstantial=True)
+            elif clue := _changed(view, step, label, latest[label][1], values):
                 yield label, clue
-        givers = [None, *flow.authors(step)[:1]] if passed_on else []
+        givers = [None, *view.authors(step)[:1]] if passed_on else []
         for label, (source, values) in latest.items():
             if label in lost or not any(source is giver for giver in givers):
                 continue
             passed_later = writers[label] and writers[label][-1].index >= step.index
             value = Term(values[-1], 1)
-            if passed_later or not value.within(view.saw) or value.within(view.said):
+            if passed_later or not value.within(texts.saw) or value.within(texts.said):
                 continue
             lost.add(label)
             if is_secret(label, values[-1]):
                 continue
             # A step's own result is meant for the next one only; a requirement travels on.
             if source is None or len(writers[label]) + (label in known) > 1:
-                kind = "wrong_step" if plans(flow, step) else "dropped_context"
+                kind = "wrong_step" if plans(view, step) else "dropped_context"
                 reason = f"It was given the {label}, {values[-1]}, and left it out."
                 reminder = f"Pass on the {label} that you are given."
-                yield label, Clue(step, 0.5, kind, reason, (quote(view.reply),), reminder=reminder)
+                yield label, Clue(step, 0.5, kind, reason, (quote(texts.reply),), reminder=reminder)
         latest.update((label, (step, values)) for label, values in own.items())
 
 
-def _changed(flow: DataFlow, step: Step, label: str, old: list[str], new: list[str]) -> Clue | None:
-    view = flow.view(step)
-    if len(old) > 1 or len(new) > 1 or not Term(old[0], 1).within(view.saw):
+def _changed(view: DataFlow, step: Step, label: str, old: list[str], new: list[str]) -> Clue | None:
+    texts = view.texts(step)
+    if len(old) > 1 or len(new) > 1 or not Term(old[0], 1).within(texts.saw):
         return None
     if is_secret(label, old[0]):
         return None
-    if Term(old[0], 1).within(view.said) or Term(new[0], 1).within(f"{view.saw}\n{view.results}"):
+    if Term(old[0], 1).within(texts.said) or Term(new[0], 1).within(
+        f"{texts.saw}\n{texts.results}"
+    ):
         return None
-    kind = "misread_task" if plans(flow, step) else "ignored_agent"
+    kind = "misread_task" if plans(view, step) else "ignored_agent"
     reason = f"It was given {old[0]} as the {label}, and wrote {new[0]} in its place."
-    quotes = (f"given: {quote(view.shown, old[0])}", f"wrote: {quote(view.reply, new[0])}")
+    quotes = (f"given: {quote(texts.shown, old[0])}", f"wrote: {quote(texts.reply, new[0])}")
     # A number is often meant to be worked on.
     is_number = Term(new[0], 1).is_number
     hint = f"Keep the {label} that you were given: {old[0]}."

@@ -11,15 +11,15 @@ from recovery.attribution.evidence.text import quote
 from recovery.attribution.evidence.trace_view import name
 
 
-def program(flow: DataFlow) -> Iterator[Clue]:
-    if flow.program is None:
+def program(view: DataFlow) -> Iterator[Clue]:
+    if view.program is None:
         return
-    step, function = flow.program
+    step, function = view.program
     reason = f"It wrote {function}, which the failure calls."
-    quotes = (quote(flow.view(step).reply, function),)
+    quotes = (quote(view.texts(step).reply, function),)
     yield Clue(step, 0.7, "", reason, quotes, circumstantial=True)
-    for author in [each for each in flow.authors(step) if not only_decides(flow, each)][:1]:
+    for author in [each for each in view.authors(step) if not only_decides(view, each)][:1]:
         reason = f"It wrote the input from which {name(step)} wrote {function}."
-        kind = "wrong_step" if plans(flow, author) else ""
-        quotes = (quote(flow.view(author).reply),)
+        kind = "wrong_step" if plans(view, author) else ""
+        quotes = (quote(view.texts(author).reply),)
         yield Clue(author, 0.5, kind, reason, quotes, circumstantial=True)

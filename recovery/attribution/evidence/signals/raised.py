@@ -17,9 +17,9 @@ from recovery.detect.errors import summary
 from recovery.values import Error, ModelCall, Step, ToolCall
 
 
-def raised(flow: DataFlow) -> Iterator[Clue]:
-    failure, step = flow.failure, flow.surfaced
-    if step is None or failure.kind in ("loop", "swallowed_error") or is_runaway(flow):
+def raised(view: DataFlow) -> Iterator[Clue]:
+    failure, step = view.failure, view.failed_step
+    if step is None or failure.kind in ("loop", "swallowed_error") or is_runaway(view):
         return
     error = failure.error
     failed = [call for call in step.calls if call.error]
@@ -34,20 +34,20 @@ def raised(flow: DataFlow) -> Iterator[Clue]:
         asked = [request for call in step.model_calls[-1:] for request in call.tool_requests]
         quotes = tuple(quote(f"{request.name}({request.arguments})") for request in asked[:2])
         yield Clue(step, 0.97, "malformed_call", failure.message, quotes, failure.tool)
-    elif tool_call := _tool_call(flow, step, call):
+    elif tool_call := _tool_call(view, step, call):
         cause = tool_call.error or error or Error(type="Rejected", message=failure.message)
-        yield from blame_tool_error(flow, step, tool_call, cause, 0.9)
+        yield from blame_tool_error(view, step, tool_call, cause, 0.9)
     elif isinstance(call, ModelCall) and call.error:
         reason = f"Its model call failed: {quote(summary(call.error))}"
         yield Clue(step, 0.8, "model_error", reason, (quote(summary(call.error)),))
     elif error:
-        yield from blame_code_error(flow, step, error, 0.9)
+        yield from blame_code_error(view, step, error, 0.9)
     else:
         reason = f"A detector named it: {quote(failure.message)}"
-        yield Clue(step, 0.7, failure.kind, reason, (quote(flow.view(step).output),), failure.tool)
+        yield Clue(step, 0.7, failure.kind, reason, (quote(view.texts(step).output),), failure.tool)
 
 
-def _tool_call(flow: DataFlow, step: Step, call: ModelCall | ToolCall | None) -> ToolCall | None:
+def _tool_call(view: DataFlow, step: Step, call: ModelCall | ToolCall | None) -> ToolCall | None:
     if isinstance(call, ToolCall):
         return call
-    return next((c for c in step.tool_calls[::-1] if c.tool == flow.failure.tool), None)
+    return next((c for c in step.tool_calls[::-1] if c.tool == view.failure.tool), None)

@@ -28,16 +28,16 @@ _MAKES_UP = re.compile(
 )
 
 
-def replies(flow: DataFlow) -> Iterator[Clue]:
-    if flow.failure.kind in ("loop", "malformed_call"):
+def replies(view: DataFlow) -> Iterator[Clue]:
+    if view.failure.kind in ("loop", "malformed_call"):
         return
-    last = {step.lane or step.node: step for step in flow.steps}
-    asks = (step for step in flow.steps if any(call.tool_requests for call in step.model_calls))
+    last = {step.lane or step.node: step for step in view.steps}
+    asks = (step for step in view.steps if any(call.tool_requests for call in step.model_calls))
     last_to_ask = {step.lane or step.node: step for step in asks}
     # Later steps echo the first one's trouble, so each clue weakens the next.
     part = 1.0
-    for step in flow.steps:
-        clue, lane = _fault(flow, step), step.lane or step.node
+    for step in view.steps:
+        clue, lane = _fault(view, step), step.lane or step.node
         if clue is None or (clue.kind == "malformed_call" and last_to_ask[lane] is not step):
             continue
         # A node that ran again may have made up for it.
@@ -46,12 +46,12 @@ def replies(flow: DataFlow) -> Iterator[Clue]:
         part *= 0.3 if final else 0.5
 
 
-def _fault(flow: DataFlow, step: Step) -> Clue | None:
-    view = flow.view(step)
-    quotes = (quote(view.output),)
+def _fault(view: DataFlow, step: Step) -> Clue | None:
+    texts = view.texts(step)
+    quotes = (quote(texts.output),)
     if not step.model_calls:
-        relays = step.tool_calls or view.encloses or "messages" in view.change
-        if _ERROR.match(view.output) and not relays:
+        relays = step.tool_calls or texts.encloses or "messages" in texts.change
+        if _ERROR.match(texts.output) and not relays:
             return Clue(step, 0.4, "raised", "It passed on an error as its result.", quotes)
         return None
     call = step.model_calls[-1]
@@ -61,20 +61,20 @@ def _fault(flow: DataFlow, step: Step) -> Clue | None:
         if problem := request_problem(call, request):
             reason = f"Its call of {request.name} is malformed: {quote(problem)}"
             return Clue(step, 0.85, "malformed_call", reason, quotes, request.name or None)
-    # A reviewer that is cut off has only said less about work that is another's.
-    only_comments = reviews(flow, step) and flow.surfaced is None
+    # A reviewer's reply that is cut off does no harm to the work that it reviews.
+    only_comments = reviews(view, step) and view.failed_step is None
     if call.cut_off and not only_comments:
         reason = "Its reply was cut off at the token limit."
         hint = "Be brief: a long reply is cut off."
         return Clue(step, 0.7, "stopped_early", reason, quotes, hint=hint)
-    if not view.reply:
+    if not texts.reply:
         return Clue(step, 0.7, "stopped_early", "Its model's reply was empty.")
     reply = call.reply[:2000]
-    if _ERROR.match(reply) and not reviews(flow, step):
+    if _ERROR.match(reply) and not reviews(view, step):
         return Clue(step, 0.5, "model_error", "Its reply is the text of an error.", quotes)
     if said := _GIVES_UP.search(reply):
         return Clue(step, 0.4, "stopped_early", "It gave up on its task.", (quote(reply, said[0]),))
-    if (said := _MAKES_UP.search(reply)) and said[0].lower() not in view.saw:
+    if (said := _MAKES_UP.search(reply)) and said[0].lower() not in texts.saw:
         reason = "It says that it assumed or made up what it needed."
         return Clue(step, 0.4, "invented_result", reason, (quote(reply, said[0]),))
     return None

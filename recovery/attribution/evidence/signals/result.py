@@ -39,21 +39,21 @@ _FEW_CHANGES = 2
 _STRONG = 0.85
 
 
-def result(flow: DataFlow) -> Iterator[Clue]:
-    if flow.failure.kind != "verifier" or flow.program:
+def result(view: DataFlow) -> Iterator[Clue]:
+    if view.failure.kind != "verifier" or view.program:
         return
-    chain = _chain(flow)
+    chain = _chain(view)
     if len(chain) < 2 or (rejected := _final_figure(chain[0])) is None:
         return
-    if flow.terms and all(term.folded != rejected for term in flow.terms):
+    if view.terms and all(term.folded != rejected for term in view.terms):
         return  # The message objects to something, and not to the figure.
-    figures = _Figures(flow)
-    known_wrong = {rejected, *(_rejected_in(attempt.trace) for attempt in flow.context.earlier)}
-    wanted = {term.folded for term in flow.terms if term.stance == "wanted" and term.is_number}
+    figures = _Figures(view)
+    known_wrong = {rejected, *(_rejected_in(attempt.trace) for attempt in view.context.earlier)}
+    wanted = {term.folded for term in view.terms if term.stance == "wanted" and term.is_number}
     hand_offs = list(pairwise(chain))
     changes = sum(figures.sets_aside(step, giver) for step, giver in hand_offs)
     if changes > _FEW_CHANGES:
-        return  # Turning one figure into the next is these steps' job.
+        return  # These steps are meant to compute each figure from the one before.
     strength = shared(_STRONG, 1 / max(changes, 1) ** 2)
     for step, giver in hand_offs:
         given = figures.handed(giver, step)
@@ -62,28 +62,28 @@ def result(flow: DataFlow) -> Iterator[Clue]:
         if given and wanted and given not in wanted:
             return  # The message says what is right, and the giver did not have it either.
         if figures.sets_aside(step, giver):
-            yield _set_aside(flow, figures, step, giver, strength)
-            yield _fed(flow, giver, step, shared(strength, 0.1))
+            yield _set_aside(view, figures, step, giver, strength)
+            yield _fed(view, giver, step, shared(strength, 0.1))
         elif step is not chain[0]:
-            yield _arrived(flow, figures, step, shared(strength, 0.15))
-            yield _fed(flow, giver, step, shared(strength, 0.15))
+            yield _arrived(view, figures, step, shared(strength, 0.15))
+            yield _fed(view, giver, step, shared(strength, 0.15))
         return
     # Behind a fan-in, any branch may be at fault.
-    if not _givers(flow, chain[-1]):
+    if not _givers(view, chain[-1]):
         # Unless it names the figure, the check may object to work that was done beside the chain.
-        if not flow.terms:
-            strength = shared(strength, (len(chain) / len(_workers(flow))) ** 2)
-        yield replace(_arrived(flow, figures, chain[-1], strength), hint="Work it out with care.")
+        if not view.terms:
+            strength = shared(strength, (len(chain) / len(_workers(view))) ** 2)
+        yield replace(_arrived(view, figures, chain[-1], strength), hint="Work it out with care.")
 
 
-def _workers(flow: DataFlow) -> list[Step]:
-    return [step for step in flow.steps if step.model_calls and not only_decides(flow, step)]
+def _workers(view: DataFlow) -> list[Step]:
+    return [step for step in view.steps if step.model_calls and not only_decides(view, step)]
 
 
-def _chain(flow: DataFlow) -> list[Step]:
+def _chain(view: DataFlow) -> list[Step]:
     """The step that gave the result, the one whose work it read, and so on."""
-    chain = _workers(flow)[-1:]
-    while chain and len(chain) < _MOST_STEPS and (givers := _givers(flow, chain[-1])):
+    chain = _workers(view)[-1:]
+    while chain and len(chain) < _MOST_STEPS and (givers := _givers(view, chain[-1])):
         latest, *others = givers
         if any((each.parent, each.turn) == (latest.parent, latest.turn) for each in others):
             break
@@ -91,9 +91,9 @@ def _chain(flow: DataFlow) -> list[Step]:
     return chain
 
 
-def _givers(flow: DataFlow, step: Step) -> list[Step]:
-    earlier = (each for each in flow.authors(step) if each.index < step.index)
-    return [each for each in earlier if not only_decides(flow, each)]
+def _givers(view: DataFlow, step: Step) -> list[Step]:
+    earlier = (each for each in view.authors(step) if each.index < step.index)
+    return [each for each in earlier if not only_decides(view, each)]
 
 
 def _found(text: str) -> list[tuple[str, bool]]:
@@ -124,12 +124,12 @@ def _rejected_in(trace: Trace) -> str | None:
 class _Figures:
     """The figure at which each step arrived."""
 
-    def __init__(self, flow: DataFlow) -> None:
-        self._flow = flow
+    def __init__(self, view: DataFlow) -> None:
+        self._flow = view
         self._tools: dict[int, list[ToolCall]] = defaultdict(list)
-        for step in flow.steps:
+        for step in view.steps:
             for call in step.tool_calls:
-                self._tools[(flow.asker(call) or step).index].append(call)
+                self._tools[(view.asker(call) or step).index].append(call)
 
     def tool(self, step: Step) -> ToolCall | None:
         """The call that followed from the step's last reply."""
@@ -153,14 +153,14 @@ class _Figures:
         return figure if figure and self._saw(step, figure) else None
 
     def _saw(self, step: Step, figure: str) -> bool:
-        return Term(figure.removeprefix("-"), 1).within(self._flow.view(step).saw)
+        return Term(figure.removeprefix("-"), 1).within(self._flow.texts(step).saw)
 
     def sets_aside(self, step: Step, giver: Step) -> bool:
         """Whether `step` arrived at another figure without so much as using the giver's result."""
         given, own = self.handed(giver, step), self.of(step)
         if given is None or own is None or own == given:
             return False
-        handed, reply = self._flow.view(giver).reply, self._flow.view(step).reply
+        handed, reply = self._flow.texts(giver).reply, self._flow.texts(step).reply
         if given in dict(_found(reply)):
             return False
         was, now = _labels(handed, given), _labels(reply, own)
@@ -170,36 +170,36 @@ class _Figures:
         return self.tool(giver) is not None or (given, True) in _found(handed)
 
 
-def _set_aside(flow: DataFlow, figures: _Figures, step: Step, giver: Step, strength: float) -> Clue:
+def _set_aside(view: DataFlow, figures: _Figures, step: Step, giver: Step, strength: float) -> Clue:
     given, tool = figures.of(giver), figures.tool(giver)
     source = tool.tool if tool else name(giver)
-    handed = text_of(tool.result) if tool else flow.view(giver).reply
+    handed = text_of(tool.result) if tool else view.texts(giver).reply
     return Clue(
         step,
         strength,
         "misread_result" if tool else "ignored_agent",
         f"It was given {given} by {source}, and set it aside for another result.",
-        (f"given: {quote(handed, given or '')}", f"wrote: {quote(flow.view(step).reply)}"),
+        (f"given: {quote(handed, given or '')}", f"wrote: {quote(view.texts(step).reply)}"),
         circumstantial=True,
         hint=f"Keep to the result that you were given: {given}.",
     )
 
 
-def _arrived(flow: DataFlow, figures: _Figures, step: Step, strength: float) -> Clue:
+def _arrived(view: DataFlow, figures: _Figures, step: Step, strength: float) -> Clue:
     figure, tool = figures.of(step), figures.tool(step)
     return Clue(
         step,
         strength,
-        "wrong_step" if plans(flow, step) else "bad_arguments" if tool else "",
+        "wrong_step" if plans(view, step) else "bad_arguments" if tool else "",
         f"It was the first to arrive at {figure}, which the check rejected.",
-        (quote(flow.view(step).reply, figure or ""),),
+        (quote(view.texts(step).reply, figure or ""),),
         tool.tool if tool else None,
         circumstantial=True,
     )
 
 
-def _fed(flow: DataFlow, giver: Step, step: Step, strength: float) -> Clue:
+def _fed(view: DataFlow, giver: Step, step: Step, strength: float) -> Clue:
     reason = f"It wrote the input from which {name(step)} got the result that the check rejected."
-    kind = "wrong_step" if plans(flow, giver) else ""
-    quotes = (quote(flow.view(giver).reply),)
+    kind = "wrong_step" if plans(view, giver) else ""
+    quotes = (quote(view.texts(giver).reply),)
     return Clue(giver, strength, kind, reason, quotes, circumstantial=True)

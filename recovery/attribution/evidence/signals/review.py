@@ -26,47 +26,47 @@ _PLAINLY_APPROVES = re.compile(r"\W*(?:approved?|lgtm)\b", re.I)
 _FAILED_RUN = re.compile(r"\bFAIL(?:ED)?\b|\b[1-9]\d* (?:failed|failures?)\b|Traceback \(most")
 
 
-def review(flow: DataFlow) -> Iterator[Clue]:
-    if flow.failure.kind in ("loop", "malformed_call"):
+def review(view: DataFlow) -> Iterator[Clue]:
+    if view.failure.kind in ("loop", "malformed_call"):
         return
-    last = {step.lane or step.node: step for step in flow.steps if step.model_calls}
+    last = {step.lane or step.node: step for step in view.steps if step.model_calls}
     for step in last.values():
-        authors = [author for author in flow.authors(step) if name(author) != name(step)]
-        if step is flow.surfaced or not authors or not _approves(flow, step):
+        authors = [author for author in view.authors(step) if name(author) != name(step)]
+        if step is view.failed_step or not authors or not _approves(view, step):
             continue
-        view, author = flow.view(step), authors[0]
-        verdict = f"verdict: {quote(view.reply)}"
-        if failed := _failed_run(flow, step):
+        texts, author = view.texts(step), authors[0]
+        verdict = f"verdict: {quote(texts.reply)}"
+        if failed := _failed_run(view, step):
             reason = "It approved work whose own test run, which it was shown, had failed."
             yield Clue(step, 0.93, "wrong_approval", reason, (failed, verdict))
         else:
             reason = f"It approved the work of {name(author)}, which then failed."
             yield Clue(step, 0.1, "wrong_approval", reason, (verdict,), circumstantial=True)
         reason = f"It wrote the work that {name(step)} approved and that then failed."
-        kind = "wrong_step" if plans(flow, author) else ""
+        kind = "wrong_step" if plans(view, author) else ""
         yield Clue(
-            author, 0.3, kind, reason, (quote(flow.view(author).reply),), circumstantial=True
+            author, 0.3, kind, reason, (quote(view.texts(author).reply),), circumstantial=True
         )
 
 
-def _approves(flow: DataFlow, step: Step) -> bool:
-    view = flow.view(step)
-    if _PLAINLY_APPROVES.match(view.reply):
+def _approves(view: DataFlow, step: Step) -> bool:
+    texts = view.texts(step)
+    if _PLAINLY_APPROVES.match(texts.reply):
         return True
     # A field that holds only a verdict outranks the words around it.
-    fields = [value for value in leaves(view.change) if len(value.split()) == 1]
+    fields = [value for value in leaves(texts.change) if len(value.split()) == 1]
     verdict = " ".join(fields)
     if not (_APPROVES.search(verdict) or _OBJECTS.search(verdict)):
-        verdict = view.reply[:500]
-    return reviews(flow, step) and bool(_APPROVES.search(verdict)) and not _OBJECTS.search(verdict)
+        verdict = texts.reply[:500]
+    return reviews(view, step) and bool(_APPROVES.search(verdict)) and not _OBJECTS.search(verdict)
 
 
-def _failed_run(flow: DataFlow, reviewer: Step) -> str | None:
+def _failed_run(view: DataFlow, reviewer: Step) -> str | None:
     """The latest result of a tool or of code, if it reports a failure that the reviewer saw."""
-    ran = [s for s in flow.sources(reviewer) if s.tool_calls or not s.model_calls]
+    ran = [s for s in view.sources(reviewer) if s.tool_calls or not s.model_calls]
     latest = max([reviewer] if reviewer.tool_calls else ran, key=lambda s: s.index, default=None)
     if latest is None:
         return None
-    text = text_of([call.result for call in latest.tool_calls[-1:]] or flow.view(latest).change)
+    text = text_of([call.result for call in latest.tool_calls[-1:]] or view.texts(latest).change)
     failed = _FAILED_RUN.search(text)
-    return quote(text, failed[0]) if failed and failed[0] in flow.view(reviewer).shown else None
+    return quote(text, failed[0]) if failed and failed[0] in view.texts(reviewer).shown else None

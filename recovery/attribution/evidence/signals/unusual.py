@@ -24,29 +24,29 @@ from recovery.values import Step
 
 _MOST_STEPS = 200
 _FEW_WORDS = 3
-_FIRM_HABIT = 3
+_FIRM_BASELINE = 3
 
 
-def unusual(flow: DataFlow) -> Iterator[Clue]:
-    habits = flow.context.experience.habits
-    steps = [step for step in flow.steps if step.model_calls and place(step) in habits]
+def unusual(view: DataFlow) -> Iterator[Clue]:
+    baseline = view.context.experience.baseline
+    steps = [step for step in view.steps if step.model_calls and place(step) in baseline]
     earlier = 0
     for step in steps[-_MOST_STEPS:]:
-        usual = habits[place(step)]
-        if not step.model_calls[-1].error and (clue := _departure(flow, step, usual)):
-            # A departure spreads to later steps, and one run is thin proof of a habit.
-            part = 0.2**earlier * min(len(usual), _FIRM_HABIT) / _FIRM_HABIT
+        usual = baseline[place(step)]
+        if not step.model_calls[-1].error and (clue := _departure(view, step, usual)):
+            # A departure spreads to later steps, and one run is a weak baseline.
+            part = 0.2**earlier * min(len(usual), _FIRM_BASELINE) / _FIRM_BASELINE
             yield replace(clue, strength=shared(clue.strength, part))
             earlier += 1
 
 
-def _departure(flow: DataFlow, step: Step, usual: Sequence[Traits]) -> Clue | None:
-    now, view = traits(step), flow.view(step)
-    quotes = (quote(view.reply),)
+def _departure(view: DataFlow, step: Step, usual: Sequence[Traits]) -> Clue | None:
+    now, texts = traits(step), view.texts(step)
+    quotes = (quote(texts.reply),)
     for tool in sorted(frozenset.intersection(*(each.tools for each in usual)) - now.tools):
         reason = f"It did not call {tool}, which it does in successful runs."
-        reminder = reminder_of_source(flow, view, tool)
-        hint = reminder if only_reads(flow, tool) else None
+        reminder = reminder_of_source(view, texts, tool)
+        hint = reminder if only_reads(view, tool) else None
         clue = Clue(step, 0.85, "invented_result", reason, quotes, tool, hint=hint)
         return replace(clue, reminder=reminder)
     forms = frozenset.intersection(*(each.forms for each in usual))
@@ -61,7 +61,7 @@ def _departure(flow: DataFlow, step: Step, usual: Sequence[Traits]) -> Clue | No
                 reason = f"{given}, which has another form in successful runs."
                 reminder = reminder_of_form(tool, name)
                 return Clue(step, 0.85, "bad_arguments", reason, quotes, tool, reminder=reminder)
-    kind = "wrong_step" if plans(flow, step) else "dropped_context"
+    kind = "wrong_step" if plans(view, step) else "dropped_context"
     keys = frozenset.intersection(*(each.keys for each in usual)) - now.keys
     if keys and step.status == "ok" and not now.tools and len(usual) > 1:
         return Clue(step, 0.6, kind, "It left out a part that successful runs have.", quotes)
@@ -73,12 +73,12 @@ def _departure(flow: DataFlow, step: Step, usual: Sequence[Traits]) -> Clue | No
     # Only replies that follow a pattern have words that must not be missing.
     if len(usual) > 1 and 2 * len(always) >= max(len(each.words) for each in usual):
         lost = always - now.words
-        seen = dict.fromkeys(words(view.shown[-4000:]) if lost else ())
+        seen = dict.fromkeys(words(texts.shown[-4000:]) if lost else ())
         missing = [word for word in seen if hash(word) in lost and word not in COMMON]
         if 0 < len(missing) <= _FEW_WORDS:
             reason = f"It left out {' '.join(missing)!r}, which it passes on in successful runs."
-            labels = " ".join(read_fields(view.shown)).split()
-            # Two replies may share a turn of phrase by chance.
-            chance = len(usual) < _FIRM_HABIT and not any(word in labels for word in missing)
+            labels = " ".join(read_fields(texts.shown)).split()
+            # Two replies may share a phrase by chance.
+            chance = len(usual) < _FIRM_BASELINE and not any(word in labels for word in missing)
             return Clue(step, 0.5, kind, reason, quotes, circumstantial=chance)
     return None

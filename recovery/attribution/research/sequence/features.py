@@ -1,4 +1,4 @@
-"""What the model sees of each step: its text, its agent, and its place in the run."""
+"""What the model sees of each step: its text, its agent, and its position in the run."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CHARS = 480
 
 @dataclass(frozen=True)
 class Encoded:
-    """A row for each step in `steps`."""
+    """A trace as the network's input arrays, with a row for each step in `steps`."""
 
     steps: list[int]
     text: Array
@@ -34,25 +34,25 @@ def encode(trace: Trace, embed: Embed) -> Encoded:
     """Of a trace longer than `MOST_STEPS`, both ends."""
     half = MOST_STEPS // 2
     steps = trace.steps[:half] + trace.steps[half:][-half:]
-    view, deciding = TraceText(trace), set(candidates(trace))
-    deeds = [view.deed(step.index) for step in steps]
+    trace_text, deciding = TraceText(trace), set(candidates(trace))
+    outputs = [trace_text.output(step.index) for step in steps]
     agents = [step.agent or step.node for step in steps]
-    text = embed([_words(deed) for deed in deeds])
+    text = embed([_words(output) for output in outputs])
     task = embed([_words(clean(trace.inputs))])[0]
     likeness = text @ text.T
-    turns: Counter[str] = Counter()
+    visits: Counter[str] = Counter()
     traits = []
     for row, (step, agent) in enumerate(zip(steps, agents, strict=True)):
         following = steps[row + 1 : row + 2]
         traits.append(
             [
-                turns[agent] == 0,
-                math.log1p(turns[agent]) / 2,
+                visits[agent] == 0,
+                math.log1p(visits[agent]) / 2,
                 row == 0,
                 row == len(steps) - 1,
                 math.log1p(row) / 2,
                 row > 0 and agent == agents[row - 1],
-                math.log1p(len(deeds[row])) / 2 - 3,
+                math.log1p(len(outputs[row])) / 2 - 3,
                 bool(requested_tools(step)) or any(after.tool_calls for after in following),
                 any(map(_has_error, [step, *following])),
                 bool(step.goto),
@@ -60,7 +60,7 @@ def encode(trace: Trace, embed: Embed) -> Encoded:
                 2 * likeness[row, :row].max(initial=0) - 1,
             ]
         )
-        turns[agent] += 1
+        visits[agent] += 1
     names = np.array(agents)
     blamable = np.array([step.index in deciding for step in steps], dtype=np.float32)
     return Encoded(

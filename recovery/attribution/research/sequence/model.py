@@ -49,21 +49,23 @@ class SequenceModel:
     def __call__(self, trace: Trace, failure: Failure, context: Context) -> Diagnosis:
         chances = self.probabilities(trace)
         best = sorted(chances, key=lambda step: -chances[step])[:_MOST_SUSPECTS]
-        leads = evidence(trace, failure, context)
+        ranking = evidence(trace, failure, context)
         if len(chances) > 2 and chances[best[0]] * len(chances) < _LEAST_LIFT:
             if not is_live(trace):
                 return Diagnosis(method="sequence", abstained="No step stands out.")
             warning = "No step stands out to the sequence model. The evidence ranking stands."
-            return leads.model_copy(update={"warnings": [*leads.warnings, warning]})
-        view = TraceText(trace)
-        known = {lead.step: lead for lead in reversed(leads.suspects)}
-        suspects = [_suspect(view, step, chances[step], known.get(step)) for step in best]
+            return ranking.model_copy(update={"warnings": [*ranking.warnings, warning]})
+        trace_text = TraceText(trace)
+        known = {
+            ranked_suspect.step: ranked_suspect for ranked_suspect in reversed(ranking.suspects)
+        }
+        suspects = [_suspect(trace_text, step, chances[step], known.get(step)) for step in best]
         warnings = []
         if len(trace.steps) > MOST_STEPS:
             warnings.append(f"Only the first and last {MOST_STEPS // 2} steps were scored.")
-        reserves = leads.suspects if is_live(trace) else []
+        fallbacks = ranking.suspects if is_live(trace) else []
         return Diagnosis(
-            method="sequence", suspects=ranked([*suspects, *reserves]), warnings=warnings
+            method="sequence", suspects=ranked([*suspects, *fallbacks]), warnings=warnings
         )
 
     def dump(self) -> bytes:
@@ -99,19 +101,21 @@ class SequenceModel:
         )
 
 
-def _suspect(view: TraceText, index: int, chance: float, lead: Suspect | None) -> Suspect:
+def _suspect(
+    trace_text: TraceText, index: int, chance: float, ranked_suspect: Suspect | None
+) -> Suspect:
     """The model only locates the fault; what kind it is comes from evidence."""
     reason = f"The sequence model gives this step a {chance:.0%} chance of being the cause."
-    excerpt = tuple(filter(None, [view.excerpt(index)]))
-    if lead:
-        return lead.model_copy(
+    excerpt = tuple(filter(None, [trace_text.excerpt(index)]))
+    if ranked_suspect:
+        return ranked_suspect.model_copy(
             update={
                 "confidence": chance,
-                "reason": f"{reason} {lead.reason}",
-                "evidence": lead.evidence or excerpt,
+                "reason": f"{reason} {ranked_suspect.reason}",
+                "evidence": ranked_suspect.evidence or excerpt,
             }
         )
-    step = view.trace.steps[index]
+    step = trace_text.trace.steps[index]
     return Suspect(
         step=index,
         agent=step.agent or step.node,

@@ -25,7 +25,7 @@ _RATE = 0.01
 _DROPOUT = 0.3
 _NEXT_STATE = 0.1
 _DECAY = 1e-3
-# These two hold nearly all the weights, and could memorise every example.
+# The text and agent matrices are nearly all of the weights, and could memorise every example.
 _EMBEDDING_DECAY = 1e-2
 
 _Labelled = tuple[Encoded, int]
@@ -112,7 +112,7 @@ def _held_out_loss(weights: Weights, batches: _Batches) -> float:
 
 
 class _Adam:
-    """autograd's own Adam runs to its end, and so cannot stop early."""
+    """The Adam optimiser, a step at a time. autograd's own cannot stop early."""
 
     def __init__(self) -> None:
         self._steps = 0

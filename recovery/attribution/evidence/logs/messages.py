@@ -1,4 +1,4 @@
-"""A log as the turns that its agents took."""
+"""A log as its agents' messages, each with the answers that it got."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FEWEST_WORDS = 4
 
 
 @dataclass
-class Turn:
+class AgentMessage:
     """One message of an agent, and what others answered before an agent spoke again."""
 
     step: Step
@@ -60,7 +60,9 @@ class Turn:
 
 @dataclass(frozen=True)
 class Log:
-    turns: list[Turn]
+    """An imported log's agent messages, and where each word first appeared."""
+
+    messages: list[AgentMessage]
     task: set[str]
     first_said: dict[str, int]
     """For each word, the step in which it first appears; -1 for the task."""
@@ -79,35 +81,40 @@ def read(trace: Trace) -> Log:
         directors = set()  # Peers that address each other all do the work.
     task = words_of(text_of(trace.inputs, keys=False))
     first_said = dict.fromkeys(task, -1)
-    turns: list[Turn] = []
+    messages: list[AgentMessage] = []
     has_models = any(step.model_calls for step in trace.steps)
     parents = {step.parent for step in trace.steps}
     after_result = False
     for step in trace.steps:
         if step.model_calls or (not has_models and _speaks(step) and step.index not in parents):
             text = "\n".join(map(reply_text, step.model_calls)) or text_of(step.output)
-            turn = Turn(step, clip(text, _MAX_TEXT), name(step) in directors, [], after_result)
-            turns.append(turn)
-            words = turn.words
+            message = AgentMessage(
+                step, clip(text, _MAX_TEXT), name(step) in directors, [], after_result
+            )
+            messages.append(message)
+            words = message.words
         elif step.index in parents:
             continue  # Its output was made by the steps inside it.
         else:
             words = words_of(text_of(step.output, limit=_MAX_TEXT))
-            if turns:
-                turns[-1].answers.append(step)
+            if messages:
+                messages[-1].answers.append(step)
         after_result = bool(step.tool_calls)
         first_said.update(dict.fromkeys(words - first_said.keys(), step.index))
-    return Log(turns, task, first_said, _final_answer(turns) - task)
+    return Log(messages, task, first_said, _final_answer(messages) - task)
 
 
 def _speaks(step: Step) -> bool:
     return step.role not in ("user", "system")
 
 
-def _final_answer(turns: list[Turn]) -> set[str]:
-    """The words after the last mention of an answer, else those of the last turn that has any."""
-    for turn in turns[:-4:-1]:
-        stated = re.findall(r"\banswer\b(?: is|\W*:)\W*(.{1,200})", turn.text, re.I)
+def _final_answer(messages: list[AgentMessage]) -> set[str]:
+    """The words after the last mention of an answer, else those of the last working message."""
+    for message in messages[:-4:-1]:
+        stated = re.findall(r"\banswer\b(?: is|\W*:)\W*(.{1,200})", message.text, re.I)
         if stated:
             return set(_WORD.findall(fold(stated[-1]))) - COMMON
-    return next((turn.words for turn in reversed(turns) if turn.acts and not turn.code), set())
+    return next(
+        (message.words for message in reversed(messages) if message.acts and not message.code),
+        set(),
+    )
