@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple
 
 from langchain_core.runnables import Runnable
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
+from langgraph.pregel._write import ChannelWrite
 
 _REFLECTION = {"locals", "vars", "eval", "exec", "_getframe", "currentframe", "f_locals"}
 _SINGLE_VALUES = {"const", "variable", "global", "empty"}
@@ -41,6 +42,9 @@ class NodeReads:
         self._state = task.input
         self._node = task.proc.steps[0] if type(task.proc) is RunnableSeq else None
         self._keys = self._look_up()
+        if self._keys == () and any(type(s) is not ChannelWrite for s in task.proc.steps[1:]):
+            # Blame takes a step that read nothing to owe nothing to the state, but its router may.
+            self._keys = None
         if self._keys is not None:
             self.runnable = copy.copy(task.proc)
             self.runnable.steps = [self._watched(self._node), *task.proc.steps[1:]]
