@@ -23,6 +23,7 @@ def trials(folder, kind, count):
     return results
 
 
+@pytest.mark.sqlite
 def test_kill_at_each_named_fault_point(tmp_path):
     killed_at = {name.rpartition("-")[0] for name in trials(tmp_path, "points", 3)}
     assert killed_at == set(get_args(CrashPoint))

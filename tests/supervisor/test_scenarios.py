@@ -205,6 +205,7 @@ def test_scenario_14_state_holds_a_lock(supervise, nodes, where):
     assert ("'connect'" if where == "node" else "the input") in run.reason
 
 
+@pytest.mark.sqlite
 def test_scenario_15_processes_share_the_database_while_it_is_read(tmp_path):
     db = str(tmp_path / "shared.db")
     program = """
