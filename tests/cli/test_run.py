@@ -85,7 +85,7 @@ def test_input_from_a_file_or_a_pipe(cli, folder, encoding):
         ([f"{FILE}:write"], "needs arguments"),
         ([f"{FILE}:graph", "--input", "{task}"], "line 1, column 2"),
         ([f"{FILE}:graph", "--input", "@missing.json"], "cannot be read"),
-        ([f"{FILE}:graph", "--input", "[" * 5000], "nested"),
+        ([f"{FILE}:graph", "--input", "[" * 5000 + "]" * 5000], "nested"),
         ([f"{FILE}:graph", "--input", "[1]"], "keys task, answer"),
         ([f"{FILE}:graph", "--config", "[]"], "must be a JSON object"),
         ([f"{FILE}:graph", "--verify", f"{FILE}:builder"], "Name a function"),
