@@ -105,10 +105,20 @@ def mutate(rng, state):
             state["plain"][1] = rng.choice([AIMessage, Reply])(text(1, 20))
 
 
+def unpacked(value):
+    """Models become their class and fields, because pydantic's own repr is slow."""
+    if isinstance(value, BaseModel):
+        return type(value), unpacked(vars(value)), unpacked(value.__pydantic_extra__)
+    if type(value) is dict:
+        return {key: unpacked(item) if item else item for key, item in value.items()}
+    return type(value)(map(unpacked, value)) if type(value) in (list, tuple) else value
+
+
 def exactly(saved):
     """A form in which 1, True and 1.0 differ."""
     fields = sorted(saved.checkpoint.items())
-    return repr((saved.config, saved.parent_config, fields, saved.metadata, saved.pending_writes))
+    parts = saved.config, saved.parent_config, fields, saved.metadata, saved.pending_writes
+    return repr(unpacked(parts))
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CHECKPOINT_SEEDS", 4))))
