@@ -12,7 +12,21 @@ skip being serialized again. `EncryptedSerializer` also keys the chunks' hashes.
 Tables are named `checkpoint_*`, and `checkpoint_format` holds the format's version.
 """
 
+from typing import TYPE_CHECKING
+
 from recovery_checkpoints._errors import CheckpointStoreError, UnserializableValue
-from recovery_checkpoints._saver import RecoverySaver
+
+if TYPE_CHECKING:
+    from recovery_checkpoints._saver import RecoverySaver
+else:
+
+    def __getattr__(name):
+        # Imported on first use: it brings in LangGraph, which `storage` does without.
+        if name != "RecoverySaver":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from recovery_checkpoints._saver import RecoverySaver
+
+        return RecoverySaver
+
 
 __all__ = ["CheckpointStoreError", "RecoverySaver", "UnserializableValue"]

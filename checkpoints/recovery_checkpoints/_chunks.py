@@ -21,10 +21,10 @@ from typing import NamedTuple
 import ormsgpack
 from langgraph.checkpoint.serde.base import CipherProtocol
 
-from recovery_checkpoints._boundaries import chunk_end, group_is_complete
 from recovery_checkpoints._cache import Cache
 from recovery_checkpoints._errors import Unusable, corrupt
-from recovery_checkpoints._sealing import seal, unseal
+from recovery_checkpoints.storage.boundaries import chunk_end, group_is_complete
+from recovery_checkpoints.storage.sealing import seal, unseal
 
 Slot = bytes | int
 """A small value itself, sealed, or the id of a larger one's root chunk."""
@@ -37,7 +37,7 @@ _BYTES_PER_REMEMBERED_CHUNK = 100
 _KEY_MARK = b"digest key:"
 
 
-class StepId(NamedTuple):
+class ValueHint(NamedTuple):
     """Where a value belongs. Only a hint, for finding an earlier value that is much like it."""
 
     thread_id: str
@@ -70,8 +70,8 @@ class Chunks:
         self.connection = connection
         self.cipher = cipher
         self.epoch = epoch
-        self._written: Cache[StepId, _Tree] = Cache(_WRITTEN_CACHE_BYTES)
-        self._last_place: Cache[str, StepId] = Cache(1 << 20)
+        self._written: Cache[ValueHint, _Tree] = Cache(_WRITTEN_CACHE_BYTES)
+        self._last_place: Cache[str, ValueHint] = Cache(1 << 20)
         # Ids are never reused, so what was read under an id cannot go stale.
         self._read: Cache[int, bytes] = Cache(_READ_CACHE_BYTES)
         self._digest_key: bytes | None = None
@@ -82,10 +82,10 @@ class Chunks:
         """Note a new transaction: other connections may have written since the last."""
         self._last_id = None
 
-    def store(self, data: bytes, place: StepId) -> Slot:
+    def store(self, data: bytes, place: ValueHint) -> Slot:
         return seal(data, self.cipher) if len(data) <= _MAX_INLINE else self.root_of(data, place)
 
-    def root_of(self, data: bytes, place: StepId) -> int:
+    def root_of(self, data: bytes, place: ValueHint) -> int:
         old = self._earlier(place)
         if old.root and old.data == data:
             tree = old
@@ -96,7 +96,7 @@ class Chunks:
         self._remember(place, tree)
         return tree.root
 
-    def concatenate(self, roots: list[int], place: StepId) -> int | None:
+    def concatenate(self, roots: list[int], place: ValueHint) -> int | None:
         if len(roots) < 2:
             return roots[0] if roots else None
         old = self._earlier(place)
@@ -127,7 +127,7 @@ class Chunks:
             self._read.put(chunk_id, content, len(content))
         return content
 
-    def _earlier(self, place: StepId) -> _Tree:
+    def _earlier(self, place: ValueHint) -> _Tree:
         """A stored value to compare with; a new thread or namespace borrows another's."""
         self._read_counters()
         tree = self._written.get(place)
@@ -143,7 +143,7 @@ class Chunks:
             tree.collections = self._collections
         return tree
 
-    def _remember(self, place: StepId, tree: _Tree) -> None:
+    def _remember(self, place: ValueHint, tree: _Tree) -> None:
         size = len(tree.data) + _BYTES_PER_REMEMBERED_CHUNK * (len(tree.leaves) + 8)
         self._written.put(place, tree, size)
         self._last_place.put(place.name, place, len(place.name))

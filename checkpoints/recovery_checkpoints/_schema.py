@@ -9,8 +9,7 @@ from __future__ import annotations
 import sqlite3
 
 from recovery_checkpoints._errors import Unusable, corrupt
-
-APPLICATION_ID = 0x52435652
+from recovery_checkpoints.storage.file import APPLICATION_ID
 
 
 def _count_references(table: str, *slots: str) -> list[str]:
@@ -108,10 +107,13 @@ def stored_format(connection: sqlite3.Connection) -> int:
     return version
 
 
+def is_outdated(connection: sqlite3.Connection) -> bool:
+    return stored_format(connection) < len(MIGRATIONS)
+
+
 def migrate(connection: sqlite3.Connection) -> None:
     """Bring the file to the current format, within the caller's write transaction."""
     for migration in MIGRATIONS[stored_format(connection) :]:
         for statement in migration:
             connection.execute(statement)
     connection.execute("UPDATE checkpoint_format SET version = ?", (len(MIGRATIONS),))
-    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import ormsgpack
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 
-from recovery_checkpoints._chunks import Chunks, Slot, StepId
+from recovery_checkpoints._chunks import Chunks, Slot, ValueHint
 from recovery_checkpoints._errors import corrupt
 from recovery_checkpoints._schema import AT_CHECKPOINT, IN_NAMESPACE
 
@@ -24,8 +24,8 @@ class Key(NamedTuple):
     namespace: str
     checkpoint_id: str
 
-    def place(self, name: str) -> StepId:
-        return StepId(self.thread_id, self.namespace, name)
+    def place(self, name: str) -> ValueHint:
+        return ValueHint(self.thread_id, self.namespace, name)
 
 
 class Row(NamedTuple):

@@ -18,10 +18,13 @@ __all__ = ["DEFAULT_DB", "locate", "open_journal", "shown"]
 DEFAULT_DB = ".recovery/runs.db"
 
 
-def open_journal(db: str | os.PathLike[str] | None = None, *, create: bool = True) -> Journal:
+def open_journal(
+    db: str | os.PathLike[str] | None = None, *, create: bool = True, wait: float = 120.0
+) -> Journal:
     """Open the store at `db`, else at `RECOVERY_DB`, else at `.recovery/runs.db`.
 
     With `create=False` a missing store is a `StoreError`, and a read-only one can be read.
+    `wait` is how many seconds each read or write waits for another process's lock on a SQLite file.
     """
     where = locate(db)
     if isinstance(where, str):
@@ -31,7 +34,7 @@ def open_journal(db: str | os.PathLike[str] | None = None, *, create: bool = Tru
         return PostgresJournal(address.parse(where), create=create)
     from recovery.store.sqlite import SqliteJournal
 
-    return SqliteJournal(where, create=create)
+    return SqliteJournal(where, create=create, wait=wait)
 
 
 def shown(db: str) -> str:

@@ -1,8 +1,8 @@
-"""One connection to the SQLite file: opening it safely, transactions, and its faults."""
+"""The journal's hold on the SQLite file: opening it safely, transactions, and its faults."""
 
 from __future__ import annotations
 
-import os
+import logging
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -11,12 +11,18 @@ from pathlib import Path
 
 from recovery.errors import RecoveryError, StoreError
 from recovery.store.schema import MIGRATION_SET, MIGRATIONS
+from recovery_checkpoints.storage.connection import TEMPORARY
+from recovery_checkpoints.storage.file import (
+    APPLICATION_ID,
+    Closed,
+    Replaced,
+    SqliteFile,
+    error_code,
+)
 
-APPLICATION_ID = 0x52435652
-"""Marks the file as ours. The checkpointer, which shares the file, uses the same number."""
+DEFAULT_FOLDER = ".recovery"
 
-BUSY_SECONDS = 120
-_VACUUM_PAGES = 2000
+log = logging.getLogger("recovery")
 
 _DAMAGED = "is damaged. Restore a backup, try `sqlite3 FILE .recover`, or use another path"
 _FOREIGN = "is not a store of agent-recovery, and was left as it is. Use another path"
@@ -33,153 +39,156 @@ _FAULTS = {
     sqlite3.SQLITE_TOOBIG: "cannot hold a value of over 1 GB. Keep such data out of the state",
 }
 
-# Closing any descriptor of a file drops all of this process's SQLite locks on it, so no thread
-# may connect while another is creating the file.
-_creating = threading.Lock()
-_inherited: list[sqlite3.Connection] = []
 
+class OpenFile:
+    """Transactions on the file that was at the path when it was opened, and on no later one."""
 
-class Database:
-    def __init__(self, path: Path, *, create: bool) -> None:
-        self.path = path
-        self._create = create
-        self._open()
+    def __init__(self, path: Path, *, create: bool, wait: float) -> None:
+        self._path = path
+        with faults(path):
+            if not create and not path.exists():
+                raise StoreError(f"There is no store at {path}. Name one with --db or RECOVERY_DB.")
+            if path.exists() and not path.is_file():
+                raise StoreError(
+                    f"{path} is not a file. Name the store's file, such as {path}/runs.db."
+                )
+            self._file = _open(path, create=create, wait=wait)
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
         """A consistent view. A row that cannot be decoded is reported as damage."""
         try:
-            with self._transaction("BEGIN") as connection:
+            with self._file.transaction() as connection:
                 yield connection
+        except (sqlite3.Error, OSError) as error:
+            raise _explain(self._path, error) from error
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             if isinstance(error, RecoveryError):
                 raise
-            raise StoreError(f"{self.path} {_DAMAGED} (a row cannot be decoded).") from error
-
-    def write(self, *, durable: bool = False) -> AbstractContextManager[sqlite3.Connection]:
-        return self._transaction("BEGIN IMMEDIATE", durable=durable)
-
-    def shrink(self) -> None:
-        """Give free pages back to the file system, in pieces so that writers get their turn."""
-        with self._lock, self.faults():
-            (free,) = self._connection.execute("PRAGMA freelist_count").fetchone()
-        for _ in range(0, free, _VACUUM_PAGES):
-            with self._lock, self.faults():
-                # `execute` would stop after the first page.
-                self._connection.executescript(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})")
-        with self._lock, self.faults():
-            # This holds up writers while it waits for readers, so it does not wait long.
-            self._connection.execute("PRAGMA busy_timeout = 1000")
-            try:
-                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            finally:
-                self._connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
-
-    def close(self) -> None:
-        if self._pid == os.getpid():
-            with self._lock, self.faults():
-                self._connection.close()
+            raise StoreError(f"{self._path} {_DAMAGED} (a row cannot be decoded).") from error
 
     @contextmanager
-    def faults(self) -> Iterator[None]:
+    def write(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
         try:
-            yield
+            with self._file.transaction(write=True, durable=durable) as connection:
+                yield connection
         except (sqlite3.Error, OSError) as error:
-            raise _explain(self.path, error) from error
+            raise _explain(self._path, error) from error
 
-    def _transaction(
-        self, begin: str, *, durable: bool = False
-    ) -> AbstractContextManager[sqlite3.Connection]:
-        if self._pid != os.getpid():
-            # A forked child may neither use nor close its parent's connection.
-            _inherited.append(self._connection)
-            self._open()
-        return _transact(self.path, self._connection, self._lock, begin, durable)
+    def was_replaced(self) -> bool:
+        with faults(self._path):
+            return self._file.was_replaced()
 
-    def _open(self) -> None:
-        self._lock = threading.RLock()
-        with self.faults():
-            with _creating:
-                if self._create:
-                    _create_file(self.path)
-                connection = _connect(self.path, create=self._create)
-            try:
-                self._connection = self._prepare(connection)
-            except BaseException:
-                connection.close()
-                raise
-        self._pid = os.getpid()
+    def shrink(self) -> None:
+        with faults(self._path):
+            self._file.shrink()
 
-    def _prepare(self, connection: sqlite3.Connection) -> sqlite3.Connection:
-        applied = _applied_migrations(self.path, connection)
-        if not applied and not self._create:
-            # Only checkpoints are here, or another process is still setting the file up.
-            connection.close()
-            connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-            _migrate(self.path, connection)
-        elif applied != set(MIGRATIONS):
-            _set_file_modes(connection)
-            _migrate(self.path, connection)
-        connection.execute("PRAGMA synchronous = NORMAL")
-        return connection
+    def close(self) -> None:
+        with faults(self._path):
+            self._file.close()
+
+
+class Database:
+    """Transactions on whichever file is at the path: a store that was deleted is made anew."""
+
+    def __init__(self, path: Path, *, create: bool, wait: float) -> None:
+        self._path = path
+        self._create = create
+        self._wait = wait
+        self._lock = threading.Lock()
+        self._closed = False
+        self._file = self._open()
+
+    def current(self) -> OpenFile:
+        if self._file.was_replaced():
+            with self._lock:
+                if not self._closed and self._file.was_replaced():
+                    self._file.close()
+                    self._file = self._open()
+                    log.warning("%s was deleted or replaced while in use.", self._path)
+        return self._file
+
+    def read(self) -> AbstractContextManager[sqlite3.Connection]:
+        return self.current().read()
+
+    def write(self, *, durable: bool = False) -> AbstractContextManager[sqlite3.Connection]:
+        return self.current().write(durable=durable)
+
+    def close(self) -> None:
+        self._closed = True
+        self._file.close()
+
+    def _open(self) -> OpenFile:
+        file = OpenFile(self._path, create=self._create, wait=self._wait)
+        if self._create:
+            _hide_from_git(self._path)
+        return file
 
 
 @contextmanager
-def _transact(
-    path: Path, connection: sqlite3.Connection, lock: threading.RLock, begin: str, durable: bool
-) -> Iterator[sqlite3.Connection]:
-    with lock:
-        try:
-            try:
-                if durable:
-                    connection.execute("PRAGMA synchronous = FULL")
-                connection.execute(begin)
-                yield connection
-                connection.execute("COMMIT")
-            finally:
-                if connection.in_transaction:
-                    connection.rollback()
-                if durable:
-                    connection.execute("PRAGMA synchronous = NORMAL")
-        except sqlite3.Error as error:
-            raise _explain(path, error) from error
+def faults(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise _explain(path, error) from error
 
 
 def _explain(path: Path, error: sqlite3.Error | OSError) -> StoreError:
+    if isinstance(error, Replaced):
+        return StoreError(
+            f"{path} was deleted or replaced while in use, and this run's record went with it. "
+            "Stop the processes that use a store before you remove or restore it."
+        )
+    if isinstance(error, Closed):
+        return StoreError(f"{path} was closed. Open it again.")
+    remedy = "cannot be used"
     if isinstance(error, OSError):
-        remedy = "cannot be used. Check the path, its permissions and the free space"
-    else:
-        remedy = _FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "cannot be used")
-    return StoreError(f"{path} {remedy} ({error}).")
+        remedy += ". Check the path, its permissions and the free space"
+    return StoreError(f"{path} {_FAULTS.get(error_code(error), remedy)} ({error}).")
 
 
-def _create_file(path: Path) -> None:
-    """SQLite gives the write-ahead log the permissions of the file."""
-    for folder in reversed(path.parents):
-        if not folder.exists():
-            folder.mkdir(mode=0o700, exist_ok=True)
-    with suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+def _hide_from_git(path: Path) -> None:
+    """The default store lies in the user's project, and holds prompts unmasked."""
+    if path.parent.name == DEFAULT_FOLDER:
+        with suppress(OSError), path.with_name(".gitignore").open("x") as ignored:
+            ignored.write("# Runs hold prompts and state, unmasked.\n*.db\n*.db-*\n.gitignore\n")
 
 
-def _connect(path: Path, *, create: bool) -> sqlite3.Connection:
-    if not path.exists():
-        raise StoreError(f"There is no store at {path}. Name one with --db or RECOVERY_DB.")
-    if not path.is_file():
-        raise StoreError(f"{path} is not a file. Name the store's file, such as {path}/runs.db.")
-    mode = "rw"
-    if not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
-        if create:
-            raise StoreError(f"{path} {_READ_ONLY}.")
-        # With no log there is no writer, and SQLite must be kept from trying to make one.
-        mode = "ro" if Path(f"{path}-wal").exists() else "ro&immutable=1"
-    return sqlite3.connect(
-        f"{path.as_uri()}?mode={mode}",
-        uri=True,
-        timeout=BUSY_SECONDS,
-        isolation_level=None,
-        check_same_thread=False,
-    )
+class _Tables:
+    """The journal's tables, as `SqliteFile` sets them up."""
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self._path = path
+        self._create = create
+
+    def is_outdated(self, connection: sqlite3.Connection) -> bool:
+        applied = _applied_migrations(self._path, connection)
+        return applied != set(MIGRATIONS) and (self._create or bool(applied))
+
+    def migrate(self, connection: sqlite3.Connection) -> None:
+        # Imported here, since it imports numpy and pandas where they are installed.
+        import sqlite_utils
+
+        migrations = sqlite_utils.Migrations(MIGRATION_SET)
+        for name, migration in MIGRATIONS.items():
+            migrations(name=name)(migration)
+        migrations.apply(sqlite_utils.Database(connection, execute_plugins=False))
+
+
+def _open(path: Path, *, create: bool, wait: float) -> SqliteFile:
+    file = SqliteFile(str(path), _Tables(path, create=create), wait=wait, create=create)
+    try:
+        with file.transaction() as connection:
+            if create and file.is_read_only:
+                raise StoreError(f"{path} {_READ_ONLY}.")
+            if _applied_migrations(path, connection):
+                return file
+    except BaseException:
+        file.close()
+        raise
+    # Only checkpoints are here, or another process is still setting the file up.
+    file.close()
+    return SqliteFile(TEMPORARY, _Tables(path, create=True), wait=wait)
 
 
 def _applied_migrations(path: Path, connection: sqlite3.Connection) -> set[str]:
@@ -200,33 +209,3 @@ def _applied_migrations(path: Path, connection: sqlite3.Connection) -> set[str]:
             "and was left as it is. Upgrade the package, or use another path."
         )
     return applied
-
-
-def _set_file_modes(connection: sqlite3.Connection) -> None:
-    from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random
-
-    # SQLite does not wait for other processes when it changes the journal mode.
-    for attempt in Retrying(
-        retry=retry_if_exception(
-            lambda error: getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-        ),
-        wait=wait_random(0.005, 0.05),
-        stop=stop_after_delay(BUSY_SECONDS),
-        reraise=True,
-    ):
-        with attempt:
-            connection.execute("PRAGMA auto_vacuum = INCREMENTAL").fetchall()
-            connection.execute("PRAGMA journal_mode = WAL").fetchall()
-
-
-def _migrate(path: Path, connection: sqlite3.Connection) -> None:
-    # Imported here, since it imports numpy and pandas where they are installed.
-    import sqlite_utils
-
-    migrations = sqlite_utils.Migrations(MIGRATION_SET)
-    for name, migration in MIGRATIONS.items():
-        migrations(name=name)(migration)
-    # One transaction around all of them: of several processes, one migrates and the rest wait.
-    with _transact(path, connection, threading.RLock(), "BEGIN IMMEDIATE", durable=False):
-        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        migrations.apply(sqlite_utils.Database(connection, execute_plugins=False))

@@ -74,7 +74,7 @@ class RunWriter(Protocol):
         """
 
     def confirm(self) -> None:
-        """Raise `StoreError` if another owner has taken the run over."""
+        """Raise `StoreError` if another owner has taken the run over, or its record is gone."""
 
 
 class Journal(Protocol):

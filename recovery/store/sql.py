@@ -17,6 +17,7 @@ from recovery.store.rows import Row
 from recovery.store.schema import RUN_TABLES
 from recovery.store.writer import SqlWriter, put
 from recovery.values import Run, RunSummary, Status
+from recovery_checkpoints import CheckpointStoreError
 
 # Each run of a batch takes one open file, for its lock.
 _PRUNE_BATCH = 100
@@ -211,8 +212,6 @@ def _select(connection: Connection, query: str, *cells: Any) -> list[Row]:
 
 @contextmanager
 def checkpoint_faults() -> Iterator[None]:
-    from recovery_checkpoints import CheckpointStoreError
-
     try:
         yield
     except CheckpointStoreError as error:

@@ -6,46 +6,60 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recovery.store.database import Database
+from recovery.store.database import Database, OpenFile, faults
 from recovery.store.journal import Lock
 from recovery.store.sql import SqlJournal, checkpoint_faults
+from recovery.store.writer import SqlWriter
 
 if TYPE_CHECKING:
     from recovery_checkpoints import RecoverySaver
 
 
 class SqliteJournal(SqlJournal):
+    """Runs and their checkpoints in one file, with a folder of lock files beside it."""
+
     _database: Database
 
-    def __init__(self, path: Path, *, create: bool) -> None:
+    def __init__(self, path: Path, *, create: bool, wait: float) -> None:
         self.path = path
         self._place = str(path)
-        self._database = Database(path, create=create)
+        self._wait = wait
+        self._database = Database(path, create=create, wait=wait)
         self._locks = Path(f"{path}-locks")
-        self._saver: RecoverySaver | None = None
+        self._savers: dict[OpenFile, RecoverySaver] = {}
         self._opening_saver = threading.Lock()
 
     def try_lock(self, name: str) -> Lock | None:
         from recovery.store import locks
 
-        with self._database.faults():
+        self._database.current()  # The folder may have been deleted with the store.
+        with faults(self.path):
             return locks.try_lock(self._locks, name)
 
     def checkpointer(self) -> RecoverySaver:
         from recovery_checkpoints import RecoverySaver
 
-        with self._opening_saver, checkpoint_faults():
-            if self._saver is None:
-                self._saver = RecoverySaver(self.path)
-            return self._saver
+        file = self._database.current()
+        if saver := self._savers.get(file):
+            return saver
+        with checkpoint_faults():
+            # Opened outside the lock, so that threads do not add up their waits for the file.
+            saver = RecoverySaver(self.path, timeout=self._wait)
+            with self._opening_saver:
+                if self._savers.setdefault(file, saver) is not saver:
+                    saver.close()
+                return self._savers[file]
 
     def close(self) -> None:
         try:
-            if self._saver is not None:
+            for saver in list(self._savers.values()):
                 with checkpoint_faults():
-                    self._saver.close()
+                    saver.close()
         finally:
             self._database.close()
+
+    def _writer(self, run_id: str) -> SqlWriter:
+        return SqlWriter(self._database.current(), run_id)
 
     def _delete_checkpoints(self, threads: list[str]) -> None:
         with self._database.read() as connection:
@@ -57,6 +71,6 @@ class SqliteJournal(SqlJournal):
     def _tidy(self) -> None:
         from recovery.store import locks
 
-        self._database.shrink()
-        with self._database.faults():
+        self._database.current().shrink()
+        with faults(self.path):
             locks.sweep(self._locks)

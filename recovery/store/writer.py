@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from recovery.errors import UsageError
+from recovery.errors import StoreError, UsageError
 from recovery.store import rows
 from recovery.store.connection import Connection, Transactions
 from recovery.store.contents import Cells, Content, Contents, Kind
@@ -97,7 +97,13 @@ class SqlWriter:
                 raise
 
     def confirm(self) -> None:
-        """A file's lock cannot be taken from a process that lives."""
+        """A file's lock cannot be taken from a process that lives, but the file can be."""
+        with self._database.read() as connection:
+            if not connection.execute("SELECT 1 FROM runs WHERE id = ?", [self._id]).fetchone():
+                raise StoreError(
+                    f"Run {self._run_id} is no longer in its store. Stop the processes that use "
+                    "a store before you remove or restore it."
+                )
 
     def _forget(self) -> None:
         """After a write that failed, assume nothing of what is stored."""

@@ -82,6 +82,11 @@ def test_a_reader_does_not_set_up_an_empty_file(tmp_path):
     assert path.stat().st_size == 0
 
 
+def limit_pages(journal, pages):
+    with journal._database.read() as connection:
+        connection.execute(f"PRAGMA max_page_count = {pages}")
+
+
 @pytest.mark.sqlite
 def test_a_full_disk_loses_nothing_and_writing_can_go_on(journal):
     """SQLite's page limit stands in for the disk: it raises the same error."""
@@ -89,11 +94,11 @@ def test_a_full_disk_loses_nothing_and_writing_can_go_on(journal):
     states = [{"text": "a" * 5000}, {"text": "a" * 5000 + "b" * 90_000}]
     steps = [Step(index=i, node="n", input=state) for i, state in enumerate(states)]
     writer.record(run.attempts[0], steps[:1])
-    journal._database._connection.execute("PRAGMA max_page_count = 1")
+    limit_pages(journal, 1)
     with pytest.raises(StoreError, match="disk is full"):
         writer.record(run.attempts[0], steps[1:], durable=True)
     assert everything(journal.load(run.id).attempts[0].trace.steps) == everything(steps[:1])
-    journal._database._connection.execute("PRAGMA max_page_count = 100000")
+    limit_pages(journal, 100_000)
     writer.record(run.attempts[0], steps[1:])
     assert everything(journal.load(run.id).attempts[0].trace.steps) == everything(steps)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 import zlib
+from typing import Protocol
 
 import zstandard
-from langgraph.checkpoint.serde.base import CipherProtocol
 
 from recovery_checkpoints._errors import Unusable, corrupt
 
@@ -14,8 +14,16 @@ _RAW, _COMPRESSED, _ENCRYPTED = b"r", b"z", b"e"
 _WORTH_COMPRESSING = 160
 
 
+class Cipher(Protocol):
+    """As LangGraph's `CipherProtocol`."""
+
+    def encrypt(self, plaintext: bytes, /) -> tuple[str, bytes]: ...
+
+    def decrypt(self, name: str, ciphertext: bytes, /) -> bytes: ...
+
+
 class _Zstd(threading.local):
-    """Contexts are slow to make, and not safe to share between threads."""
+    """Each thread's compression contexts, which are slow to make and not safe to share."""
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1)
@@ -25,7 +33,7 @@ class _Zstd(threading.local):
 _zstd = _Zstd()
 
 
-def seal(data: bytes, cipher: CipherProtocol | None, covering: bytes = b"") -> bytes:
+def seal(data: bytes, cipher: Cipher | None, covering: bytes = b"") -> bytes:
     """`covering` is stored elsewhere, and included in the checksum."""
     body = _RAW + data
     if len(data) >= _WORTH_COMPRESSING:
@@ -38,7 +46,7 @@ def seal(data: bytes, cipher: CipherProtocol | None, covering: bytes = b"") -> b
     return _checksum(body, covering) + body
 
 
-def unseal(sealed: object, cipher: CipherProtocol | None, covering: bytes = b"") -> bytes:
+def unseal(sealed: object, cipher: Cipher | None, covering: bytes = b"") -> bytes:
     if not isinstance(sealed, bytes) or sealed[:4] != _checksum(sealed[4:], covering):
         raise corrupt("a value fails its checksum")
     body = sealed[4:]
@@ -50,7 +58,7 @@ def unseal(sealed: object, cipher: CipherProtocol | None, covering: bytes = b"")
         raise corrupt("a value cannot be decompressed") from error
 
 
-def _decrypt(body: bytes, cipher: CipherProtocol | None) -> bytes:
+def _decrypt(body: bytes, cipher: Cipher | None) -> bytes:
     remedy = "Pass the EncryptedSerializer that wrote it as `serde`."
     if cipher is None:
         raise Unusable(f"this checkpoint is encrypted. {remedy}")

@@ -1,0 +1,214 @@
+"""Transactions on a SQLite file that threads, processes and forks share."""
+
+from __future__ import annotations
+
+import random
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Protocol
+
+from recovery_checkpoints.storage.connection import connection_to
+from recovery_checkpoints.storage.guard import Busy
+
+APPLICATION_ID = 0x52435652
+"""Marks a file as ours, whether it holds checkpoints, runs or both."""
+
+_PAGES_PER_VACUUM = 2000
+_SECONDS_FOR_READERS = 2.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
+# Not the module's generator, whose sequence a workflow may have seeded.
+_random = random.SystemRandom()
+
+
+class Replaced(OSError):
+    """The file that was opened is no longer at its path, so nothing written to it would last."""
+
+
+class Closed(OSError):
+    """The file was used after `close`."""
+
+
+class Schema(Protocol):
+    """The tables that one user of the file keeps in it."""
+
+    def is_outdated(self, connection: sqlite3.Connection, /) -> bool:
+        """Whether `migrate` is needed. Raises for a file that must be left alone."""
+
+    def migrate(self, connection: sqlite3.Connection, /) -> None:
+        """Runs inside a write transaction, perhaps just after another process did the same."""
+
+
+class SqliteFile:
+    """One user's hold on a file. Its faults are `sqlite3.Error` and `OSError`.
+
+    `wait` is how many seconds a transaction waits for other processes. It never waits while it
+    has the connection, so the threads of this process queue only behind work.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        schema: Schema,
+        *,
+        wait: float,
+        create: bool = True,
+        synchronous: str = "NORMAL",
+    ) -> None:
+        self._schema = schema
+        self._wait = wait
+        self._create = create
+        self._synchronous = synchronous
+        self._closed = False
+        self._prepared = 0
+        self._shared = shared = connection_to(path)
+        with shared.lock:
+            shared.check()
+            shared.users.add(self)
+            self._losses = shared.losses
+
+    @property
+    def connections(self) -> int:
+        """Changes whenever the connection that transactions are given does."""
+        return self._shared.connections
+
+    @property
+    def is_read_only(self) -> bool:
+        return self._shared.is_read_only
+
+    def was_replaced(self) -> bool:
+        with self._shared.lock:
+            self._shared.check()
+            return self._losses != self._shared.losses
+
+    @contextmanager
+    def transaction(
+        self, *, write: bool = False, durable: bool = False
+    ) -> Iterator[sqlite3.Connection]:
+        """A `durable` write is on the disk, in the file that is at the path, when this ends."""
+        start = _begin_write if write else _begin_read
+        connection = self._enter(start, write, "FULL" if durable else self._synchronous, self._wait)
+        try:
+            yield connection
+            connection.commit()
+        finally:
+            self._leave(write)
+        if durable and self.was_replaced():
+            raise Replaced
+
+    def shrink(self) -> None:
+        """Give free pages back to the file system, and empty the log, which holds deleted data."""
+        with self.transaction() as connection:
+            [free] = connection.execute("PRAGMA freelist_count").fetchone()
+        for _ in range(0, free, _PAGES_PER_VACUUM):
+            self._enter(_vacuum_some, True, self._synchronous, self._wait)
+            self._leave(True)
+        # If a reader outlasts this, the log is overwritten by later writes or removed at the end.
+        with suppress(Busy):
+            self._enter(_empty_log, True, self._synchronous, min(self._wait, _SECONDS_FOR_READERS))
+            self._leave(True)
+
+    def close(self) -> None:
+        shared = self._shared
+        with shared.lock:
+            self._closed = True
+            shared.users.discard(self)
+            if not shared.users:
+                shared.disconnect()
+
+    def _enter(
+        self,
+        start: Callable[[sqlite3.Connection], None],
+        write: bool,
+        synchronous: str,
+        wait: float,
+    ) -> sqlite3.Connection:
+        """Returns with the connection locked, for `_leave` to unlock."""
+        deadline, pause = None, _FIRST_PAUSE
+        while True:
+            self._shared.lock.acquire()
+            try:
+                connection = self._connection()
+                self._shared.claim(connection, write=write, synchronous=synchronous)
+                start(connection)
+                return connection
+            except BaseException as error:
+                self._leave(write)
+                deadline = deadline or time.monotonic() + wait
+                if not is_busy(error) or time.monotonic() >= deadline:
+                    raise
+            time.sleep(pause * _random.random())
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _leave(self, write: bool) -> None:
+        try:
+            self._shared.finish(write=write)
+        finally:
+            self._shared.lock.release()
+
+    def _connection(self) -> sqlite3.Connection:
+        shared = self._shared
+        shared.check()
+        if self._losses != shared.losses:
+            raise Replaced
+        if self._closed:
+            raise Closed
+        connection = shared.connected(create=self._create)
+        if self._prepared != shared.connections:
+            self._prepare(connection)
+            self._prepared = shared.connections
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        with self._once(connection, write=False):
+            outdated = self._schema.is_outdated(connection)
+        if outdated or self._create:
+            self._shared.use_log(connection)
+        if outdated:
+            with self._once(connection, write=True):
+                self._schema.migrate(connection)
+                connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+
+    @contextmanager
+    def _once(self, connection: sqlite3.Connection, *, write: bool) -> Iterator[None]:
+        """A transaction inside `_enter`, which does the waiting."""
+        try:
+            self._shared.claim(connection, write=write, synchronous=self._synchronous)
+            (_begin_write if write else _begin_read)(connection)
+            yield
+            connection.commit()
+        finally:
+            self._shared.finish(write=write)
+
+
+def error_code(error: BaseException) -> int:
+    """SQLite's primary result code, or 0."""
+    if isinstance(error, Busy):
+        return sqlite3.SQLITE_BUSY
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def is_busy(error: BaseException) -> bool:
+    return error_code(error) == sqlite3.SQLITE_BUSY
+
+
+def _begin_write(connection: sqlite3.Connection) -> None:
+    connection.execute("BEGIN IMMEDIATE")
+
+
+def _begin_read(connection: sqlite3.Connection) -> None:
+    connection.execute("BEGIN")
+    # The first read takes the snapshot, and is the only one that can find the file locked.
+    connection.execute("PRAGMA schema_version").fetchall()
+
+
+def _vacuum_some(connection: sqlite3.Connection) -> None:
+    # `executescript` runs the pragma to its end; `execute` would free a single page.
+    connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_VACUUM})")
+
+
+def _empty_log(connection: sqlite3.Connection) -> None:
+    [(busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    if busy:
+        raise Busy
