@@ -162,7 +162,7 @@ class Step(Value):
     status: Literal["running", "ok", "error", "paused", "stopped"] = "ok"
     input: Any = None
     reads: tuple[str, ...] | None = None
-    """The state keys that the node read; None where that could not be seen."""
+    """The state keys that the node's function can read; None where that cannot be told."""
     output: Any = None
     """The state change, by key; a task's return value; a logged message's text."""
     goto: tuple[str, ...] = ()

@@ -114,7 +114,7 @@ def test_graph_config_and_history_are_as_without_a_supervisor(nodes):
 
 
 def test_trace_holds_each_step(nodes):
-    graph = chain(nodes("a", lambda s: {"text": s["log"][0]}), nodes.asking("b", needs_hint()))
+    graph = chain(("a", lambda s: {"text": s["log"][0]}), nodes.asking("b", needs_hint()))
     with Supervisor(graph, verify=lambda state: Verdict(True, "fine")) as supervisor:
         run = supervisor.run({"log": ["in"]}, run_id="mine")
         stored = supervisor.get_run("mine")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from recovery.engines.langgraph.state import storable
 from recovery.intercept.scope import ToolInvocation
 from recovery.runtime.effect_spec import EffectSpec, rule_spec
 from recovery.runtime.scope import StepScope
@@ -61,11 +62,12 @@ class _NodeEffect(Runnable[Any, Any]):
         self._spec = spec
 
     def _invocation(self, state: Any) -> ToolInvocation:
+        state = storable(cast(Any, self._scope).task, state)
         if "wave" in self._scope.step.site:
             positional, named = state
             arguments = {"args": positional, **named} if positional else dict(named)
         elif isinstance(state, dict):
-            arguments = dict(dict.items(state))
+            arguments = dict(state)
             # It counts down with every turn, and says nothing of what the node does.
             arguments.pop("remaining_steps", None)
         else:

@@ -1,9 +1,9 @@
-"""What a task reads from the state, and what it writes."""
+"""What a task writes to the state, and which parts of a state may be stored."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from langgraph.channels.untracked_value import UntrackedValue
@@ -13,49 +13,6 @@ from pydantic import BaseModel
 from recovery.engines.langgraph import keys
 
 _WHOLE_RESULT = (keys.RETURN, "__end__", "__root__")
-
-
-class WatchedState(dict[str, Any]):
-    """A node's state that notes which keys are read. LangGraph knows only the declared ones."""
-
-    __slots__ = ("_reads",)
-
-    def __init__(self, *args: Any, **fields: Any) -> None:
-        super().__init__(*args, **fields)
-        self._reads: dict[str, None] | None = {}
-
-    def __getitem__(self, key: str) -> Any:
-        self._note(key)
-        return super().__getitem__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self._note(key)
-        return super().get(key, default)
-
-    def _note(self, key: str) -> None:
-        if self._reads is not None:
-            self._reads[key] = None
-
-    def __iter__(self) -> Iterator[str]:
-        self._reads = None
-        return super().__iter__()
-
-    def items(self) -> Any:
-        self._reads = None
-        return super().items()
-
-    def values(self) -> Any:
-        self._reads = None
-        return super().values()
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return dict, (dict(self),)
-
-
-def keys_read(state: Any) -> tuple[str, ...] | None:
-    """None when it cannot be told: a node that seems to read nothing may have passed it all on."""
-    reads = state._reads if isinstance(state, WatchedState) else None
-    return tuple(map(str, reads)) if reads else None
 
 
 def split_writes(writes: Iterable[tuple[str, Any]]) -> tuple[Any, tuple[str, ...]]:
@@ -86,17 +43,6 @@ def wrote_untracked(task: Any) -> bool:
     """Whether the task wrote to a channel that no checkpoint restores."""
     channels = channels_of(task)
     return any(isinstance(channels.get(channel), UntrackedValue) for channel, _ in task.writes)
-
-
-def wrote_local_class(task: Any) -> bool:
-    """Whether it wrote an object that comes back as a dict, its class being local to a function.
-
-    A pydantic state turns such a dict into its field's class again; a dict state does not.
-    """
-    if not isinstance(task.input, dict):
-        return False
-    last = (value[-1] if type(value) is list and value else value for _, value in task.writes)
-    return any("<locals>" in type(value).__qualname__ for value in last)
 
 
 def untracked_keys(channels: Mapping[str, Any]) -> list[str]:

@@ -16,14 +16,8 @@ from recovery.engines.langgraph import keys
 from recovery.engines.langgraph.answers import Answers, is_refused_answer
 from recovery.engines.langgraph.execution_state import ExecutionState
 from recovery.engines.langgraph.node import WatchedNode
-from recovery.engines.langgraph.state import (
-    WatchedState,
-    channels_of,
-    keys_read,
-    split_writes,
-    wrote_local_class,
-    wrote_untracked,
-)
+from recovery.engines.langgraph.reads import NodeReads
+from recovery.engines.langgraph.state import channels_of, split_writes, storable, wrote_untracked
 from recovery.intercept.scope import Stop, current_scope
 from recovery.runtime.bridge import running_loop
 from recovery.runtime.running_step import Writes
@@ -49,7 +43,7 @@ class TaskScope(StepScope):
         self._began = recorder.session.hooks.clock()
         self._tries = 0
         self._answers: Answers | None = None
-        self._input = task.input
+        self._reads: NodeReads | None = None
         self._wave = 0
         self._waves: list[int] = []
         self._callers: set[object] = set()
@@ -150,7 +144,7 @@ class TaskScope(StepScope):
             return
         self._check_recursion_limit()
         self.execution.has_run_a_step = True
-        step.input = recorder.snapshots.take(step.path[:-1], self.task.input)
+        step.input = recorder.snapshots.take(step.path[:-1], storable(self.task, self.task.input))
         self.enlist()
         for guard in enclosing_calls(recorder):
             if guard.scope is self.parent:
@@ -208,13 +202,11 @@ class TaskScope(StepScope):
                 command.update,
                 tuple(str(getattr(to, "node", to)) for to in targets),
             )
-        step.output = recorder.snapshots.take((step.path, "output"), output)
-        step.reads = keys_read(self._input)
+        step.output = recorder.snapshots.take((step.path, "output"), storable(self.task, output))
+        step.reads = self._reads.keys() if self._reads else None
         if step.input is None:
-            step.input = plain(self.task.input)
+            step.input = plain(storable(self.task, self.task.input))
         step.seconds = recorder.session.hooks.clock() - self._began
-        if wrote_local_class(self.task):
-            step.site["untracked"] = True
         if wrote_untracked(self.task):
             step.site["untracked"] = True
         elif error is None and not step.cached:
@@ -230,12 +222,8 @@ class TaskScope(StepScope):
     # What LangGraph runs
 
     def watched_task(self) -> Any:
-        task = self.task
-        if type(task.input) is dict and not task.subgraphs and task.name != "__start__":
-            self._input = WatchedState(task.input)
-        return replace(
-            task, input=self._input, proc=WatchedNode(self, task.proc, self.config_for_try)
-        )
+        self._reads = NodeReads(self.task)
+        return replace(self.task, proc=WatchedNode(self, self._reads.runnable, self.config_for_try))
 
     def config_for_try(self, config: Any) -> Any:
         """The node's config with our hooks in it. `RetryPolicy` asks once for each try."""
