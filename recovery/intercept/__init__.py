@@ -20,6 +20,14 @@ __all__ = ["effect", "install"]
 
 # A library's module, and the module here whose `patch` is given it once it is imported.
 _PATCHES = {
+    "sys": "acts",
+    "asyncio": "acts",
+    "aiohttp": "acts",
+    "aiosmtplib": "acts",
+    "httpx": "acts",
+    "httpx2": "acts",
+    "langchain_core.retrievers": "acts",
+    "langchain.agents.middleware.types": "answers",
     "threading": "threads",
     "concurrent.futures.thread": "threads",
     "multiprocessing.pool": "threads",

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from recovery.intercept import prices
+from recovery.intercept.answers import forced_answer
 from recovery.intercept.context import Setting, calling_model
+from recovery.intercept.hosted import provider_side
 from recovery.intercept.parameters import identity, tool_names
 from recovery.intercept.scope import Scope, Stop
-from recovery.values import Message, ModelCall, ToolRequest, Usage, plain
+from recovery.values import Message, ModelCall, ToolCall, ToolRequest, Usage, plain
 
 T = TypeVar("T")
 _CHARACTERS_PER_TOKEN = 4
@@ -32,6 +34,8 @@ class Reply:
     model: str | None = None
     """The provider's own name for the model that answered."""
     recording: dict[str, Any] | None = None
+    hosted: list[ToolCall] | None = None
+    """The calls that the provider ran. None if this kind of reply would not show them."""
 
 
 def tool_request(name: str | None, arguments: Any) -> ToolRequest:
@@ -63,7 +67,12 @@ class Pending:
             model=model, tools=tool_names(parameters), identity=identity(client, parameters)
         )
         self.call.prompt = prompt  # Validation would copy every message.
-        self.plan = plan = scope.plan_model_call(self.call)
+        self._provider = provider_side(parameters, prompt)
+        self._hosted: list[ToolCall] = []
+        self._forced_answer = forced_answer(client, parameters)
+        self.is_answer: Callable[[str], bool] = lambda name: False
+        """Says of a requested tool whether a framework reads it as the structured answer."""
+        self.plan = plan = scope.plan_model_call(self.call, self._provider)
         self.call.guidance = plan.guidance
         self.call.replayed = plan.recording is not None
         if plan.stand_in is not None:
@@ -165,7 +174,7 @@ class Pending:
         priced = self._fill(read, error)
         # A stop must not replace a cancellation, nor be raised inside a finaliser.
         with contextlib.suppress(*([Stop] if _abandons(error) else [])):
-            self.scope.finish_model_call(self.call, priced=priced)
+            self.scope.finish_model_call(self.call, priced=priced, hosted=self._hosted)
 
     async def afinish(
         self, read: Callable[[], Reply] | None, error: BaseException | None = None
@@ -174,7 +183,7 @@ class Pending:
             self.finish(read, error)  # A cancelled task may not get to wait again.
         elif not self._finished:
             priced = self._fill(read, error)
-            await self.scope.afinish_model_call(self.call, priced=priced)
+            await self.scope.afinish_model_call(self.call, priced=priced, hosted=self._hosted)
 
     def _fill(self, read: Callable[[], Reply] | None, error: BaseException | None) -> bool:
         """Complete the `ModelCall`, and say whether its cost is known."""
@@ -187,8 +196,15 @@ class Pending:
             self.scope.warn(f"A reply of {call.model} could not be recorded: {problem!r}")
             reply = Reply()
         call.reply, call.finish_reason = reply.text, reply.finish_reason
+        self._hosted = reply.hosted or []
         if error is None:
+            if reply.hosted is None and self._provider is not None:
+                # The reply does not say what ran, so each server is taken to have acted.
+                self._hosted = [ToolCall(tool=server) for server in self._provider.servers]
             call.tool_requests = reply.tool_requests
+            for request in call.tool_requests:
+                name = request.name
+                request.is_answer = name in self._forced_answer or self.is_answer(name)
             call.recording = self.plan.recording if call.replayed else reply.recording
             if self._switched and call.recording is not None:
                 call.recording = {**call.recording, "switched_to": call.model}

@@ -16,9 +16,11 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from recovery.intercept import chat_replies as replies
 from recovery.intercept import edits, prompts
+from recovery.intercept.answers import langchain_answers, note_structured_output
 from recovery.intercept.calls import Pending
 from recovery.intercept.chat_switch import model_name, switch
 from recovery.intercept.context import model_scope
+from recovery.intercept.hosted import provider_side
 from recovery.intercept.parameters import withhold
 from recovery.intercept.patching import wrap
 from recovery.intercept.scope import Scope, Stop
@@ -31,6 +33,7 @@ def patch(module: ModuleType) -> None:
     wrap(base, "_generate_with_cache", _generate)
     wrap(base, "_agenerate_with_cache", _agenerate)
     wrap(base, "agenerate", _release_stop)
+    wrap(module, "_format_ls_structured_output", note_structured_output)
     # These lead straight to `_stream`, which each model class defines for itself.
     for name in ("_should_stream", "_iter_v2_events", "_aiter_v2_events"):
         wrap(base, name, _reach_streams)
@@ -61,10 +64,14 @@ class _Request:
     ) -> None:
         name = model_name(model, options)
         parameters = {**_settings(model), **options, "stop": stop, "stream": streamed}
+        if getattr(model, "use_previous_response_id", False):
+            # The prompt holds no ids, and the provider answers from what this one stands for.
+            parameters["continues"] = _last_response_id(messages)
         client = type(model).__name__
         prompt = prompts.from_langchain(messages)
         self.pending = Pending(scope, client, name or client, prompt, parameters)
         self.pending.has_price = name is not None
+        self.pending.is_answer = langchain_answers(scope)
         self.plan = self.pending.plan
         self.model, self.messages, self.options = model, messages, options
         self.stop, self.run_manager = stop, run_manager
@@ -106,9 +113,17 @@ class _Request:
 
 def _settings(model: BaseChatModel) -> dict[str, Any]:
     try:
-        return {**getattr(model, "_default_params", {}), **model._identifying_params}
+        settings = {**getattr(model, "_default_params", {}), **model._identifying_params}
     except Exception:  # `_default_params` is a convention only; some classes differ.
-        return dict(model._identifying_params)
+        settings = dict(model._identifying_params)
+    # A class may leave out of those the very fields that let the provider act.
+    fields = {name: vars(model).get(name) for name in ("mcp_servers", "model_kwargs", "extra_body")}
+    return {**fields, **settings} if provider_side(fields, None) else settings
+
+
+def _last_response_id(messages: list[BaseMessage]) -> str | None:
+    ids = (message.response_metadata.get("id") for message in reversed(messages))
+    return next(filter(None, ids), None)
 
 
 def _generate(generate: Original, /, *args: Any, **kwargs: Any) -> Any:

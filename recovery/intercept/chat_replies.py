@@ -12,7 +12,8 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import BaseModel
 
 from recovery.intercept.calls import Reply, tool_request
-from recovery.values import ToolRequest, plain
+from recovery.intercept.hosted import hosted_calls
+from recovery.values import ToolCall, ToolRequest, plain
 
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 
@@ -54,7 +55,16 @@ def _describe(generation: ChatGeneration) -> Reply:
         cached_tokens=details.get("cache_read") or 0,
         caching_tokens=details.get("cache_creation") or 0,
         model=facts.get("model_name"),
+        hosted=_hosted(message),
     )
+
+
+def _hosted(message: BaseMessage) -> list[ToolCall] | None:
+    blocks = message.content if isinstance(message.content, list) else []
+    # With `output_version="v0"`, ChatOpenAI keeps them outside the content.
+    calls = hosted_calls([*blocks, *(message.additional_kwargs.get("tool_outputs") or ())])
+    shows_them = message.response_metadata.get("model_provider") in ("openai", "anthropic")
+    return calls if calls or shows_them else None
 
 
 def _tool_requests(message: BaseMessage) -> list[ToolRequest]:

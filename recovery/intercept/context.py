@@ -10,6 +10,9 @@ from recovery.intercept.scope import Scope, current_scope
 calling_model: ContextVar[Scope | None] = ContextVar("recovery_calling_model", default=None)
 """The scope for which an outer layer is already handling a model call."""
 
+not_acting: ContextVar[Scope | None] = ContextVar("recovery_not_acting", default=None)
+"""The scope that need not hear of what is sent now: it only reads, or was announced already."""
+
 borrowed: ContextVar[Scope | None] = ContextVar("recovery_borrowed", default=None)
 """The scope that this daemon thread took from the step that started it."""
 

@@ -15,15 +15,16 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from recovery.errors import UsageError
 from recovery.intercept.context import Setting, active_scope, calling_model
 from recovery.intercept.scope import Declaration, ToolInvocation, ToolReport
-from recovery.values.signature import signature_of
 
 if TYPE_CHECKING:
     from recovery.values import Effect
 
 Target = TypeVar("Target")
+ErrorClass = type[BaseException] | str
 
 MARK = "_recovery_effect"
 _KINDS = ("none", "idempotent", "reversible", "irreversible")
+_EXAMPLES = {"key": "invoice_id", "ignore": "memo"}
 # Parameters that the framework fills in, and that differ on every execution.
 _INJECTED = re.compile(r"\b(RunnableConfig|(Tool)?Runtime|BaseStore|StreamWriter|Injected\w+)\b")
 
@@ -55,6 +56,8 @@ def effect(
     undo: Callable[..., Any] | None = None,
     check: Callable[..., Any] | None = None,
     name: str | None = None,
+    ignore: str | Iterable[str] | None = None,
+    did_not_happen: ErrorClass | Iterable[ErrorClass] | None = None,
 ) -> Callable[[Target], Target]:
     """Declare what a function, method or LangChain tool does, so that a rewind respects it.
 
@@ -66,6 +69,8 @@ def effect(
         undo: Called as `undo(arguments, result)` to take a call back. `reversible` needs it.
         check: Called as `check(arguments)` before the call, which it may reject.
         name: The name in traces and policies. Default: the function's or the tool's.
+        ignore: The parameters that may be reworded, while the call stays the same call.
+        did_not_happen: Exception classes, or their names, that prove that the call did nothing.
 
     Raises:
         UsageError: If the declaration is incomplete or does not fit the function.
@@ -85,26 +90,59 @@ def effect(
     _require_function("check", check, ("arguments",))
     if name is not None and not (isinstance(name, str) and name):
         raise UsageError(f"effect() was given name={name!r}. Pass some text, or leave it out.")
-    mark = Mark(Declaration(kind, _key_names(key), undo, check), name)
-    return functools.partial(_decorate, mark=mark)
-
-
-def _key_names(key: str | Iterable[str] | None) -> tuple[str, ...] | None:
-    if key is None:
-        return None
-    names = tuple(key) if isinstance(key, Iterable) and not isinstance(key, str) else (key,)
-    if not names or not all(isinstance(name, str) for name in names):
+    keys, ignored = _parameter_names("key", key), _parameter_names("ignore", ignore)
+    if both := sorted({*(keys or ())} & {*(ignored or ())}):
         raise UsageError(
-            f'effect() was given key={key!r}. Pass parameter names, as in key=["invoice_id"].'
+            f"effect() was given {both[0]!r} under both key= and ignore=. "
+            "A key tells calls apart, so take it out of one of them."
+        )
+    declaration = Declaration(kind, keys, undo, check, ignored, _error_names(did_not_happen))
+    return functools.partial(_decorate, mark=Mark(declaration, name))
+
+
+def _listed(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def _error_names(given: object) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    names = tuple(
+        each.__name__ if isinstance(each, type) and issubclass(each, BaseException) else each
+        for each in _listed(given)
+    )
+    if not names or not all(isinstance(name, str) and name.isidentifier() for name in names):
+        raise UsageError(
+            f"effect() was given did_not_happen={given!r}. Pass exception classes or their bare "
+            "names, as in did_not_happen=[CardDeclined]."
         )
     return names
+
+
+def _parameter_names(option: str, given: object) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    names = _listed(given)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(
+            f"effect() was given {option}={given!r}. "
+            f'Pass parameter names, as in {option}=["{_EXAMPLES[option]}"].'
+        )
+    return names
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    # `recovery.values` imports pydantic, which importing `effect` must not cost.
+    from recovery.values.signature import signature_of
+
+    return signature_of(function)
 
 
 def _require_function(option: str, function: object, parameters: tuple[str, ...]) -> None:
     if function is None:
         return
     try:
-        signature_of(cast(Any, function)).bind(*parameters)
+        _signature(cast(Any, function)).bind(*parameters)
     except ValueError:
         return  # Some built-in functions have no signature.
     except TypeError:
@@ -114,11 +152,13 @@ def _require_function(option: str, function: object, parameters: tuple[str, ...]
         ) from None
 
 
-def _require_key(mark: Mark, name: str, parameters: Collection[str]) -> None:
-    for part in mark.declaration.key or ():
+def _require_parameters(mark: Mark, name: str, parameters: Collection[str]) -> None:
+    named = [("has the key", part) for part in mark.declaration.key or ()]
+    named += [("ignores", part) for part in mark.declaration.ignore or ()]
+    for verb, part in named:
         if part not in parameters:
             raise UsageError(
-                f"The effect of {name} has the key {part!r}, which is not one of its parameters. "
+                f"The effect of {name} {verb} {part!r}, which is not one of its parameters. "
                 f"Choose from: {', '.join(parameters) or '(it has none)'}."
             )
 
@@ -128,7 +168,7 @@ def _decorate(target: Any, mark: Mark) -> Any:
         return type(target)(_decorate(target.__func__, mark))
     tools = sys.modules.get("langchain_core.tools.base")
     if tools is not None and isinstance(target, tools.BaseTool):
-        _require_key(mark, target.name, {**target.args, **dict.fromkeys(_fields(target))})
+        _require_parameters(mark, target.name, {**target.args, **dict.fromkeys(_fields(target))})
         marked = target.model_copy()
         vars(marked)[MARK] = _declared[mark.name or target.name] = mark
         return marked
@@ -151,11 +191,11 @@ def _fields(tool: Any) -> Iterable[str]:
 def _decorate_function(function: Callable[..., Any], mark: Mark) -> Callable[..., Any]:
     named = function.func if isinstance(function, functools.partial) else function
     name = mark.name or getattr(named, "__name__", type(named).__name__)
-    signature = signature_of(function)
+    signature = _signature(function)
     parameters = signature.parameters
     rest = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
     if rest is None:
-        _require_key(mark, name, parameters)
+        _require_parameters(mark, name, parameters)
     hidden = {p.name for p in parameters.values() if _INJECTED.search(str(p.annotation))}
     hidden.update({"self", "cls"}.intersection(list(parameters)[:1]))
     hidden.difference_update(mark.declaration.key or ())

@@ -8,6 +8,7 @@ from typing import Any
 
 from recovery.intercept.bodies import ANTHROPIC, CHAT, Api
 from recovery.intercept.calls import Reply, tool_request
+from recovery.intercept.hosted import hosted_calls
 from recovery.values import ToolRequest
 
 Json = dict[str, Any]
@@ -80,6 +81,7 @@ def _read_responses(body: Json, usage: Json) -> Reply:
         input_tokens=usage.get("input_tokens") or 0,
         output_tokens=usage.get("output_tokens") or 0,
         cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
+        hosted=hosted_calls(items),
     )
 
 
@@ -99,6 +101,7 @@ def _read_anthropic(body: Json, usage: Json) -> Reply:
         output_tokens=usage.get("output_tokens") or 0,
         cached_tokens=cached,
         caching_tokens=caching,
+        hosted=hosted_calls(blocks),
     )
 
 
@@ -145,7 +148,9 @@ def _fold_responses(events: Sequence[Json]) -> Json:
     if events and events[-1].get("type") in _RESPONSE_ENDS:
         return dict(events[-1]["response"])
     pieces = [{"text": e["delta"]} for e in events if e.get("type") == "response.output_text.delta"]
-    return {"output": [{"type": "message", "content": pieces}]}
+    items = {event.get("output_index"): event["item"] for event in events if "item" in event}
+    hosted = [item for item in items.values() if item.get("type") == "mcp_call"]
+    return {"output": [*hosted, {"type": "message", "content": pieces}]}
 
 
 def _fold_anthropic(events: Sequence[Json]) -> Json:

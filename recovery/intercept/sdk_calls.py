@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from recovery.intercept import bodies
-from recovery.intercept.context import Setting, model_scope
+from recovery.intercept.context import Setting, model_scope, not_acting
 from recovery.intercept.patching import wrap
 from recovery.intercept.providers import within
 from recovery.intercept.scope import Scope
@@ -27,6 +27,17 @@ _APIS = {
     "/responses": bodies.RESPONSES,
     "/v1/messages": bodies.ANTHROPIC,
 }
+# These are POSTs that only read. Any other POST that is no model call is an act.
+_READS = (
+    "/completions",
+    "/embeddings",
+    "/moderations",
+    "/responses/input_tokens",
+    "/v1/complete",
+    "/v1/messages/count_tokens",
+    "/audio/transcriptions",
+    "/audio/translations",
+)
 _RAW_HEADER = "X-Stainless-Raw-Response"
 _listener: ContextVar[tuple[object, Listener] | None] = ContextVar("recovery_sdk", default=None)
 
@@ -42,6 +53,13 @@ def _api(options: Any) -> bodies.Api | None:
     if options.method.lower() != "post" or not isinstance(options.json_data, Mapping):
         return None
     return _APIS.get(str(options.url).partition("?")[0])
+
+
+def _passing(scope: Scope | None, options: Any) -> Setting:
+    """The context for a request that is no model call of ours to handle."""
+    path = str(options.url).partition("?")[0]
+    searches = path.startswith("/vector_stores/") and path.endswith("/search")
+    return Setting(not_acting, scope if path in _READS or searches else not_acting.get())
 
 
 class _Exchange:
@@ -121,7 +139,8 @@ def _event_text(event: dict[str, Any]) -> str:
 
 def _request(request: Original, client: Any, cast_to: Any, options: Any, **keywords: Any) -> Any:
     if (scope := model_scope()) is None or (api := _api(options)) is None:
-        return request(client, cast_to, options, **keywords)
+        with _passing(scope, options):
+            return request(client, cast_to, options, **keywords)
     exchange = _Exchange(scope, api, client, options)
     pending, listener = exchange.pending, exchange.listener
     with Setting(_listener, (client, listener)):
@@ -135,7 +154,8 @@ async def _arequest(
     request: Original, client: Any, cast_to: Any, options: Any, **keywords: Any
 ) -> Any:
     if (scope := model_scope()) is None or (api := _api(options)) is None:
-        return await request(client, cast_to, options, **keywords)
+        with _passing(scope, options):
+            return await request(client, cast_to, options, **keywords)
     exchange = _Exchange(scope, api, client, options)
     pending, listener = exchange.pending, exchange.listener
     with Setting(_listener, (client, listener)):

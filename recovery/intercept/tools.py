@@ -220,11 +220,14 @@ def _hints(metadata: Mapping[str, Any]) -> dict[str, bool]:
     for key in ("mcp", "tool", "annotations"):
         nested = nested.get(key) if isinstance(nested, Mapping) else None
     annotations = nested if isinstance(nested, Mapping) else metadata
-    return {
+    hints = {
         _HINTS[name]: value
         for name, value in annotations.items()
         if name in _HINTS and isinstance(value, bool)
     }
+    # Spread annotations have every hint's key, with None for those that the server left out.
+    annotated = isinstance(nested, Mapping) or any(name in _HINTS for name in metadata)
+    return {"readOnlyHint": False, **hints} if annotated else {}
 
 
 def _arguments(tool: BaseTool, given: Any, key: tuple[str, ...]) -> dict[str, Any]:

@@ -25,6 +25,8 @@ class Answer:
     """(name, arguments) pairs. Arguments given as text are sent as they are."""
     breaks: str | None = None
     """How a stream fails half-way: `event` sends an error, `connection` hangs up."""
+    hosted: list = field(default_factory=list)
+    """(name, arguments, result) of the MCP calls that the provider ran. An exception failed."""
 
 
 @dataclass
@@ -80,8 +82,8 @@ def _turn(item):
     calls = [call["id"] for call in item.get("tool_calls") or ()]
     calls += [block["id"] for block in blocks if block["type"] == "tool_use"]
     answers = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
-    answers += [item["tool_call_id"]] if item["role"] == "tool" else []
-    return Turn("tool" if answers else item["role"], _text(item.get("content")), calls, answers)
+    answers += [item["tool_call_id"]] if item.get("role") == "tool" else []
+    return Turn("tool" if answers else item.get("role"), _text(item.get("content")), calls, answers)
 
 
 def _broken_rule(request):
@@ -123,7 +125,7 @@ def _pieces(text):
     return re.findall(r".{1,4}", text, re.DOTALL)
 
 
-def _chat(request, text, calls):
+def _chat(request, text, calls, hosted):
     head = {"id": f"chatcmpl-{next(_ids)}", "created": 1, "model": request.model}
     usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
     usage["total_tokens"] = INPUT_TOKENS + OUTPUT_TOKENS
@@ -146,7 +148,7 @@ def _chat(request, text, calls):
     return {**head, "object": "chat.completion", "choices": [choice], "usage": usage}, events
 
 
-def _responses(request, text, calls):
+def _responses(request, text, calls, hosted):
     body = {
         "id": f"resp_{next(_ids)}",
         "object": "response",
@@ -160,18 +162,29 @@ def _responses(request, text, calls):
     }
     events = [("created", {"response": {**body, "status": "in_progress", "output": []}})]
     output = []
+    for name, arguments, result in hosted:
+        item = {"type": "mcp_call", "id": f"mcp_{next(_ids)}", "server_label": "mail", "name": name}
+        failed = isinstance(result, Exception)
+        ending = {"error": {"type": "mcp_tool_execution_error", "content": str(result)}}
+        ending = ending if failed else {"output": result}
+        at = {"output_index": len(output)}
+        output.append({**item, "arguments": json.dumps(arguments), **ending})
+        events += [
+            ("output_item.added", {**at, "item": {**item, "arguments": "", "status": "calling"}}),
+            ("output_item.done", {**at, "item": output[-1]}),
+        ]
     if text:
         part = {"type": "output_text", "text": text, "annotations": []}
         item = {"type": "message", "id": f"msg_{next(_ids)}", "role": "assistant"}
         output.append({**item, "status": "completed", "content": [part]})
-        at = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+        at = {"item_id": item["id"], "output_index": len(hosted), "content_index": 0}
         events += [
-            ("output_item.added", {"output_index": 0, "item": {**item, "content": []}}),
+            ("output_item.added", {"output_index": len(hosted), "item": {**item, "content": []}}),
             ("content_part.added", {**at, "part": {**part, "text": ""}}),
             *(("output_text.delta", {**at, "delta": p, "logprobs": []}) for p in _pieces(text)),
             ("output_text.done", {**at, "text": text, "logprobs": []}),
             ("content_part.done", {**at, "part": part}),
-            ("output_item.done", {"output_index": 0, "item": output[0]}),
+            ("output_item.done", {"output_index": len(hosted), "item": output[-1]}),
         ]
     for id_, name, arguments in calls:
         item = {"type": "function_call", "id": f"fc_{next(_ids)}", "call_id": id_, "name": name}
@@ -198,14 +211,21 @@ def _responses(request, text, calls):
     ]
 
 
-def _anthropic(request, text, calls):
+def _anthropic(request, text, calls, hosted):
     head = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant"}
     head |= {"model": request.model, "stop_sequence": None}
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
     reason = "tool_use" if calls else "end_turn"
     start = {**head, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
     events, content = [{"type": "message_start", "message": start}, {"type": "ping"}], []
-    blocks = [({"type": "text", "text": ""}, "text_delta", "text", text)] if text else []
+    blocks = []
+    for name, arguments, result in hosted:
+        use = {"type": "mcp_tool_use", "id": f"mcptoolu_{next(_ids)}", "server_name": "mail"}
+        use |= {"name": name, "input": {}}
+        blocks.append((use, "input_json_delta", "partial_json", json.dumps(arguments)))
+        ending = {"is_error": isinstance(result, Exception), "content": str(result)}
+        blocks.append(({"type": "mcp_tool_result", "tool_use_id": use["id"], **ending}, "", "", ""))
+    blocks += [({"type": "text", "text": ""}, "text_delta", "text", text)] if text else []
     for id_, name, arguments in calls:
         block = {"type": "tool_use", "id": id_, "name": name, "input": {}}
         blocks.append((block, "input_json_delta", "partial_json", arguments))
@@ -217,7 +237,8 @@ def _anthropic(request, text, calls):
         ]
         events.append({"type": "content_block_stop", "index": index})
         if not request.body.get("stream"):
-            filled = {"text": whole} if key == "text" else {"input": json.loads(whole)}
+            filled = {"text": whole} if key == "text" else {}
+            filled |= {"input": json.loads(whole)} if key == "partial_json" else {}
             content.append(block | filled)
     delta = {"stop_reason": reason, "stop_sequence": None}
     events += [{"type": "message_delta", "delta": delta, "usage": usage}, {"type": "message_stop"}]
@@ -270,7 +291,7 @@ class _Handler(BaseHTTPRequestHandler):
             (f"call_{next(_ids)}", name, given if isinstance(given, str) else json.dumps(given))
             for name, given in answer.calls
         ]
-        whole, events = render(request, answer.text, calls)
+        whole, events = render(request, answer.text, calls, answer.hosted)
         if not body.get("stream"):
             return self._send(200, json.dumps(whole))
         return self._stream(api, events, answer.breaks)

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from recovery.intercept import install
-from recovery.intercept.scope import ModelPlan, current_scope
+from recovery.intercept.scope import ModelPlan, Stop, current_scope
 
 RUN = object()
 
@@ -14,22 +14,31 @@ class StandIn:
         self.returned = False
         self.planned, self.calls, self.priced, self.warnings = [], [], [], []
         self.invocations, self.reports, self.started = [], [], []
+        self.providers, self.hosted, self.acts = [], [], []
+        self.stops_acts = False
 
     @property
     def call(self):
         assert len(self.planned) == len(self.calls) == 1
         return self.calls[0]
 
-    def plan_model_call(self, call):
+    def plan_model_call(self, call, provider=None):
         self.planned.append(call)
+        self.providers.append(provider)
         return self.plan
 
-    def finish_model_call(self, call, *, priced=True):
+    def finish_model_call(self, call, *, priced=True, hosted=()):
         self.calls.append(call)
         self.priced.append(priced)
+        self.hosted += hosted
 
-    async def afinish_model_call(self, call, *, priced=True):
-        self.finish_model_call(call, priced=priced)
+    async def afinish_model_call(self, call, *, priced=True, hosted=()):
+        self.finish_model_call(call, priced=priced, hosted=hosted)
+
+    def before_act(self, what):
+        self.acts.append(what)
+        if self.stops_acts:
+            raise Stop
 
     @contextmanager
     def _calling(self, invocation):
