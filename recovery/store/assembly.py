@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from recovery.store.contents import Content, rebuild
+from recovery.store.deferred import defer
 from recovery.store.encoding import from_json, from_text
 from recovery.store.journal import Entry
 from recovery.store.rows import Row
@@ -57,9 +58,9 @@ def contents_from(rows: Iterable[Row]) -> list[Content]:
     return sorted(Content(row["id"], row["kind"], row["base_id"], row["data"]) for row in rows)
 
 
-def run_from(row: Row, rows_of: Callable[[str], list[Row]]) -> Run:
+def run_from(row: Row, rows_of: Callable[[str], list[Row]], *, deferred: bool = False) -> Run:
     """A whole run, from its own row and a function that gives its rows in any other table."""
-    steps, checks = _steps(rows_of)
+    steps, checks = _steps(rows_of, deferred)
     states = {state["attempt"]: state for state in rows_of("attempt_states")}
     attempts: list[Attempt] = []
     for stored in sorted(rows_of("attempts"), key=lambda stored: stored["attempt"]):
@@ -86,10 +87,10 @@ def run_from(row: Row, rows_of: Callable[[str], list[Row]]) -> Run:
 
 
 def _steps(
-    rows_of: Callable[[str], list[Row]],
+    rows_of: Callable[[str], list[Row]], deferred: bool
 ) -> tuple[dict[int, dict[int, Step]], dict[int, list[Verdict]]]:
     """Each attempt's own steps by index, and its verifiers' verdicts."""
-    contents = rebuild(contents_from(rows_of("contents")))
+    contents = (defer if deferred else rebuild)(contents_from(rows_of("contents")))
 
     def content(row: Row, column: str) -> Any:
         id_ = row[f"{column}_id"]

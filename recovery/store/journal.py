@@ -86,8 +86,11 @@ class Journal(Protocol):
     def writer(self, run_id: str) -> RunWriter:
         """Go on writing a stored run."""
 
-    def load(self, run_id: str) -> Run:
-        """The whole run, private fields included. `UnknownRun` if there is none."""
+    def load(self, run_id: str, *, deferred: bool = False) -> Run:
+        """The whole run, private fields included. `UnknownRun` if there is none.
+
+        With `deferred`, the large inputs, outputs and prompts of its steps are `Deferred`.
+        """
 
     def load_progress(self, run_id: str) -> tuple[dict[str, Any], Blob | None]:
         """The run's last `progress`, and its `inputs`."""

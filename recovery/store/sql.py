@@ -38,11 +38,12 @@ class SqlJournal(ABC):
             self._run_row(connection, run_id, "id")
         return self._writer(run_id)
 
-    def load(self, run_id: str) -> Run:
+    def load(self, run_id: str, *, deferred: bool = False) -> Run:
         with self._database.read() as connection:
             return assembly.run_from(
                 self._run_row(connection, run_id, "*"),
                 lambda table: _rows_of_run(connection, table, run_id),
+                deferred=deferred,
             )
 
     def load_progress(self, run_id: str) -> tuple[dict[str, Any], Blob | None]:
