@@ -15,6 +15,7 @@ from rich.text import Text
 
 from recovery.cli.output import STATUS_STYLES, console, printable, safe
 from recovery.masking import mask_data
+from recovery.runtime.progress import stopped_by_outage
 from recovery.store import shown
 from recovery.values import Attempt, Diagnosis, Repair, Run, Status, Step, Trace, Usage, plain
 
@@ -104,6 +105,9 @@ def resume_commands(run: Run, db: str | None, *, has_target: bool) -> Iterator[T
     elif run.status is Status.PAUSED:
         yield Text("\nTo answer", "bold")
         yield safe(f"  {command} --answer JSON", "cyan")
+    elif stopped_by_outage(run):
+        yield Text("\nOnce the cause is mended", "bold")
+        yield safe(f"  {command}", "cyan")
     elif run.status.resumable:
         yield Text("\nIf its process has ended", "bold")
         yield safe(f"  {command}", "cyan")

@@ -58,7 +58,7 @@ def resume(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Go on with a run after a crash, a pause or an escalation.
+    """Go on with a run after a crash, a pause, an escalation or an outage.
 
     It imports the target that `recovery run` stored, in that folder and with those options, so
     resume only from a store that you trust. An option that held a secret must be given again. For a
@@ -66,6 +66,7 @@ def resume(
     run goes back to its queue, unless its graph is named. A finished run is only printed.
     """
     from recovery.cli.launch import Launch, Launcher, finish
+    from recovery.runtime.progress import can_go_on
     from recovery.store import locate, open_journal
 
     reply = {"decision": read_decision(decision, guidance, result), "answer": read_answer(answer)}
@@ -86,7 +87,7 @@ def resume(
         stored = journal.load_launch(run.id) or {}
     launch = given.anchored().over(stored)
     _check_reply(run, **reply)
-    if not run.status.resumable:
+    if not can_go_on(run):
         finish(run, db=db, as_json=as_json)
     if "queue" in stored and target is None:
         from recovery.cli.submit import resume_on_workers
@@ -116,7 +117,7 @@ def _check_reply(run: Run, decision: Decision | None, answer: Any) -> None:
     """Refuse a reply that does not fit, before the user's code is imported."""
     if answer is not None and run.status != "paused":
         raise UsageError(f"Run {run.id} is {run.status}, not paused. Leave --answer out.")
-    if decision is None:
+    if decision is None or (decision.choice == "give_up" and run.status.resumable):
         return
     if run.escalation is None:
         raise UsageError(f"Run {run.id} is {run.status}, not escalated. Leave the decision out.")

@@ -8,11 +8,14 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_LOOP_CHECK_SECONDS = 0.5
 
 
 @functools.cache
@@ -45,6 +48,7 @@ class Bridge:
         self._loop = loop
         self._cancellation: Future[None] = Future()
         self._waiting_threads: set[int] = set()
+        self._finishing_threads: set[int] = set()
 
     def cancel(self) -> bool:
         """Cancel each coroutine that is awaited, now or later. True if one was under way."""
@@ -60,6 +64,15 @@ class Bridge:
         if self.cancelled:
             # This is no `Exception`, so it is not taken for a failure.
             raise asyncio.CancelledError
+
+    @contextmanager
+    def despite_cancellation(self) -> Iterator[None]:
+        """Let this thread's calls run to their end, as a write to the user's thread must."""
+        self._finishing_threads.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._finishing_threads.discard(threading.get_ident())
 
     @property
     def reaches_loop(self) -> bool:
@@ -77,6 +90,8 @@ class Bridge:
         return submit(asyncio.run, _awaited(result)).result()
 
     def _wait_for(self, awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop) -> T:
+        if threading.get_ident() in self._finishing_threads:
+            return _wait_while_open(awaitable, loop)
         if self.cancelled and inspect.iscoroutine(awaitable):
             awaitable.close()
         self.raise_if_cancelled()
@@ -101,6 +116,15 @@ class Bridge:
             except NotImplementedError:
                 pass
         return getattr(target, method)(*args, **kwargs)
+
+
+def _wait_while_open(awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop) -> T:
+    future = asyncio.run_coroutine_threadsafe(_awaited(awaitable), loop)
+    # A cancelled caller may leave, and its loop never runs this coroutine.
+    while not wait([future], timeout=_LOOP_CHECK_SECONDS).done:
+        if future.cancelled() or not loop.is_running():
+            raise asyncio.CancelledError
+    return future.result()
 
 
 async def _awaited(awaitable: Awaitable[T]) -> T:

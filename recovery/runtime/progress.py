@@ -4,7 +4,23 @@ from __future__ import annotations
 
 from pydantic import BaseModel, Field
 
-from recovery.values import Usage
+from recovery.values import Run, Status, Usage
+
+GIVEN_UP = "given up"
+"""How the reason begins for a run that a person has ended."""
+_OUTSIDE_CONDITIONS = ("transient", "rate_limit", "quota", "auth")
+
+
+def stopped_by_outage(run: Run) -> bool:
+    """Whether the run failed for something outside the workflow, and so can still go on."""
+    failure = run.attempts[-1].failure
+    if run.status != Status.FAILED or (run.reason or "").startswith(GIVEN_UP):
+        return False
+    return bool(failure and failure.error and failure.error.condition in _OUTSIDE_CONDITIONS)
+
+
+def can_go_on(run: Run) -> bool:
+    return run.status.resumable or stopped_by_outage(run)
 
 
 class RewindPoint(BaseModel):
@@ -31,6 +47,8 @@ class Progress(BaseModel):
     """The head of the user's thread when the run began."""
     thread_head: str | None = None
     """The head of the user's thread when this run last read or wrote it."""
+    memory_id: str | None = None
+    """Which `InMemorySaver` holds the thread, if one does."""
     adopted: bool = False
     """The run went on with work that the bare graph had begun."""
     turn_limit: int | None = None
@@ -44,6 +62,20 @@ class Progress(BaseModel):
     edited_at: int | None = None
     """How many steps had finished when a person last edited its state."""
     verified: bool = False
+    """The last attempt has passed its checks, and its effects are settled."""
     committing: bool = False
+    """The user's thread is being written."""
+    cancelled: bool = False
+    """The caller cancelled the run or closed its stream, and nobody has gone on with it."""
+    turn_kept: bool = False
+    """The thread holds this run's turn, although it neither finished nor paused."""
+    effects_finished: bool = False
+    """Each effect of the kept turn lies in a finished step, so going on there repeats none."""
+    memory_attempt: int = 1
+    """The attempt whose writes the long-term store holds; 0 if it is none in particular."""
+    committed_writes: list[int] = Field(default_factory=list)
+    """Ledger ids of the store writes that were in force when the thread was last written."""
+    allowance_from: int = 1
+    """The attempt from which repairs are counted. Going on after an outage moves it."""
     failing: str | None = None
     """Set once the run is bound to fail, while its effects are undone."""

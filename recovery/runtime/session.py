@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -51,6 +52,14 @@ class Session:
     @property
     def attempt(self) -> Attempt:
         return self.run.attempts[-1]
+
+    def as_of(self, attempt: Attempt) -> Session:
+        """A view for reading, in which an earlier attempt is the last one."""
+        view = copy.copy(self)
+        view.run = self.run.model_copy(update={"attempts": self.run.attempts[: attempt.number]})
+        cuts = self.progress.cuts[: attempt.number - 1]
+        view.progress = self.progress.model_copy(update={"cuts": cuts})
+        return view
 
     def close(self) -> None:
         """Stop writing: a step that lives on in its thread must not touch the next owner's run."""

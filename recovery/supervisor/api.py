@@ -194,7 +194,9 @@ class Supervisor:
         answer: Any = None,
         **options: Any,
     ) -> Run:
-        """Go on with a run after a crash, a pause or an escalation. A finished run is returned.
+        """Go on with a run after a crash, a cancellation, a pause, an escalation or an outage.
+
+        A run that has ended for good is returned as it is.
 
         Args:
             config: With `context=`, what the run was given; neither is stored.

@@ -20,7 +20,7 @@ from recovery.runtime import crash_points, escalations
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder, Services
 from recovery.supervisor.settings import Settings
-from recovery.values import Failure, Repair, Status, plain
+from recovery.values import Attempt, Failure, Repair, Status, plain
 
 _REMEDY = "Install the versions that agent-recovery asks for; `pip check` lists them."
 
@@ -47,6 +47,8 @@ class Controller:
         self.chosen: Repair | None = None
         """A repair that a person chose or approved."""
         self.giving_up = False
+        self.thread_moved = False
+        """The thread has later turns, so nothing of this run may be written to it."""
         self._announcement: list[Any] = []
         self.execution: Execution | None = None
         self.error: Exception | None = None
@@ -67,6 +69,7 @@ class Controller:
     def prepare_to_go_on(self) -> None:
         """Tell a reply to the run's pause from the takeover of a run that was cut off."""
         session = self.session
+        session.progress.cancelled = False
         has_answer = self.input is not None
         still_open = has_answer and session.progress.paused_at == self._position()
         if session.run.status == Status.PAUSED or still_open or session.observing:
@@ -76,6 +79,26 @@ class Controller:
         if has_answer and not self._workflow.nested and session.run.status == Status.RUNNING:
             session.warn("The answer was not used: the run had already gone on from its pause.")
         self.start, self.input = "takeover", None
+
+    def go_on_after_failure(self) -> None:
+        """Run the failed step again, with a fresh allowance of repairs and of time.
+
+        The failure undid reversible effects and store writes, so their steps run again too.
+        """
+        session, failure = self.session, self.failure
+        assert failure is not None
+        entries = self.services.ledger.entries
+        steps = [
+            step.index
+            for step in session.attempt.trace.steps
+            if step.index == failure.step
+            or any(entries[id].state == "undone" for id in step.site.get("entries", ()))
+        ]
+        rule = "resumed by the caller"
+        self.chosen = Repair(action="retry", rule=rule, steps=tuple(steps), restart=not steps)
+        progress = session.progress
+        progress.failing, progress.seconds = None, 0.0
+        progress.allowance_from = session.attempt.number + 1
 
     def _position(self) -> list[int]:
         """Changes once an answer is used or a step finishes."""
@@ -100,6 +123,7 @@ class Controller:
             self.end(Status.PAUSED)
             raise execution.error
         self._note_unreached_changes(recorder)
+        self.engine.complete_memory()
         if recorder.cause is not None and recorder.cause is recorder.repeats.failure:
             with session.lock:
                 recorder.repeats.take_over()
@@ -196,9 +220,17 @@ class Controller:
         learning = self.session.policy.attribution.learn
         return self._history.recall(failure) if learning else RunHistory()
 
+    def _counted_attempts(self) -> list[Attempt]:
+        """The attempts since the run's allowance of repairs began. The first is no repair."""
+        attempts, start = self.session.run.attempts, self.session.progress.allowance_from
+        if start == 1:
+            return attempts
+        first, *later = attempts[start - 1 :] or attempts[-1:]
+        return [first.model_copy(update={"repair": None}), *later]
+
     def _exhausted(self) -> str | None:
         limit = self.session.policy.budget.repairs
-        if len(self.session.run.attempts) > limit:
+        if len(self._counted_attempts()) > limit:
             return f"the repair budget is spent (budget.repairs is {limit})"
         return self.session.overdrawn()
 
@@ -220,7 +252,7 @@ class Controller:
         try:
             repair = decide(
                 session.policy,
-                session.run.attempts,
+                self._counted_attempts(),
                 actions=self._settings.actions,
                 effects=self.services.ledger.effects(),
                 worked=self._experience(failure).worked,
@@ -267,14 +299,14 @@ class Controller:
 
     def pause(self) -> None:
         self.session.progress.paused_at = self._position()
-        self.engine.commit(memory=False)
+        self.engine.commit()
         self.end(Status.PAUSED)
 
     def win(self) -> None:
         session = self.session
-        session.progress.verified = True
         self.services.effects.settle(won=True)
-        self.engine.commit(memory=True)
+        session.progress.verified = True
+        self.engine.commit()
         if self.execution is not None:
             self.execution.recorder.won = True
         self.end(Status.RECOVERED if session.attempt.number > 1 else Status.SUCCEEDED)
@@ -289,8 +321,36 @@ class Controller:
                 self.services.effects.settle(won=False, giving_up=self.giving_up)
             except Halt as unsettled:
                 halt = unsettled
+            else:
+                self.leave_turn(keep=session.policy.on_failure == "keep_turn")
         session.run.escalation = halt.escalation
         self.end(Status.ESCALATED if halt.escalation else Status.FAILED, halt.reason)
+
+    def cancel(self) -> None:
+        """The caller has left. The thread gets the finished steps, and the run stays resumable."""
+        session, progress = self.session, self.session.progress
+        if session.run.status != Status.RUNNING or progress.failing or progress.committing:
+            return
+        progress.cancelled = True
+        session.run.effects = self.services.ledger.effects()
+        if not session.observing:
+            self.leave_turn(keep=True)
+
+    def leave_turn(self, *, keep: bool) -> None:
+        """Make the thread and the store agree with the world, after a turn that did not finish."""
+        ledger = self.services.ledger
+        keep = keep or self.session.progress.turn_kept
+        try:
+            if self.thread_moved or not (keep or ledger.standing()):
+                self.engine.drop_turn()
+            # Dropping a turn may find a store write that can no longer be undone.
+            if not self.thread_moved and (keep or ledger.standing()):
+                self.engine.keep_turn()
+        except StoreError:
+            raise
+        except Exception as error:
+            # The caller must see why the turn ended. The thread's next turn tries this again.
+            self.session.warn(f"The thread or the store could not be updated: {error!r}")
 
     def end(self, status: Status, reason: str | None = None) -> None:
         session, run = self.session, self.session.run

@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import CancelledError, Future
-from contextlib import aclosing, closing, suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ _HANDOVER_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Wait:
+    """A pause in the loop's work."""
+
     seconds: float
     real: bool = False
     """Waits for another owner are not for the user's `sleep` to skip."""
@@ -25,8 +27,17 @@ class Wait:
 
 @dataclass(frozen=True)
 class Emit:
+    """Chunks for the caller's stream."""
+
     chunks: list[Any]
 
+
+class CutOff(BaseException):
+    """Thrown into a loop whose driver ends for any reason but a cancellation."""
+
+
+CANCELLATIONS = (GeneratorExit, KeyboardInterrupt, asyncio.CancelledError)
+"""How a caller says that it no longer wants the run: a closed stream, Ctrl-C or a cancel."""
 
 Work = Execution | Wait | Emit
 Loop = Generator[Work, None, None]
@@ -34,7 +45,7 @@ Sleep = Callable[[float], Any] | None
 
 
 def drive(loop: Loop, sleep: Sleep) -> Generator[Any, None, None]:
-    with closing(loop):
+    try:
         for work in loop:
             if isinstance(work, Execution):
                 yield from work.chunks()
@@ -42,6 +53,9 @@ def drive(loop: Loop, sleep: Sleep) -> Generator[Any, None, None]:
                 yield from work.chunks
             elif work.seconds:
                 Bridge().call(time.sleep if work.real or not sleep else sleep, work.seconds)
+    except BaseException as error:
+        _close(loop, error)
+        raise
 
 
 async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any, None]:
@@ -61,15 +75,23 @@ async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any
             else:
                 await asyncio.sleep(work.seconds)
             advancing = submit(next, loop, None)
-    except BaseException:
+    except BaseException as error:
         leaving = bridge.cancel() or advancing.done()
         # Closing gives up the run's lock. A worker that is busy does so as soon as it can.
-        closed = asyncio.wrap_future(submit(_close_after, advancing, loop))
+        closed = asyncio.wrap_future(submit(_close_after, advancing, loop, error))
         await asyncio.wait([closed], timeout=None if leaving else _HANDOVER_SECONDS)
         raise
 
 
-def _close_after(advancing: Future[Any], loop: Loop) -> None:
+def _close_after(advancing: Future[Any], loop: Loop, cause: BaseException) -> None:
     with suppress(CancelledError):
         advancing.exception()
-    loop.close()
+    _close(loop, cause)
+
+
+def _close(loop: Loop, cause: BaseException) -> None:
+    if isinstance(cause, CANCELLATIONS):
+        loop.close()
+        return
+    with suppress(CutOff):
+        loop.throw(CutOff())

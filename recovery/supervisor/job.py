@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import tempfile
 import uuid
 from collections.abc import Callable, Generator
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from recovery.engines.langgraph.engine import LangGraphEngine
+from recovery.engines.langgraph.execution import Execution
+from recovery.engines.langgraph.thread import memory_id
 from recovery.engines.langgraph.workflow import (
     Call,
     Source,
@@ -21,20 +24,22 @@ from recovery.engines.langgraph.workflow import (
     default_name,
 )
 from recovery.errors import RecoveryFailed, RunBusy, StoreError, UsageError
+from recovery.intercept.scope import Stop
 from recovery.learning import HistoryReader
 from recovery.runtime import crash_points
 from recovery.runtime.bridge import Bridge
 from recovery.runtime.effects import Effects
 from recovery.runtime.ledger import Ledger
-from recovery.runtime.progress import Progress
+from recovery.runtime.progress import Progress, stopped_by_outage
 from recovery.runtime.recorder import Services
 from recovery.runtime.session import Session
 from recovery.store import open_journal
 from recovery.store.journal import Journal, RunWriter, check_run_id
 from recovery.supervisor.controller import Controller
 from recovery.supervisor.decisions import apply_decision, read_decision
-from recovery.supervisor.drivers import Loop, Wait
+from recovery.supervisor.drivers import CANCELLATIONS, Loop, Wait
 from recovery.supervisor.loop import supervise
+from recovery.supervisor.passing_over import pass_over
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.turns import Turns, progress_of
 from recovery.values import Attempt, Run, RunSummary, Status, Trace, plain
@@ -44,6 +49,8 @@ _POLL_SECONDS = 0.02
 
 
 class Job:
+    """One call of a supervisor's method, from finding its run to handing over the result."""
+
     def __init__(
         self,
         source: Source,
@@ -90,9 +97,8 @@ class Job:
         if unfinished := turns.to_continue():
             self._own_run(unfinished.id)
             return self._go_on(self._journal.load(unfinished.id), turns.decision())
-        failed, warning = turns.failed_turn_to_repeat(), turns.left_behind()
-        if turns.last is not None and turns.last.status.resumable:
-            self._close_out(turns.last)
+        failed = turns.failed_turn_to_repeat()
+        warning = self._pass_over(last) if (last := turns.to_pass_over()) else None
         given = self._inputs_of(self._journal.load(failed)) if failed else self._call.input
         controller = self._create(run_id, given)
         if warning:
@@ -104,7 +110,8 @@ class Job:
             self._journal = self._open_journal()
             self._own_run(run_id)
             run = self.run = self._journal.load(run_id)
-            if not run.status.resumable and decision is None and self._call.input is None:
+            has_ended = not run.status.resumable and (self._observing or not stopped_by_outage(run))
+            if has_ended and decision is None and self._call.input is None:
                 return
             self._call = self._call_on_thread_of(run)
             self._prepare()
@@ -133,13 +140,13 @@ class Job:
         graph = build(self._source, self._call.config, self._bridge)
         return Workflow(graph, self._call, self._bridge)
 
-    def _own_run(self, run_id: str) -> None:
+    def _own_run(self, run_id: str, until: ExitStack | None = None) -> None:
         lock = self._journal.try_lock(f"run/{run_id}")
         if lock is None:
             raise RunBusy(
                 f"Run {run_id} has a live owner. Wait for it to end, or stop its process."
             )
-        self._owned.callback(lock.release)
+        (until or self._owned).callback(lock.release)
 
     def _own_thread(self) -> Generator[Wait, None, None]:
         """Runs on one thread take turns, since each starts from the head that the last one left."""
@@ -189,6 +196,7 @@ class Job:
             nested=workflow.nested,
             base=head,
             thread_head=head,
+            memory_id=memory_id(workflow.saver),
             adopted=continuing and head is not None,
         )
         inputs = None
@@ -235,25 +243,21 @@ class Job:
         history = HistoryReader(self._journal, run.name)
         return Controller(settings, workflow, services, engine, history)
 
-    def _close_out(self, last: RunSummary) -> None:
-        """A new turn ends the thread's paused run, and completes a commit that a crash cut off."""
-        progress, thread = progress_of(self._journal, last.id), self._workflow.thread
-        if thread is None or not (last.status == Status.PAUSED or progress.committing):
-            return
-        if not progress.committing and thread.head(self._workflow.ns) is None:
-            return
-        self._own_run(last.id)
-        controller = self._reopen(self._journal.load(last.id))
-        if progress.verified:
-            controller.win()
-        else:
-            # The thread keeps the paused work, so its effects and memories stand too.
-            controller.engine.commit(checkpoints=progress.committing, memory=True)
-            controller.end(Status.FAILED, "its thread went on with new input during the pause")
+    def _pass_over(self, last: RunSummary) -> str | None:
+        with ExitStack() as owned:
+            self._own_run(last.id, owned)
+            controller, turns = self._reopen(self._journal.load(last.id)), self._turns
+            progress = controller.session.progress
+            owned.callback(controller.session.close)
+            controller.thread_moved = turns.has_moved(progress) or turns.was_edited(progress)
+            return pass_over(controller, new_input=not continues(self._call.input))
 
     def _go_on(self, run: Run, given: Any) -> Controller | None:
         """Reopen an unfinished run. None if there is nothing that this call can do for it."""
         self.run = run
+        has_failed = run.status == Status.FAILED and (given is None or stopped_by_outage(run))
+        if has_failed:
+            run.status = Status.RUNNING
         decision = None if given is None else read_decision(run, given)
         if run.status == Status.ESCALATED and decision is None:
             return None
@@ -263,7 +267,12 @@ class Job:
         detached = self._is_detached(session.progress)
         if not giving_up:
             self._check_resumable(run, session.progress, detached and decision is None)
+        controller.thread_moved = giving_up and self._turns.has_moved(session.progress)
+        if not detached:
+            session.progress.memory_id = memory_id(self._workflow.saver)
         controller.prepare_to_go_on()
+        if has_failed:
+            controller.go_on_after_failure()
         run.status, run.reason, run.escalation = Status.RUNNING, None, None
         if decision is not None:
             apply_decision(controller, escalation, decision)
@@ -302,7 +311,11 @@ class Job:
             yield from supervise(controller)
         except BaseException as error:
             if controller.execution is not None:
-                controller.execution.recorder.close()
+                _fence_off(controller.execution)
+            if isinstance(error, CANCELLATIONS):
+                # The cancellation itself must reach the caller, whatever else is being torn down.
+                with suppress(StoreError, Stop, asyncio.CancelledError):
+                    controller.cancel()
             with suppress(StoreError):
                 controller.session.save()
             if isinstance(error, Exception):
@@ -336,3 +349,11 @@ class Job:
         execution = self._controller.execution if self._controller else None
         if execution is not None and execution.signal is not None:
             raise execution.signal
+
+
+def _fence_off(execution: Execution) -> None:
+    """Save the steps that have finished, and stop those that are still running."""
+    if execution.saver is not None:
+        with suppress(Stop):
+            execution.saver.save_stragglers()
+    execution.recorder.close()

@@ -21,6 +21,8 @@ Functions = Mapping[str, Function] | Iterable[Function] | None
 
 @dataclass(frozen=True)
 class Settings:
+    """What every run of one supervisor shares."""
+
     policy: Policy
     verifiers: list[Check]
     judge: Judge | None

@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
+from recovery.engines.langgraph.thread import memory_id
 from recovery.engines.langgraph.workflow import Workflow, continues
 from recovery.errors import UsageError
 from recovery.runtime.escalations import describe_call
-from recovery.runtime.progress import Progress
+from recovery.runtime.progress import GIVEN_UP, Progress, stopped_by_outage
 from recovery.store.journal import Entry, Journal
-from recovery.values import Decision, RunSummary, Status
+from recovery.values import Decision, RunSummary, Status, plain
 
 
 def progress_of(journal: Journal, run_id: str) -> Progress:
@@ -18,7 +19,7 @@ def progress_of(journal: Journal, run_id: str) -> Progress:
 
 
 class Turns:
-    """Asked while the thread's lock is held."""
+    """Finds what the last run on a thread means for a call. The caller holds the thread's lock."""
 
     def __init__(self, journal: Journal, workflow: Workflow, name: str, *, observing: bool) -> None:
         self._journal = journal
@@ -36,9 +37,49 @@ class Turns:
     def to_continue(self) -> RunSummary | None:
         """The unfinished run that this call goes on with."""
         last = self.last
+        if last is not None and last.status == Status.FAILED:
+            return last if self._retries(last) else None
         if last is None or not last.status.resumable:
             return None
         return last if self._workflow.nested or self._refers_to(last) else None
+
+    def _retries(self, failed: RunSummary) -> bool:
+        """Whether the call runs a failed step again, as `invoke(None)` does on the bare graph."""
+        workflow, given = self._workflow, self._workflow.call.input
+        if self._observing or not (given is None or workflow.nested):
+            return False
+        run, progress = self._journal.load(failed.id), progress_of(self._journal, failed.id)
+        failure = run.attempts[-1].failure
+        raised = failure is not None and failure.kind == "exception"
+        given_up = (run.reason or "").startswith(GIVEN_UP)
+        if not (stopped_by_outage(run) or (raised and progress.turn_kept and not given_up)):
+            return False
+        if workflow.nested:
+            return given is None or plain(given) == run.attempts[0].trace.inputs
+        return self._refers_to(failed) and not self.was_edited(progress)
+
+    def to_pass_over(self) -> RunSummary | None:
+        """The last run, if it did not win and may have left something that a new run must know."""
+        last, thread = self.last, self._workflow.thread
+        if last is None or thread is None or last.status in (Status.SUCCEEDED, Status.RECOVERED):
+            return None
+        if self._observing and last.status != Status.PAUSED:
+            return None
+        progress = progress_of(self._journal, last.id)
+        if thread.head(self._workflow.ns) is None:
+            deleted = progress.thread_head is not None and not progress.committing
+            if deleted or progress.memory_id != memory_id(self._workflow.saver):
+                return None
+        left_a_trace = progress.turn_kept or progress.committing or last.status == Status.PAUSED
+        return last if left_a_trace or self._journal.load_entries(last.id) else None
+
+    def was_edited(self, progress: Progress) -> bool:
+        """Whether a person has called `update_state` since the run last wrote the thread."""
+        thread = self._workflow.thread
+        head = thread.get(self._workflow.ns) if thread and not progress.committing else None
+        if head is None or head.checkpoint["id"] == progress.thread_head:
+            return False
+        return head.metadata.get("source") == "update"
 
     def _refers_to(self, run: RunSummary) -> bool:
         """Whether the call brings no new input, and the thread is as this run left it."""
@@ -77,38 +118,25 @@ class Turns:
         if self._workflow.nested or not self._refers_to(last):
             return None
         progress = progress_of(self._journal, last.id)
+        if progress.turn_kept and progress.effects_finished:
+            return None
         at_its_pause = progress.thread_head != progress.base
         for entry in self._guarded_effects(last):
             # A pause holds the results of reversible calls that the failure has since undone.
-            if entry.state != "undone" or at_its_pause:
+            if entry.state != "undone" or (at_its_pause and not progress.turn_kept):
                 raise UsageError(
                     f"Run {last.id} on this thread failed after it had called "
-                    f"{describe_call(entry.tool, entry.arguments)}, which is {entry.effect}. Going "
+                    f"{describe_call(entry.tool, entry.arguments)}, which acts. Going "
                     "on from here would be a new run, which knows nothing of that call. "
                     f"See `recovery show {last.id}`, then send new input."
                 )
         starts_over = self._workflow.call.input is None and not at_its_pause
         return last.id if starts_over and not progress.adopted else None
 
-    def left_behind(self) -> str | None:
-        """A warning, if new input passes over an unfinished run that had effects."""
-        last = self.last
-        if last is None or last.status not in (Status.RUNNING, Status.ESCALATED):
-            return None
-        if progress_of(self._journal, last.id).committing:
-            return None
-        tools = {entry.tool for entry in self._guarded_effects(last) if entry.state != "undone"}
-        if not tools:
-            return None
-        called = ", ".join(sorted(tools))
-        return (
-            f"Run {last.id} on this thread is unfinished and has called {called}. "
-            'This new run knows nothing of that. End the old one with the decision "give_up".'
-        )
-
     def _guarded_effects(self, run: RunSummary) -> list[Entry]:
+        """The run's calls that must not be made a second time."""
         return [
             entry
             for entry in self._journal.load_entries(run.id)
-            if entry.effect in ("reversible", "irreversible") and entry.state != "void"
+            if entry.is_effect and entry.effect != "idempotent" and entry.state != "void"
         ]

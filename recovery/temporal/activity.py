@@ -38,6 +38,8 @@ _MOST_TRIES = 20
 
 
 class Advance:
+    """A worker's activity, and the runs that it has under way."""
+
     def __init__(
         self,
         supervisor: Supervisor,

@@ -46,6 +46,8 @@ class Claim:
         """A run that must wait for its thread does so in the queue, where it takes no slot."""
         if name == self._name:
             return _Lent()
+        if name.startswith("run/") and self._is_queued(other := name.removeprefix("run/")):
+            raise RunBusy(f"Run {other} is ahead of it on its thread.")
         if lock := self._journal.try_lock(name):
             return lock
         raise RunBusy("Another run is working on its thread.")
@@ -67,6 +69,8 @@ class Claim:
 
 
 class _Lent:
+    """The run's lock as the supervisor gets it. Only the claim releases it."""
+
     def release(self) -> None:
         pass
 

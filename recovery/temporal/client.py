@@ -21,6 +21,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from recovery.errors import QueueError, RunBusy, StoreError, UnknownRun, UsageError
 from recovery.masking import mask_data
 from recovery.runtime.bridge import Bridge, off_loop
+from recovery.runtime.progress import can_go_on
 from recovery.store import open_journal
 from recovery.store.journal import Journal, check_run_id
 from recovery.temporal.connection import connect, explain
@@ -86,7 +87,8 @@ class Client:
     ) -> None:
         """Queue a paused run with its `answer`, or an escalated one with a `decision`.
 
-        With neither, it queues a run whose Temporal workflow failed or was cancelled.
+        With neither, it queues a run that an outage stopped, or whose Temporal workflow failed or
+        was cancelled. An escalated run tries again if the worker's policy has gained a declaration.
 
         Raises:
             RunBusy: If somebody has just replied to the same question.
@@ -138,7 +140,7 @@ class Client:
             failover_seconds=launch.get("failover_seconds", self._failover_seconds),
         )
         order = _with_reply(order, run, decision, answer)
-        if not run.status.resumable or (run.status == Status.ESCALATED and decision is None):
+        if not can_go_on(run):
             return None
         while True:
             with suppress(WorkflowAlreadyStartedError):
@@ -167,7 +169,7 @@ class Client:
             if failure is None:
                 raise
             raise failure from None
-        if failure is not None and run.status.resumable:
+        if failure is not None and can_go_on(run):
             raise failure
         return run
 

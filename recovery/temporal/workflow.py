@@ -13,6 +13,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
+from recovery.runtime.progress import stopped_by_outage
 from recovery.values import Run, Status, digest
 
 WORKFLOW = "recovery.run"
@@ -42,6 +43,8 @@ class Order:
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class RunWorkflow:
+    """Retries the activity until a worker has taken the run to its next stop."""
+
     @workflow.run
     async def run(self, order: Order) -> str:
         """The run's status."""
@@ -64,8 +67,9 @@ def question_of(run: Run) -> str | None:
 
     A pause keeps its name when a crash loses its answer, so the answer is given again. An
     escalation does not: a second "run anyway" could repeat an effect, and a person is asked anew.
+    A run that an outage stopped waits for word that the outage is over.
     """
-    if run.status == Status.ESCALATED:
+    if run.status == Status.ESCALATED or stopped_by_outage(run):
         return digest(run.updated_at.isoformat())
     if run.status != Status.PAUSED:
         return None

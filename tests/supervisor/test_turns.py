@@ -95,8 +95,7 @@ def test_approved_payment_of_a_failed_run_is_not_made_again(nodes, again):
     supervisor = Supervisor(graph, verify=lambda state: False, policy=NO_REPAIRS)
     supervisor.run({"log": []}, thread())
     assert supervisor.run(Command(resume="yes"), thread()).status == "failed"
-    with pytest.raises(UsageError, match="failed after it had called pay"):
-        supervisor.run(again, thread())
+    assert supervisor.run(again, thread()).status == "failed"
     assert nodes.ran["pay"] == 1
 
 
@@ -127,7 +126,7 @@ def test_new_turn_after_an_edited_pause_keeps_the_edit_and_the_memories():
     graph.update_state(thread(), {"log": ["edit"]})
     assert supervisor.run({"text": "two"}, thread()).output["log"] == ["edit"]
     assert supervisor.get_run(first.id).status == "failed"
-    assert [item.key for item in store.search(("m",))] == ["one"]
+    assert [item.key for item in store.search(("m",))] == ["one", "two"]
 
 
 def test_deleted_thread_is_not_brought_back(tmp_path):

@@ -1,4 +1,4 @@
-"""Copies the winning branch, or a pause, to the user's thread. Safe to repeat after a crash."""
+"""Copies a branch's checkpoints to the user's thread. Safe to repeat after a crash."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ TaskIds = Callable[[str], dict[str, str]]
 
 
 class Commit:
+    """Makes the head of one branch the head of the user's thread, in every namespace."""
+
     def __init__(self, branch: Branch, thread: UserThread, task_ids: TaskIds) -> None:
         self._branch = branch
         self._thread = thread
@@ -49,6 +51,10 @@ class Commit:
             crash_points.reached("during_commit")
             self._put_writes(ns, checkpoint_id, writes_by_task(saved))
             parent, versions = checkpoint_id, now
+        # A saver's head is its newest id, and an earlier attempt's ids may be older than that.
+        overtaken = missing and self._thread.head(ns) != missing[0]
+        if overtaken and (copied := self._thread.get(ns, missing[0])):
+            self._reconcile(ns, copied, is_head=True)
 
     def _load(self, ns: str, checkpoint_id: str) -> CheckpointTuple:
         saved = self._branch.get(ns, checkpoint_id)

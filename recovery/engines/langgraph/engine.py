@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from langgraph.types import Command
@@ -10,27 +12,35 @@ from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.commit import Commit
 from recovery.engines.langgraph.execution import Execution
 from recovery.engines.langgraph.execution_state import Start
-from recovery.engines.langgraph.memory import held_writes
+from recovery.engines.langgraph.memory import Memory
 from recovery.engines.langgraph.rewind import plan_rewind
+from recovery.engines.langgraph.tool_results import ToolResults
+from recovery.engines.langgraph.unfinished import end_superstep, mend_messages
 from recovery.engines.langgraph.workflow import Workflow
 from recovery.errors import StoreError
 from recovery.runtime import crash_points
+from recovery.runtime.escalations import describe_call
+from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder, Services
-from recovery.values import Attempt, Repair
+from recovery.values import Attempt, Repair, Step
 from recovery_checkpoints import CheckpointStoreError
 
 
 class LangGraphEngine:
+    """Runs a graph on an attempt's branch, and keeps the user's thread and store in step."""
+
     def __init__(self, workflow: Workflow, services: Services, saver: Any) -> None:
         self._workflow = workflow
         self._services = services
         self._session = services.session
         self._branch = Branch(self._session, workflow.permit(saver), workflow.thread, workflow.ns)
+        self._memory = Memory(workflow.store, services)
 
     def execution(self, start: Start, input: Any) -> Execution:
         recorder = Recorder(self._services)
         if self._session.observing:
             return Execution(self._workflow, recorder, None, input, start)
+        self._rewind_memory()
         edited = start == "answer" and (self._take_in_edits() or _has_update(input))
         if edited:
             steps = recorder.trace.steps
@@ -41,6 +51,27 @@ class LangGraphEngine:
         execution = Execution(self._workflow, recorder, self._branch, input, start)
         execution.edited = edited
         return execution
+
+    def _rewind_memory(self) -> None:
+        """Leave in the store only the writes of the steps that will not run again."""
+        attempt, progress = self._session.attempt, self._session.progress
+        with _store_faults():
+            if progress.memory_attempt != attempt.number:
+                reopened = progress.cuts[-1].reopened if progress.cuts else []
+                finished = (
+                    step
+                    for step in attempt.trace.steps
+                    if step.status == "ok" and not (step.kept and step.site["task"] in reopened)
+                )
+                self._memory.leave_only(self._memory.made_by(finished))
+                progress.memory_attempt = attempt.number
+                self._session.save()
+            self._memory.catch_up()
+
+    def complete_memory(self) -> None:
+        """Make the store writes of the calls that were answered from the record."""
+        with _store_faults():
+            self._memory.catch_up()
 
     def _has_begun(self) -> bool:
         """Whether a checkpoint holds the run's input."""
@@ -76,7 +107,8 @@ class LangGraphEngine:
             theirs, ours = thread.get(ns), branch.get(ns)
             if theirs is None or ours is None or theirs.metadata.get("source") != "update":
                 continue
-            if theirs.checkpoint["id"] > ours.checkpoint["id"]:
+            is_own = theirs.checkpoint["id"] == self._session.progress.thread_head
+            if theirs.checkpoint["id"] > ours.checkpoint["id"] and not is_own:
                 try:
                     branch.take_in(ns, theirs)
                 except CheckpointStoreError as error:
@@ -109,26 +141,106 @@ class LangGraphEngine:
         finished = [step.index for step in self._session.attempt.trace.steps if step.status == "ok"]
         return not set(finished[:edited_at]) <= set(kept)
 
-    def commit(self, *, memory: bool, checkpoints: bool = True) -> None:
-        """Make the branch's head the head of the user's thread, and release held memory."""
-        session, workflow = self._session, self._workflow
-        writes = list(held_writes(self._services).values()) if memory else []
-        if session.observing or (workflow.thread is None and not writes):
+    # The user's thread
+
+    def commit(self) -> None:
+        """Make the head of the attempt that has won or paused the head of the user's thread."""
+        if self._session.observing or self._workflow.thread is None:
             return
+        with self._committing():
+            self._copy_to_thread(self._session.attempt)
+            self._session.progress.turn_kept = False
+
+    def keep_turn(self) -> None:
+        """Leave an unfinished turn on the thread and in the store, as the bare graph would."""
+        session, workflow, ledger = self._session, self._workflow, self._services.ledger
+        attempt = self._attempt_whose_effects_stand()
+        with self._committing():
+            if session.progress.memory_attempt != attempt.number:
+                session.progress.memory_attempt = 0
+                self._memory.leave_only(self._memory.made_by(attempt.trace.steps))
+                session.progress.memory_attempt = attempt.number
+            elif attempt is session.attempt:
+                self._memory.catch_up()
+            if workflow.thread is None:
+                return
+            self._copy_to_thread(attempt)
+            if not workflow.nested:
+                results = ToolResults(attempt.trace, ledger)
+                mend_messages(workflow, results, with_subgraphs=bool(ledger.standing()))
+            session.progress.turn_kept = True
+        self._note_what_the_thread_lacks(attempt)
+
+    def drop_turn(self) -> None:
+        """Undo the store writes of every step that the thread does not hold."""
+        progress = self._session.progress
+        if not self._memory.in_force() and not progress.committed_writes:
+            return
+        progress.memory_attempt = 0
+        self._session.save()
+        self._memory.leave_only(progress.committed_writes)
+
+    def make_way(self) -> None:
+        """Before new input, apply the finished steps of the kept turn that LangGraph would drop."""
+        if not self._workflow.nested:
+            end_superstep(self._workflow, {})
+
+    def _attempt_whose_effects_stand(self) -> Attempt:
+        """Of the attempts that account for the most standing effects, the latest."""
+        standing = {entry.id for entry in self._services.ledger.standing()}
+        attempts = reversed(self._session.run.attempts)
+        return max(attempts, key=lambda attempt: len(standing & _entries(attempt.trace.steps)))
+
+    def _note_what_the_thread_lacks(self, attempt: Attempt) -> None:
+        session, steps = self._session, attempt.trace.steps
+        saved = _entries(
+            [step for step in steps if step.status == "ok" and not step.site["unsaved"]]
+        )
+        standing = self._services.ledger.standing()
+        session.progress.effects_finished = all(entry.id in saved for entry in standing)
+        shown = _entries(steps)
+        for entry in standing:
+            if entry.id not in shown:
+                call = describe_call(entry.tool, entry.arguments)
+                session.warn(f"{call} stands, but the attempt on the thread did not make it.")
+
+    @contextmanager
+    def _committing(self) -> Iterator[None]:
+        """Whoever finds the run after a crash in here does the same again."""
+        session, thread = self._session, self._workflow.thread
         session.progress.committing = True
         session.save()
         crash_points.reached("before_commit")
-        if workflow.thread is not None and checkpoints:
-            steps = session.attempt.trace.steps
-            namespaces = [step.site["ns"] for step in steps if not step.site["unsaved"]]
-            namespaces += [ns for cut in session.progress.cuts for ns in cut.pins]
-            Commit(self._branch, workflow.thread, workflow.task_ids).run(namespaces)
-            session.progress.thread_head = workflow.thread.head(workflow.ns)
-        crash_points.reached("before_memory_commit")
-        if writes and workflow.store is not None:
-            workflow.bridge.call_either(workflow.store, "batch", writes)
+        with self._workflow.bridge.despite_cancellation():
+            yield
+            if thread is not None:
+                session.progress.thread_head = thread.head(self._workflow.ns)
+                session.progress.committed_writes = [e.id for e in self._memory.in_force()]
         crash_points.reached("after_commit")
         session.progress.committing = False
+
+    def _copy_to_thread(self, attempt: Attempt) -> None:
+        workflow, session, branch = self._workflow, self._session, self._branch
+        assert workflow.thread is not None
+        if attempt is not session.attempt:
+            branch = Branch(session.as_of(attempt), branch.saver, workflow.thread, workflow.ns)
+        namespaces = [step.site["ns"] for step in attempt.trace.steps if not step.site["unsaved"]]
+        namespaces += [ns for cut in session.progress.cuts for ns in cut.pins]
+        Commit(branch, workflow.thread, workflow.task_ids).run(namespaces)
+
+
+def _entries(steps: list[Step]) -> set[int]:
+    return {id for step in steps for id in step.site.get("entries", ())}
+
+
+@contextmanager
+def _store_faults() -> Iterator[None]:
+    try:
+        yield
+    except StoreError:
+        raise
+    except Exception as error:
+        raise Halt(f"the long-term store could not be rewound: it raised {error!r}") from error
 
 
 def _has_update(input: Any) -> bool:

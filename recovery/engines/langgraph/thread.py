@@ -2,24 +2,45 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 
 from recovery.engines.langgraph import keys
+from recovery.engines.langgraph.backends import backend_call
 from recovery.runtime.bridge import Bridge
+
+_memory_ids: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+
+
+def memory_id(saver: object) -> str | None:
+    """Tells one `InMemorySaver` from the next, whose threads have the same ids and start empty."""
+    if not isinstance(saver, InMemorySaver):
+        return None
+    return _memory_ids.setdefault(saver, uuid.uuid4().hex)
 
 
 class UserThread:
+    """Reads and writes one thread through the saver's sync or async methods. Blocks."""
+
     def __init__(
         self, saver: BaseCheckpointSaver[Any], config: RunnableConfig, bridge: Bridge
     ) -> None:
         self.saver = saver
         self._config = config
         self._bridge = bridge
+
+    def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        # The saver of a supervised graph around this one needs to know the step that calls it.
+        is_ours = keys.EXECUTION in self._config["configurable"]
+        with nullcontext() if is_ours else backend_call():
+            return self._bridge.call_either(self.saver, method, *args, **kwargs)
 
     @property
     def in_memory(self) -> bool:
@@ -35,39 +56,33 @@ class UserThread:
         return {**self._config, "configurable": configurable}
 
     def get(self, ns: str, checkpoint_id: str | None = None) -> CheckpointTuple | None:
-        saved = self._bridge.call_either(self.saver, "get_tuple", self.at(ns, checkpoint_id))
+        saved = self._call("get_tuple", self.at(ns, checkpoint_id))
         if saved is None:
             return None
         values = saved.checkpoint["channel_values"]
         for channel, value in values.items():
             if type(value).__name__ == "_TranscriptRef":
-                transcript = self._bridge.call_either(
-                    self.saver, "get_transcript", config=saved.config, ref=value
-                )
+                transcript = self._call("get_transcript", config=saved.config, ref=value)
                 values[channel] = [entry.value for entry in transcript.entries]
         return cast(CheckpointTuple, saved)
 
     def head(self, ns: str) -> str | None:
-        saved = self._bridge.call_either(self.saver, "get_tuple", self.at(ns))
+        saved = self._call("get_tuple", self.at(ns))
         return saved.checkpoint["id"] if saved else None
 
     def delta_history(self, ns: str, checkpoint_id: str, channels: Sequence[str]) -> Any:
         config = self.at(ns, checkpoint_id)
-        return self._bridge.call_either(
-            self.saver, "get_delta_channel_history", config=config, channels=channels
-        )
+        return self._call("get_delta_channel_history", config=config, channels=channels)
 
     def put(self, ns: str, parent_id: str | None, saved: CheckpointTuple, versions: Any) -> None:
         config = self.at(ns, parent_id)
-        self._bridge.call_either(
-            self.saver, "put", config, saved.checkpoint, saved.metadata, versions
-        )
+        self._call("put", config, saved.checkpoint, saved.metadata, versions)
 
     def put_writes(
         self, ns: str, checkpoint_id: str, writes: Sequence[Any], task: str, path: str
     ) -> None:
         config = self.at(ns, checkpoint_id)
-        self._bridge.call_either(self.saver, "put_writes", config, writes, task, path)
+        self._call("put_writes", config, writes, task, path)
 
 
 def writes_by_task(saved: CheckpointTuple) -> dict[str, list[tuple[str, Any]]]:
