@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Command
 
 from recovery.engines.langgraph import keys
+from recovery.engines.langgraph.state import untracked_keys, without_keys
 from recovery.engines.langgraph.thread import UserThread
 from recovery.errors import UsageError
 from recovery.runtime.bridge import Bridge
@@ -87,9 +89,9 @@ def build(source: Source, config: RunnableConfig | None, bridge: Bridge) -> Grap
 
 
 def copy_graph(graph: Graph, changes: dict[str, Any]) -> Graph:
-    """`copy` alone forgets which of the state's types a strict serializer may restore."""
-    other = graph.copy(changes)
-    other._serde_allowlist = graph._serde_allowlist
+    """`Pregel.copy` forgets the output's type, and the types that a strict serializer allows."""
+    other = copy.copy(graph)
+    vars(other).update(changes)
     return other
 
 
@@ -102,6 +104,8 @@ def default_name(graph: Graph) -> str:
 
 
 class Workflow:
+    """A graph together with one call of it."""
+
     def __init__(self, graph: Graph, call: Call, bridge: Bridge) -> None:
         self.graph = graph
         self.call = call
@@ -182,6 +186,10 @@ class Workflow:
             if given is None
             else given
         )
+
+    def storable(self, value: Any) -> Any:
+        """An input or an output of the graph, less its untracked values."""
+        return without_keys(value, untracked_keys(self.graph.channels))
 
     def pauses(self, when: str, path: tuple[str, ...]) -> bool:
         """Whether the graph is set to pause `before` or `after` the node at this path."""
