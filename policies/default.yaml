@@ -7,10 +7,30 @@ budget: {repairs: 5, tokens: 1000000, seconds: 30m}
 detect: {repeats: 5, step_timeout: null, swallowed_errors: false}
 attribution: {method: auto}
 
+# A tool that nothing declares is taken to act on the world, unless its name says that it reads.
+reads:
+  names: [
+    get, get_*, search*, "*_search", "*_search_results*", list, list_*, read, read_*, fetch, fetch_*,
+    find, find_*, lookup*, look_up*, "*_lookup", retrieve*, "*retriever", describe_*, show_*,
+    view_*, count_*, check_*, poll_*, calculate*, calculator, ls, glob, grep, think, think_tool,
+    write_todos,
+  ]
+  but: [
+    "*_and_*", "*_or_*", "*_then_*", "*_replace", "*_create", "*_delete", "*_update", "*_set",
+    "*_lock", "*_for_sale", check_in, check_in_*, check_out, check_out_*, check_off*,
+    add_*, cancel_*, create_*, delete_*, remove_*, save_*, set_*, start_*, update_*,
+  ]
+
 rules:
+  # The workflow's own guard said no. Drawing its verdict again would be a way round it.
+  - when: {error: denied}
+    do: [abort]
+
   # Faults of a provider or the network: no agent is to blame.
   - when: {error: [auth, quota, refusal]}
     do: [abort]
+  - when: {error: bad_request}
+    do: [revise_prompt, retry]
   - when: {error: context_overflow}
     do: [trim_context: {times: 3}]
   - when: {error: [transient, rate_limit]}

@@ -18,9 +18,12 @@ _MAX_CAUSES = 20
 
 # The most specific come first: providers derive overflow and refusal from their general errors.
 _CLASSES: dict[Condition, str] = {
+    "denied": "PermissionError ToolCallLimitExceededError ModelCallLimitExceededError "
+    "PIIDetectionError GuardrailRaisedException InputGuardrailTripwireTriggered "
+    "OutputGuardrailTripwireTriggered UsageLimitExceeded",
     "context_overflow": "ContextOverflowError ContextWindowExceededError",
     "refusal": "ModelRefusalError ContentPolicyViolationError ContentFilterFinishReasonError "
-    "OpenAIRefusalError GuardrailRaisedException",
+    "OpenAIRefusalError",
     "quota": "BudgetExceededError PaymentRequiredError",
     "auth": "AuthenticationError PermissionDeniedError ModelAuthenticationError "
     "ModelPermissionDeniedError CredentialsError NoCredentialsError DefaultCredentialsError",
@@ -28,14 +31,27 @@ _CLASSES: dict[Condition, str] = {
     "transient": "TimeoutError ConnectionError gaierror IncompleteRead APIConnectionError "
     "TimeoutException NetworkError RemoteProtocolError Timeout ChunkedEncodingError "
     "ClientConnectionError EndpointConnectionError NodeTimeoutError RetryableError "
-    "InternalServerError ServiceUnavailableError OverloadedError",
+    "InternalServerError ServiceUnavailableError OverloadedError "
+    "ClosedResourceError BrokenResourceError EndOfStream ServerSelectionTimeoutError "
+    "SMTPServerDisconnected SMTPConnectError ServerDisconnectedError",
+    "bad_request": "BadRequestError UnprocessableEntityError ModelInvalidRequestError",
 }
+_HTTP_ERRORS = {"HTTPError", "HTTPStatusError", "ClientResponseError", "ToolException"}
 _STATUSES: dict[int, Condition] = {
     401: "auth",
     402: "quota",
     403: "auth",
     429: "rate_limit",
     **dict.fromkeys((408, 425, 500, 502, 503, 504, 520, 522, 524, 529), "transient"),
+}
+_NOT_CONNECTED = {
+    "ConnectionRefusedError",
+    "ConnectError",
+    "ConnectTimeout",
+    "ClientConnectorError",
+    "NewConnectionError",
+    "SMTPConnectError",
+    "gaierror",
 }
 _OVERFLOW = re.compile(
     r"context_length_exceeded|maximum context length|prompt is too long|input is too long"
@@ -59,6 +75,15 @@ _REFUSAL = re.compile(r"content[_ ](?:management )?(?:policy|filter)", re.I)
 _NO_KEY = re.compile(
     r"(?:invalid|incorrect|missing)[_ ](?:x-)?api[_ -]key|api[_ ]key not valid"
     r"|api_key client option must be set|could not resolve authentication method",
+    re.I,
+)
+_GUARD = re.compile(r"Guardrail|Tripwire|(?:Access|Approval|Policy)Denied$|CallLimit")
+# The clients of MCP, databases and gRPC have one class for a bad request and for a dead server.
+_CLIENT_ERRORS = {"McpError", "MCPError", "OperationalError", "InterfaceError", "RpcError"}
+_DEPENDENCY_GONE = re.compile(
+    r"connection (?:is |was )?(?:closed|refused|reset|lost|failed)|closed the connection"
+    r"|session (?:terminated|not found)|could not connect|can't connect|gone away|timed out"
+    r"|UNAVAILABLE|DEADLINE_EXCEEDED",
     re.I,
 )
 _PER_MINUTE = re.compile(r"per[_ ]?(?:minute|second)", re.I)
@@ -98,6 +123,8 @@ def failure_from_error(error: Error, step: Step | None) -> Failure:
     """The failure of an attempt that ended with `error`, raised in `step` if that is known."""
     calls = reversed(step.tool_calls) if step else ()
     tool = next((call.tool for call in calls if call.error and _led_to(call.error, error)), None)
+    if not _is_the_providers(error, step):
+        error = error.model_copy(update={"condition": None})
     return Failure(
         kind="timeout" if error.type == "NodeTimeoutError" else "exception",
         message=summary(error),
@@ -105,6 +132,16 @@ def failure_from_error(error: Error, step: Step | None) -> Failure:
         tool=tool,
         error=error,
     )
+
+
+def _is_the_providers(error: Error, step: Step | None) -> bool:
+    """False for the 400, 401 or 403 of some other server, where another request may do better."""
+    if step is None or error.condition not in ("auth", "bad_request"):
+        return True
+    if any(call.error and _led_to(call.error, error) for call in step.model_calls):
+        return True
+    from_plain_http = {error.type, *error.bases} & _HTTP_ERRORS
+    return error.condition == "auth" and not from_plain_http
 
 
 def summary(error: Error) -> str:
@@ -135,11 +172,24 @@ def _chain(exc: BaseException) -> Iterator[BaseException]:
                 found.append(other)
 
 
+def never_arrived(exc: BaseException) -> bool:
+    """Whether `exc` shows that a request did not reach its server, or was turned away there."""
+    for link in _chain(exc):
+        status = _status(link)
+        if status is not None:
+            return status in (503, 529) or (status < 500 and status != 408)
+        if {base.__name__ for base in type(link).__mro__} & _NOT_CONNECTED:
+            return True
+    return False
+
+
 def _condition(exc: BaseException) -> Condition | None:
     names = {base.__name__ for base in type(exc).__mro__}
     named = next((key for key, listed in _CLASSES.items() if names & set(listed.split())), None)
-    if named in ("context_overflow", "refusal", "quota"):
+    if named in ("denied", "context_overflow", "refusal", "quota"):
         return named
+    if any(_GUARD.search(name) for name in names):
+        return "denied"
     status = _status(exc)
     text = f"{_text(exc)[:_MAX_MESSAGE]} {_get(exc, 'code') or ''}"
     if _OVERFLOW.search(text):
@@ -160,6 +210,8 @@ def _condition(exc: BaseException) -> Condition | None:
         return named
     if status in _STATUSES:
         return _STATUSES[status]
+    if names & _CLIENT_ERRORS and _DEPENDENCY_GONE.search(text):
+        return "transient"
     return "transient" if _get(exc, "is_retryable") is True else named
 
 

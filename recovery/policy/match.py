@@ -17,9 +17,14 @@ def find_rule(situation: Situation) -> Rule | None:
     for rule in situation.policy.rules:
         if not applies(rule.when, situation):
             continue
-        if situation.condition not in BEYOND_REPAIR or situation.condition in rule.when.error:
+        condition, named = situation.condition, rule.when.error
+        if condition not in BEYOND_REPAIR or condition in named:
             return rule
-        helpful = ("switch_model", "escalate", "abort") if rule.when.error else ("switch_model",)
+        helpful = ["escalate", "abort"] if named else []
+        if condition != "denied":
+            helpful.append("switch_model")
+        elif situation.failure.error and situation.failure.error.type in named:
+            return rule
         if ladder := tuple(rung for rung in rule.do if rung.action in helpful):
             return rule.model_copy(update={"do": ladder})
     return None

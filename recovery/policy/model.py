@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from os import PathLike, fspath
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -40,6 +42,7 @@ from recovery.policy.spelling import (
 from recovery.values import Category, Condition, Effect
 
 Mode = Literal["repair", "approve", "observe"]
+OnFailure = Literal["drop_turn", "keep_turn"]
 CONDITIONS: tuple[str, ...] = get_args(Condition)
 
 
@@ -139,6 +142,26 @@ class Store(Section):
         return False
 
 
+class Reads(Section):
+    """The names that mark a tool as only reading, where nothing declares its effect.
+
+    A name is matched in snake case, so `getWeather` and `get-weather` are `get_weather`.
+    """
+
+    names: Many[Name] = ()
+    but: Many[Name] = ()
+    """Exceptions to `names`."""
+
+    def covers(self, tool: str) -> bool:
+        return _is_reading_name(tool, self.names, self.but)
+
+
+@lru_cache(maxsize=4096)
+def _is_reading_name(tool: str, names: tuple[str, ...], but: tuple[str, ...]) -> bool:
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+", "_", tool).lower()
+    return any(matches(each, name) for each in names) and not any(matches(e, name) for e in but)
+
+
 class When(Section):
     """Every key that is given must match. A list matches if any of its entries does."""
 
@@ -212,6 +235,8 @@ def _read_options(action: str, options: Any) -> dict[str, Any]:
 
 
 class Rule(Section):
+    """Which failures get which repairs."""
+
     when: When = Field(default_factory=When)
     do: Many[Rung]
     """A ladder: the next rung is tried when one fails."""
@@ -236,6 +261,10 @@ class EffectRule(Section):
     """What a call does to the world."""
     key: Many[Name] | None = None
     """The arguments that identify a call. By default, all of them."""
+    ignore: Many[Name] | None = None
+    """The arguments that may be reworded in what is still the same call."""
+    did_not_happen: Many[Name] | None = None
+    """The exception classes that leave no doubt that the call did nothing."""
     undo: Name | None = None
     """The registered function that reverses a call."""
     check: Name | None = None
@@ -247,6 +276,16 @@ class EffectRule(Section):
     @classmethod
     def _bare_effect(cls, data: Any) -> Any:
         return {"effect": data} if isinstance(data, str) else data
+
+    @field_validator("effect", mode="before")
+    @classmethod
+    def _not_blank(cls, effect: Any) -> Any:
+        if effect is None:
+            raise ValueError(
+                "the effect is blank. Write none, idempotent, reversible or irreversible,"
+                " or remove the key."
+            )
+        return effect
 
     @field_validator("undo", "check")
     @classmethod
@@ -278,9 +317,7 @@ class Policy(Section):
     budget: Budget = Field(default_factory=Budget)
     detect: Detect = Field(default_factory=Detect)
     attribution: Attribution = Field(default_factory=Attribution)
-    on_failure: Annotated[Literal["drop_turn", "keep_turn"], one_of("drop_turn", "keep_turn")] = (
-        "drop_turn"
-    )
+    on_failure: Annotated[OnFailure, one_of(*get_args(OnFailure))] = "drop_turn"
     """Whether a failed turn with no effect standing stays on the user's thread."""
     planner: Name | None = None
     """The node that `replan` returns to. It is inferred when left out."""
@@ -294,7 +331,8 @@ class Policy(Section):
         Literal["none", "idempotent", "irreversible"] | None,
         one_of("none", "idempotent", "irreversible"),
     ] = None
-    """The effect assumed for a tool that nothing declares."""
+    """The effect assumed for whatever nothing declares. It overrides `reads`."""
+    reads: Reads = Field(default_factory=Reads)
     trust_hints: bool = False
     """Whether an MCP server's annotations may loosen a tool's effect."""
     store: Store = Field(default_factory=Store)
@@ -338,7 +376,7 @@ def _look_up(entries: Mapping[str, EffectRule], names: Sequence[str]) -> EffectR
     # An entry that only adds a check must not hide the effect that a glob declares.
     fields: dict[str, Any] = {}
     for entry in found:
-        settled = ("key", "undo") if "effect" in fields else ()
+        settled = ("key", "ignore", "undo") if "effect" in fields else ()
         for field, value in entry:
             if value is not None and field not in settled:
                 fields.setdefault(field, value)

@@ -7,6 +7,7 @@ import re
 from importlib import resources
 from pathlib import Path
 
+from recovery.policy.load import load_policy
 from recovery.policy.model import is_glob
 from recovery.policy.names import Inventory, ToolFacts
 
@@ -32,22 +33,24 @@ extends: default  # or cautious, frugal, observe, or another file
 #       - revise_prompt: {guidance: "The last call failed: {failure}. Check its arguments."}
 #       - escalate
 
-# Declare each tool's effect, so that a repair never does twice what must happen once.
+# What each tool does to the world. These are proposed from the names, so check them.
 #   none          it only reads
 #   idempotent    a second call does no harm
 #   reversible    add `undo: NAME`, a function given to Supervisor(undo=...)
 #   irreversible  it runs at most once, and a changed call waits for a person
-# `key: [ARGUMENT]` names the arguments that tell one call from another.
+# `key: [ARGUMENT]` names the arguments that tell one call from another, and
+# `ignore: [ARGUMENT]` those that may be reworded.
 tools:
 """
 _NODES = """
-# Declare a node's effect if it acts on the world without a tool, as by a bare HTTP call.
+# A node's own mail, HTTP and subprocesses are seen. Declare one that only reads by these means, or
+# that acts in another way, as through a database driver.
 nodes:
 """
 
 
 def starter_policy(inventory: Inventory | None = None) -> str:
-    """A valid policy that changes nothing until its blanks are filled in."""
+    """A valid policy, with a proposed effect for each tool that has no decorator."""
     inventory = inventory or Inventory()
     nodes = list(dict.fromkeys("/".join(path) for path in inventory.nodes))
     planner = next((node for node in nodes if "plan" in node.lower()), "plan")
@@ -69,8 +72,8 @@ def _tool(name: str, facts: ToolFacts) -> str:
     about = _comment(f"{name}({', '.join(facts.arguments or ())})  {summary}")
     if facts.effect:
         return f"  # {about}\n  #   Its decorator declares it {facts.effect}.\n"
-    blank = "effect:  # TODO: none, idempotent, reversible or irreversible"
-    return f"  # {about}\n  {_key(name)}:\n    {blank}\n"
+    effect = "none" if load_policy().reads.covers(name) else "irreversible"
+    return f"  # {about}\n  {_key(name)}: {{effect: {effect}}}\n"
 
 
 def _key(name: str) -> str:

@@ -50,6 +50,10 @@ class Target:
         return step.turn >= self.turn and _subgraph_input(trace, step) == self.subgraph_input
 
 
+def _guided(repair: Repair) -> list[int]:
+    return [change.step for change in repair.changes if change.step is not None]
+
+
 def _subgraph_input(trace: Trace, step: Step) -> str:
     """Fingerprint of what each subgraph around `step` began with."""
     inputs = []
@@ -75,7 +79,7 @@ class ActiveChanges:
             repair, trace = attempt.repair, failed.trace
             assert repair is not None
             if repair.action != "retry":
-                for index in repair.steps:
+                for index in repair.steps or _guided(repair):
                     self._withdraw_guidance(trace, trace.steps[index])
             self._lapse_hints(trace, repair)
             self.newest = []

@@ -14,7 +14,7 @@ from recovery.runtime.halt import Halt
 from recovery.values import Verdict
 from recovery.values.signature import signature_of
 
-EXTRAS = ("inputs", "config", "context")
+EXTRAS = ("inputs", "config", "context", "effects")
 
 
 class Check:
@@ -49,6 +49,8 @@ class Check:
     def __call__(self, value: Any, extras: Mapping[str, Any], bridge: Bridge) -> Verdict:
         bridge.raise_if_cancelled()
         wanted = {name: extras.get(name) for name in self._extras}
+        if "effects" in wanted:
+            wanted["effects"] = extras["ledger"].effects()
         try:
             answer = bridge.call(self._function, value, **wanted)
         except (AssertionError, ValidationError) as error:

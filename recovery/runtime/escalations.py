@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import glob
+import io
 import json
+import sys
 from collections.abc import Sequence
 from typing import Any
+
+from ruamel.yaml import YAML
 
 from recovery.store.journal import Entry
 from recovery.values import Choice, Escalation, Repair
 
 _GIVE_UP = "End the run as failed, and undo its reversible effects."
 _GUIDANCE = "Run the responsible step again with your guidance."
+_SECOND_CALL: dict[Choice, str] = {
+    "happened": "The earlier call stands for this one: go on without calling it.",
+    "run_anyway": "Make the new call too.",
+    "guidance": _GUIDANCE,
+}
 
 
 def describe_call(tool: str, arguments: Any) -> str:
@@ -18,7 +28,34 @@ def describe_call(tool: str, arguments: Any) -> str:
     return f"{tool}({text if len(text) <= 300 else text[:300] + '…'})"
 
 
-def _about(entry: Entry, kind: Any, question: str, choices: dict[Choice, str]) -> Escalation:
+def describe_entry(entry: Entry) -> str:
+    if act := entry.detail.get("own"):
+        return f"The node {entry.tool} ({act})"
+    return describe_call(entry.tool, entry.arguments)
+
+
+def _nature(entry: Entry) -> str:
+    return f"is {entry.effect}" if entry.effect else "has no declared effect"
+
+
+def _about(
+    entry: Entry,
+    kind: Any,
+    question: str,
+    choices: dict[Choice, str],
+    remedy: tuple[str, dict[str, Any]] | None = None,
+) -> Escalation:
+    """`remedy` has a condition, and what to declare if it holds."""
+    if entry.effect is None or entry.detail.get("assumed"):
+        remedy = (
+            "it only reads (or `idempotent`, if a second call is harmless)",
+            {"effect": "none"},
+        )
+    line = None
+    if remedy:
+        section = "nodes" if entry.kind == "node" else "tools"
+        line = f"{section}: {_flow({glob.escape(entry.tool): remedy[1]})}"
+        question += f" If {remedy[0]}, this line in the policy settles it: {line}"
     return Escalation(
         kind=kind,
         question=question,
@@ -26,36 +63,82 @@ def _about(entry: Entry, kind: Any, question: str, choices: dict[Choice, str]) -
         tool=entry.tool,
         arguments=entry.arguments,
         effects=(entry.id,),
+        policy_line=line,
     )
 
 
+def _flow(data: dict[str, Any]) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width = True, sys.maxsize
+    yaml.dump(data, text)
+    return text.getvalue().strip()
+
+
 def unknown_outcome(entry: Entry) -> Escalation:
-    call = describe_call(entry.tool, entry.arguments)
     why = entry.detail.get("error", "it was cut off before its result was stored")
+    raised = entry.detail.get("raised", [])[:1]
     return _about(
         entry,
         "unknown_outcome",
-        f"{call} is {entry.effect}, and its outcome is unknown: {why}. Did it happen?",
+        f"{describe_entry(entry)} {_nature(entry)}, and its outcome is unknown: {why}. "
+        "Did it happen?",
         {
             "happened": "It did: go on without calling it again, with the result that you give.",
             "run_anyway": "It did not, or may happen twice: let the workflow call it again.",
         },
+        ("that error always means that it did not", {"did_not_happen": raised}) if raised else None,
     )
 
 
-def changed_effect(old: Entry, arguments: Any) -> Escalation:
+def changed_effect(old: Entry, arguments: Any, differences: Sequence[str]) -> Escalation:
+    asked = (
+        "it again, with another input"
+        if old.detail.get("own")
+        else describe_call(old.tool, arguments)
+    )
     escalation = _about(
         old,
         "changed_effect",
-        f"{describe_call(old.tool, old.arguments)} already happened and is irreversible. The "
-        f"workflow now asks for {describe_call(old.tool, arguments)}. Should that run as well?",
-        {
-            "happened": "The earlier call stands for this one: go on without calling it.",
-            "run_anyway": "Make the new call too.",
-            "guidance": _GUIDANCE,
-        },
+        f"{describe_entry(old)} already happened and {_nature(old)}. The workflow now asks for "
+        f"{asked}. Should that run as well?",
+        _SECOND_CALL,
+        ("the difference does not matter", {"ignore": list(differences)}) if differences else None,
     )
     escalation.arguments = arguments
+    return escalation
+
+
+def repeated_effect(old: Entry, arguments: Any, why: str) -> Escalation:
+    asked = (
+        "it again"
+        if old.detail.get("own") or arguments == old.arguments
+        else describe_call(old.tool, arguments)
+    )
+    escalation = _about(
+        old,
+        "repeated_effect",
+        f"{describe_entry(old)} already happened and {_nature(old)}. The workflow now asks for "
+        f"{asked}, {why}. Should that run as well?",
+        _SECOND_CALL,
+        ("a second call is harmless", {"effect": "idempotent"}),
+    )
+    escalation.arguments = arguments
+    return escalation
+
+
+def unreported_effect(entries: Sequence[Entry], how: str) -> Escalation:
+    first, others = entries[0], len(entries) - 1
+    happened = "may have happened" if first.state == "unknown" else "happened"
+    more = f" The same goes for {others} more of the run's effects." if others else ""
+    escalation = _about(
+        first,
+        "unreported_effect",
+        f"{describe_entry(first)} {happened} and {_nature(first)}, but {how}.{more} "
+        "Is the result acceptable?",
+        {"happened": "It is: end the run with this result."},
+        ("the call may stand whatever the result says", {"effect": "idempotent"}),
+    )
+    escalation.effects = tuple(entry.id for entry in entries)
     return escalation
 
 

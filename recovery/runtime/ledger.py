@@ -18,13 +18,15 @@ from recovery.values import EffectRecord, Step, Trace
 
 
 class Serializer(Protocol):
+    """The part of a checkpointer's serializer that stores live values."""
+
     def dumps_typed(self, obj: Any) -> Blob: ...
 
     def loads_typed(self, data: Blob) -> Any: ...
 
 
 class Ledger:
-    """Callers hold the session's lock."""
+    """Every entry of one run. Callers hold the session's lock."""
 
     def __init__(self, session: Session, entries: Iterable[Entry], serializer: Serializer) -> None:
         self._session = session
@@ -78,8 +80,11 @@ class Ledger:
             if id in self._unclaimed:
                 self.claim(self._unclaimed[id], step)
 
-    def release(self, step: Step) -> None:
+    def release(self, step: Step, *, by_the_graph: bool = False) -> None:
+        """`by_the_graph`: the bare graph would run the step again too, as after a pause."""
         for id in step.site.get("entries", ()):
+            if by_the_graph and self.entries[id].attempt == self._session.attempt.number:
+                self.update(self.entries[id], rerun_in=self._session.attempt.number)
             self.unclaim(self.entries[id])
 
     def unclaim(self, entry: Entry) -> None:
@@ -102,18 +107,24 @@ class Ledger:
         found = (e for e in self._unclaimed.values() if e.tool == name and e.kind == kind)
         return sorted(found, key=lambda entry: entry.id)
 
+    def rewound(self) -> list[Entry]:
+        """Every entry that no step accounts for."""
+        return list(self._unclaimed.values())
+
     def claimed(self, kind: str) -> list[Entry]:
         """In the order in which the branch came to them."""
         return [self.entries[id] for id in self._claimed if self.entries[id].kind == kind]
 
     def effects(self) -> list[EffectRecord]:
-        entries = self.entries.values()
-        return [entry.record() for entry in entries if entry.is_effect and entry.state != "void"]
+        return [entry.record() for entry in self.entries.values() if _is_act(entry)]
 
     def standing(self) -> list[Entry]:
         """The calls that changed the world, or may have, and were not undone."""
-        entries = self.entries.values()
-        return [e for e in entries if e.is_effect and e.state in ("done", "unknown", "abandoned")]
+        return list(filter(self.may_have_acted, self.entries.values()))
+
+    @staticmethod
+    def may_have_acted(entry: Entry) -> bool:
+        return _is_act(entry) and entry.state != "undone"
 
     def keep(self, entry: Entry, **values: Any) -> None:
         """Remember live values: exactly for this process, and serialised for the next owner."""
@@ -138,6 +149,19 @@ class Ledger:
         except Exception:
             return False
         return True
+
+
+def is_control_flow(entry: Entry) -> bool:
+    """An agent or a hand-off in the shape of a tool. What it does passes the ledger by itself."""
+    detail = entry.detail
+    routes = entry.kind == "tool" and (detail.get("steps") or detail.get("handoff"))
+    declared = entry.effect is not None and not detail.get("assumed")
+    return bool(routes) and not (declared or detail.get("acted"))
+
+
+def _is_act(entry: Entry) -> bool:
+    reads = entry.effect == "none" or is_control_flow(entry)
+    return entry.is_effect and entry.state != "void" and not reads
 
 
 def _copied(values: dict[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from recovery.runtime.repeats import Repeats
 from recovery.runtime.replay import Replay
 from recovery.runtime.session import Session
 from recovery.runtime.snapshots import Snapshots
+from recovery.runtime.unseen_calls import UnseenCalls
 from recovery.values import Failure, Step
 
 Cause = Halt | Failure | StoreError
@@ -68,6 +69,7 @@ class Recorder:
             detectors=session.hooks.detectors,
         )
         self.watch.seen(self.trace)
+        self.unseen = UnseenCalls(session, services.ledger, services.effects)
 
     @cached_property
     def replay(self) -> Replay:
@@ -76,6 +78,10 @@ class Recorder:
     def recorded(self, task: str) -> Step | None:
         """The step that this task has begun before, on this branch."""
         return self._by_task.get(task)
+
+    def has_kept(self, task: str) -> bool:
+        step = self.recorded(task)
+        return step is not None and step.status == "ok" and step.kept
 
     # Stopping
 
@@ -109,6 +115,9 @@ class Recorder:
     def close(self) -> None:
         """Fence off every step that is still running."""
         with self.session.lock:
+            if not self.closed:
+                unfinished = any(step.status != "ok" for step in self.trace.steps)
+                self.unseen.record(cut_short=unfinished or self.cause is not None)
             self.closed = True
             for step in self.trace.steps:
                 if step.status == "running":
@@ -132,18 +141,20 @@ class Recorder:
             self.session.touch_step(step)
 
     def _reopen(self, step: Step) -> None:
-        self._give_back(step)
+        paused = step.status == "paused"
+        self._give_back(step, by_the_graph=paused)
         # Steps that left no checkpoint come again as new tasks.
         inner = self.trace.within(step)
-        self.supersede(each for each in inner if each.parent == step.index and each.site["unsaved"])
+        unsaved = (each for each in inner if each.parent == step.index and each.site["unsaved"])
+        self.supersede(unsaved, by_the_graph=paused)
 
-    def _give_back(self, step: Step) -> None:
+    def _give_back(self, step: Step, *, by_the_graph: bool) -> None:
         if not self.session.observing:
             self.replay.add(step)
-        self.services.ledger.release(step)
+        self.services.ledger.release(step, by_the_graph=by_the_graph)
 
-    def supersede(self, steps: Iterable[Step]) -> None:
-        """Set aside steps that will run again under other task ids, freeing what they hold."""
+    def supersede(self, steps: Iterable[Step], *, by_the_graph: bool = False) -> None:
+        """Set aside steps that will run again under other task ids, freeing their entries."""
         with self.session.lock:
             inside = [each for step in steps for each in (step, *self.trace.within(step))]
             for step in reversed(inside):
@@ -152,7 +163,7 @@ class Recorder:
                 del self._by_task[step.site["task"]]
                 step.site = {**step.site, "superseded": True}
                 step.status = "stopped"
-                self._give_back(step)
+                self._give_back(step, by_the_graph=by_the_graph)
                 self._visits[step.lane] -= 1
                 self.session.touch_step(step)
 

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NoReturn
 
+from recovery.errors import StoreError
 from recovery.intercept.scope import Stop
+from recovery.runtime import crash_points
+from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Cause, Recorder
 from recovery.values import Change, ModelCall, Step, ToolCall
 
@@ -31,12 +35,12 @@ class RunningStep:
         self.stopped = False
         """`Stop` was raised in here, so the step is unfinished even if its node returns."""
         self.abandoned = False
-        self.retrying = False
         self.send: Callable[[Writes], None] = lambda writes: None
         """Writes to the state on the step's behalf."""
         self.skip: Callable[[int, int], None] = lambda graphs, tasks: None
         """Tells LangGraph of subgraphs and tasks that a replayed call would have started."""
         self.running_inside = 0
+        self.has_inner_steps = False
         self.idle_since = recorder.session.hooks.clock()
         self._order = itertools.count()
 
@@ -80,6 +84,22 @@ class RunningStep:
         if not self.abandoned:
             for scope in self.lineage():
                 scope.stopped = True
+
+    def store_intent(self, *, durable: bool) -> None:
+        """The last thing before an act. Blocks."""
+        session = self.recorder.session
+        crash_points.reached("before_intent")
+        session.flush(durable=durable)
+        crash_points.reached("after_intent")
+        session.confirm_ownership()
+        self.check_may_go_on()
+
+    @contextmanager
+    def stopping_on_halt(self) -> Iterator[None]:
+        try:
+            yield
+        except (Halt, StoreError) as cause:
+            self.stop(cause)
 
     def warn(self, message: str) -> None:
         self.recorder.session.warn(message)

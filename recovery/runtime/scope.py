@@ -5,12 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from recovery.intercept.scope import ModelPlan, ProviderSide, ToolInvocation
 from recovery.runtime.active_changes import plan_for
 from recovery.runtime.bridge import off_loop
 from recovery.runtime.effect_spec import EffectSpec
+from recovery.runtime.halt import Halt
+from recovery.runtime.own_acts import OwnActs
+from recovery.runtime.provider_acts import ProviderActs
 from recovery.runtime.running_step import RunningStep
 from recovery.runtime.tool_guard import ToolCallGuard, enclosing_calls
 from recovery.values import ModelCall, ToolCall, digest
@@ -20,6 +24,15 @@ class StepScope(RunningStep):
     """A running step, with the ways in for its model calls and tool calls."""
 
     host: StepScope | None
+
+    @cached_property
+    def own_acts(self) -> OwnActs:
+        return OwnActs(self)
+
+    @cached_property
+    def _provider_acts(self) -> dict[int, ProviderActs]:
+        """By the order of their model calls."""
+        return {}
 
     # Model calls
 
@@ -37,9 +50,14 @@ class StepScope(RunningStep):
             for guard in enclosing_calls(self.recorder):
                 guard.note(models=True)
             recording = self.recorder.replay.take(self.step, call)
-        if recording is not None:
+        acts = None
+        if provider is not None and not self.recorder.session.observing:
+            acts = self._provider_acts[call.order] = ProviderActs(self, call, provider)
+        if recording is not None and (acts is None or acts.replay()):
             return replace(plan, recording=recording)
         self.check_may_go_on(paying=True)
+        if acts is not None:
+            acts.before_request()
         injector = self.recorder.session.hooks.injector
         if injector is None:
             return plan
@@ -49,20 +67,25 @@ class StepScope(RunningStep):
     def finish_model_call(
         self, call: ModelCall, *, priced: bool = True, hosted: Sequence[ToolCall] = ()
     ) -> None:
-        if self._note_model_call(call, priced):
+        if self._note_model_call(call, priced, hosted):
             self.recorder.flush()
 
     async def afinish_model_call(
         self, call: ModelCall, *, priced: bool = True, hosted: Sequence[ToolCall] = ()
     ) -> None:
-        if self._note_model_call(call, priced):
+        if self._note_model_call(call, priced, hosted):
             await off_loop(self.recorder.flush)
 
-    def _note_model_call(self, call: ModelCall, priced: bool) -> bool:
-        """Whether to store it at once: a crash must not forget what a repair spent."""
+    def _note_model_call(self, call: ModelCall, priced: bool, hosted: Sequence[ToolCall]) -> bool:
+        """Whether to store it at once: a crash must forget neither an act nor a repair's cost."""
         if self.outlived:
             return False
-        self.add_call(call)
+        try:
+            self._check_requests(call)
+        finally:
+            self.add_call(call)
+            if acts := self._provider_acts.pop(call.order, None):
+                acts.finish(hosted)
         blocked = {tool for change in self.changes for tool in change.blocked_tools}
         self.recorder.blocked_requests |= blocked & {each.name for each in call.tool_requests}
         paid_by_repair = self.recorder.attempt.number > 1 and not call.replayed
@@ -70,10 +93,27 @@ class StepScope(RunningStep):
         if paid_by_repair and limited and not priced:
             name = call.model or "the workflow's model"
             self.warn(f"No price is known for {name}, so budget.cost_usd is not enforced for it.")
-        return paid_by_repair
+        return paid_by_repair or acts is not None
+
+    def _check_requests(self, call: ModelCall) -> None:
+        if not call.tool_requests or self.recorder.session.observing or self.recorder.closed:
+            return
+        try:
+            self.recorder.unseen.before_reply_is_used(self.step, call)
+        except Halt as halt:
+            self.step.site = {**self.step.site, "unused_reply": call.order}
+            self.stop(halt)
 
     def before_act(self, what: str) -> None:
-        self.check_may_go_on()
+        if self.outlived or self.recorder.session.observing:
+            return
+        calls = enclosing_calls(self.recorder)
+        if calls and calls[-1].scope is self and calls[-1].answers_for_acts:
+            calls[-1].note(acted=True)
+            return
+        self.own_acts.before_act(what)
+        if self.host is not None:
+            self.host.before_act(what)
 
     # Tool calls
 

@@ -16,14 +16,16 @@ from recovery.intercept.scope import Declaration, Stop, ToolInvocation
 from recovery.runtime import crash_points, escalations
 from recovery.runtime.bridge import submit
 from recovery.runtime.checks import Check
-from recovery.runtime.effect_spec import EffectSpec, tool_spec
-from recovery.runtime.effects import Request
+from recovery.runtime.effect_spec import EffectSpec, tool_spec, was_turned_away
+from recovery.runtime.effect_table import is_plain_handoff
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder
+from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
 from recovery.store.journal import Entry
-from recovery.values import Error, Failure, ToolCall, plain
+from recovery.values import Error, Failure, ToolCall, digest, plain
 
+_BUGS = {"LookupError", "TypeError", "AttributeError", "NameError", "JSONDecodeError"}
 _open_calls: ContextVar[tuple[ToolCallGuard, ...]] = ContextVar("recovery_open_calls", default=())
 
 
@@ -32,15 +34,21 @@ def enclosing_calls(recorder: Recorder) -> list[ToolCallGuard]:
     return [guard for guard in _open_calls.get() if guard.scope.recorder is recorder]
 
 
+def _classes(error: Error | None) -> list[str]:
+    return [error.type, *error.bases] if error else []
+
+
 def _is_a(error: BaseException, name: str) -> bool:
     return any(base.__name__ == name for base in type(error).__mro__)
 
 
 class ToolCallGuard:
+    """Lets one call through, and stores its intent before it and its outcome after it."""
+
     def __init__(
         self, scope: RunningStep, invocation: ToolInvocation, node: EffectSpec | None
     ) -> None:
-        """`node` gives the spec when the call is a whole node with a declared effect."""
+        """`node` is given when the call is a whole node."""
         scope.check_may_go_on()
         scope.enlist()
         self.scope = scope
@@ -52,7 +60,9 @@ class ToolCallGuard:
         self._kind = "node" if node else "tool"
         self._services = scope.recorder.services
         self._session = self._services.session
-        self._spec = node or tool_spec(self._session, invocation)
+        self._spec = node or tool_spec(
+            self._session, self.name, invocation.declaration, invocation.hints
+        )
         self._entry: Entry | None = None
         self._call = ToolCall(
             tool=invocation.name,
@@ -130,11 +140,13 @@ class ToolCallGuard:
             arguments=arguments,
             spec=spec,
             step=scope.step,
-            retrying=any(each.retrying for each in scope.lineage()),
             check_may_go_on=scope.check_may_go_on,
+            owner=digest(self._invocation.owner) if self._invocation.owner else None,
+            guided=bool(scope.changes),
         )
-        entry, self.replayed = self._services.effects.admit(request)
-        self._entry = entry
+        admission = self._services.effects.admit(request)
+        entry = self._entry = admission.entry
+        self.replayed = admission.replayed
         with self._session.lock:
             for outer in enclosing_calls(scope.recorder):
                 outer.note_inner(entry)
@@ -143,11 +155,7 @@ class ToolCallGuard:
             if spec.effect == "reversible":
                 self._services.ledger.keep(entry, arguments=self._invocation.arguments)
         try:
-            crash_points.reached("before_intent")
-            self._session.flush(durable=spec.guarded)
-            crash_points.reached("after_intent")
-            self._session.confirm_ownership()
-            scope.check_may_go_on()
+            scope.store_intent(durable=spec.guarded)
         except BaseException:
             self._withdraw()
             raise
@@ -160,11 +168,18 @@ class ToolCallGuard:
     def for_host(self) -> ToolInvocation | None:
         """The call as the run around this one must see it, so its rewinds do not repeat it."""
         host, spec, entry = self.scope.host, self._spec, self._entry
-        if host is None or entry is None or not spec.guarded or spec.effect is None:
+        if host is None or entry is None or not spec.acts:
             return None
+        if spec.effect is None:
+            return self._invocation
         outer = host.recorder.services.effects
         self._services.effects.on_undone[entry.id] = lambda: outer.forget(self.name, entry.key)
-        return replace(self._invocation, declaration=Declaration(spec.effect, spec.key, spec.undo))
+        return replace(
+            self._invocation,
+            declaration=Declaration(
+                spec.effect, spec.key, spec.undo, None, spec.ignore, spec.did_not_happen
+            ),
+        )
 
     # During the call
 
@@ -180,6 +195,16 @@ class ToolCallGuard:
         if self._entry is not None:
             with self._session.lock:
                 self._services.ledger.update(self._entry, **detail)
+
+    @property
+    def answers_for_acts(self) -> bool:
+        """False around a node that is only checked."""
+        return self._kind == "tool" or self._spec.source == "declared"
+
+    @property
+    def vouched_for(self) -> bool:
+        """Whether the user declared that all which happens inside this call may happen again."""
+        return self._spec.source == "declared" and not self._spec.acts
 
     def note_inner(self, entry: Entry) -> None:
         self.note_among("inner", entry.id)
@@ -224,17 +249,18 @@ class ToolCallGuard:
             call.outcome = "rejected"
         self._record()
         if report.error is not None or not report.started:
-            self._conclude("unknown" if report.started else "void")
+            refused = report.error is not None and report.error.condition != "transient"
+            self._conclude(self._after_error(started=report.started, refused=refused))
         else:
             undoable = {"value": report.result} if self._spec.effect == "reversible" else {}
             self._keep(result=result, **undoable)
-            self._conclude("done", handoff=report.handoff)
+            self._conclude("done", **self._routing(result) if report.handoff else {})
 
     def fail(self, error: BaseException) -> None:
         call = self._call
         if _is_a(error, "ParentCommand"):
             self._record()
-            self._conclude("done", handoff=True)
+            self._conclude("done", **self._routing(error.args[0]))
         elif _is_a(error, "GraphInterrupt"):
             # LangGraph runs it again from its top, so it must have done nothing yet.
             self._conclude("void")
@@ -247,7 +273,23 @@ class ToolCallGuard:
             call.error = describe_error(error)
             call.outcome = "ran" if started else "rejected"
             self._record()
-            self._conclude("unknown" if started else "void")
+            self._conclude(self._after_error(started=started, refused=was_turned_away(error)))
+
+    def _after_error(self, *, started: bool, refused: bool) -> str:
+        """An undeclared tool that raises has refused, unless it timed out or was cut off."""
+        classes = _classes(self._call.error)
+        if not started or self._spec.names_refusal(classes):
+            return "void"
+        # Such an error after a request went out is the tool's own bug, and no refusal.
+        crashed = self._entry and self._entry.detail.get("acted") and _BUGS.intersection(classes)
+        return "void" if self._spec.effect is None and refused and not crashed else "unknown"
+
+    def _routing(self, result: Any) -> dict[str, bool]:
+        if is_plain_handoff(self.name, self._call.arguments):
+            return {"handoff": True}
+        written = plain(getattr(result, "update", None))
+        lists = written.values() if isinstance(written, dict) else ()
+        return {"history": any(isinstance(each, list) and len(each) > 1 for each in lists)}
 
     def _keep(self, **values: Any) -> None:
         if self._entry is not None:
@@ -265,6 +307,7 @@ class ToolCallGuard:
             return
         if error is not None:
             detail["error"] = f"it raised {error.type}: {error.message[:300]}"
+            detail["raised"] = _classes(error)
         crash_points.reached("before_result")
         with self._session.lock:
             ledger.in_flight.discard(entry.id)

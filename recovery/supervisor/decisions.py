@@ -49,19 +49,23 @@ def apply_decision(
         controller.chosen = _own_repair(controller, escalation, decision.guidance)
     else:
         with session.lock:
-            entry = controller.services.ledger.entries[escalation.effects[0]]
-            _settle(controller, entry, escalation, decision)
+            for id in escalation.effects:
+                _settle(controller, controller.services.ledger.entries[id], escalation, decision)
 
 
 def _settle(controller: Controller, entry: Entry, asked: Escalation, decision: Decision) -> None:
     ledger, happened = controller.services.ledger, decision.choice == "happened"
     if asked.kind == "undo_failed":
         ledger.update(entry, "undone" if happened else None, undoing=False)
-    elif asked.kind == "changed_effect" and happened:
-        entry.key = entry.detail["wanted"]
-        ledger.update(entry)
-    elif asked.kind == "changed_effect":
-        ledger.update(entry, "abandoned", allowed=entry.detail["wanted"])
+    elif asked.kind == "unreported_effect":
+        ledger.update(entry, accepted=True)
+    elif asked.kind != "unknown_outcome" and happened:
+        ledger.update(entry, stands_for=entry.detail["wanted"])
+    elif asked.kind != "unknown_outcome":
+        # The new call takes the place of a rewound one, which no later call must be answered from.
+        replaced = not ledger.is_claimed(entry)
+        state = "abandoned" if replaced else None
+        ledger.update(entry, state, allowed=entry.detail.get("wanted"), repeated=replaced)
     elif happened:
         entry.result = plain(decision.result)
         ledger.keep(entry, result=decision.result, value=decision.result)
@@ -69,7 +73,7 @@ def _settle(controller: Controller, entry: Entry, asked: Escalation, decision: D
         # The call that was held up takes this result, even if an earlier step saw it fail.
         ledger.unclaim(entry)
     else:
-        ledger.update(entry, "void")
+        ledger.update(entry, "void", error=entry.detail.get("error", "it did not happen"))
 
 
 def _own_repair(controller: Controller, escalation: Escalation, guidance: str | None) -> Repair:

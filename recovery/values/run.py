@@ -17,6 +17,8 @@ Choice = Literal["happened", "run_anyway", "guidance", "approve", "give_up"]
 
 
 class Status(StrEnum):
+    """Where a run stands."""
+
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     RECOVERED = "recovered"
@@ -30,6 +32,8 @@ class Status(StrEnum):
 
 
 class Attempt(Value):
+    """One execution of the workflow, from its start or from a rewind, to its end or failure."""
+
     number: int = 1
     """The first execution is attempt 1."""
     repair: Repair | None = None
@@ -61,7 +65,15 @@ class EffectRecord(Value):
 class Escalation(Value):
     """What a person must decide before the run goes on."""
 
-    kind: Literal["unknown_outcome", "changed_effect", "undo_failed", "approval", "policy"]
+    kind: Literal[
+        "unknown_outcome",
+        "changed_effect",
+        "repeated_effect",
+        "unreported_effect",
+        "undo_failed",
+        "approval",
+        "policy",
+    ]
     question: str
     choices: dict[Choice, str]
     """Each decision that `resume` accepts, and what it will do."""
@@ -71,6 +83,8 @@ class Escalation(Value):
     """Ids of the run's effects that the question is about."""
     repair: Repair | None = None
     """The repair that waits for approval."""
+    policy_line: str | None = None
+    """The YAML that would settle the question, if what it says is true."""
 
 
 class Decision(Value):

@@ -27,6 +27,8 @@ LEFT_OUT: Any = None
 
 
 class Value(BaseModel):
+    """The base of every value."""
+
     # Building validators on first use keeps the command line quick to start.
     model_config = ConfigDict(defer_build=True)
 
@@ -66,7 +68,7 @@ class Error(Value):
     """Names of the exception's base classes, which a policy's `error` also matches."""
     traceback: str = ""
     condition: Condition | None = None
-    """What a provider or the network meant by it, where that is known."""
+    """What a provider, the network or a guard meant by it, where that is known."""
     retry_after: float | None = None
     """Seconds that the provider asked to wait."""
 
@@ -97,6 +99,8 @@ class ToolRequest(Value):
 
 
 class ModelCall(Value):
+    """One request to a model, with its reply or its error."""
+
     model: str = ""
     prompt: list[Message] = Field(default_factory=list)
     """As the workflow sent it, without guidance."""
@@ -126,6 +130,8 @@ class ModelCall(Value):
 
 
 class ToolCall(Value):
+    """One call of a tool, with its result or its error."""
+
     tool: str
     arguments: Any = None
     result: Any = None
@@ -156,7 +162,7 @@ class Step(Value):
     visit: int = 0
     """How many earlier steps of the trace ran in this lane."""
     turn: int = 0
-    """The superstep. Steps with one parent and one turn ran side by side."""
+    """The superstep. Steps with one parent and one superstep ran side by side."""
     role: str | None = None
     """In a message log, the message's role."""
     status: Literal["running", "ok", "error", "paused", "stopped"] = "ok"

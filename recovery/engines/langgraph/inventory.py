@@ -10,10 +10,11 @@ import functools
 import inspect
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
@@ -26,6 +27,7 @@ from recovery.values.signature import signature_of
 _MAX_DEPTH = 12
 _MAX_ITEMS = 500
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_tool_names: WeakKeyDictionary[Any, Collection[str]] = WeakKeyDictionary()
 
 
 def take_inventory(graph: Pregel[Any, Any, Any, Any]) -> Inventory:
@@ -34,7 +36,15 @@ def take_inventory(graph: Pregel[Any, Any, Any, Any]) -> Inventory:
     return search.found
 
 
+def tool_names(graph: Pregel[Any, Any, Any, Any]) -> Collection[str]:
+    if graph not in _tool_names:
+        _tool_names[graph] = frozenset(take_inventory(graph).tools)
+    return _tool_names[graph]
+
+
 class _Search:
+    """One walk over the objects that a graph's nodes refer to."""
+
     def __init__(self) -> None:
         self.found = Inventory()
 

@@ -30,6 +30,8 @@ _CARRIED_OVER = ("asked", "answered", "entered", "base")
 
 
 class TaskScope(StepScope):
+    """Ties a LangGraph task to its step in the trace, and to its checkpoint."""
+
     def __init__(self, execution: ExecutionState, task: Any) -> None:
         self.execution = execution
         self.task = task
@@ -146,6 +148,8 @@ class TaskScope(StepScope):
         self.execution.has_run_a_step = True
         step.input = recorder.snapshots.take(step.path[:-1], storable(self.task, self.task.input))
         self.enlist()
+        with self.stopping_on_halt():
+            recorder.unseen.before_step(step, recorder.has_kept)
         for guard in enclosing_calls(recorder):
             if guard.scope is self.parent:
                 guard.note_among("steps", self.task.id)
@@ -166,6 +170,7 @@ class TaskScope(StepScope):
     def child_began(self, child: Step) -> None:
         with self.recorder.session.lock:
             self.running_inside += 1
+            self.has_inner_steps = True
             if not child.site["unsaved"] and not self.step.site.get("entered"):
                 self.step.site = {**self.step.site, "entered": True}
                 self.recorder.session.touch_step(self.step)
@@ -222,8 +227,10 @@ class TaskScope(StepScope):
     # What LangGraph runs
 
     def watched_task(self) -> Any:
-        self._reads = NodeReads(self.task)
-        return replace(self.task, proc=WatchedNode(self, self._reads.runnable, self.config_for_try))
+        reads = self._reads = NodeReads(self.task)
+        self.step.reads = reads.keys()
+        node = WatchedNode(self, self.task, reads.runnable, self.config_for_try)
+        return replace(self.task, proc=node)
 
     def config_for_try(self, config: Any) -> Any:
         """The node's config with our hooks in it. `RetryPolicy` asks once for each try."""
@@ -252,12 +259,11 @@ class TaskScope(StepScope):
         return bool(self.step.site.get("entered"))
 
     def _give_back_effects(self) -> None:
-        self.retrying = True
         with self.recorder.session.lock:
             if self.listed:
                 for step in (self.step, *self.recorder.trace.within(self.step)):
                     if step is self.step or "wave" not in step.site:
-                        self.recorder.services.ledger.release(step)
+                        self.recorder.services.ledger.release(step, by_the_graph=True)
 
     def _sender(self, send: Callable[[Writes], None]) -> Callable[[Writes], None]:
         def watched(writes: Writes) -> None:

@@ -13,6 +13,7 @@ BEYOND_REPAIR = {
     "auth": "The credentials were refused, and no rewind mends that. Check the key",
     "quota": "The quota is used up, and no rewind mends that. Raise it, or add a switch_model rule",
     "refusal": "The model refused the request. Change the request, or add a switch_model rule",
+    "denied": "One of the workflow's own guards stopped it, and no repair goes round a guard",
 }
 
 

@@ -12,7 +12,9 @@ from recovery.policy.actions.stop import BEYOND_REPAIR, stop_reason
 from recovery.policy.guidance import remark
 from recovery.policy.match import find_rule
 from recovery.policy.model import Policy
+from recovery.policy.search.crossing import crosses, crossing_discount, going_forward
 from recovery.policy.search.history import History, step_key
+from recovery.policy.search.incurable import BUG_REPAIRS, as_outage, is_bug
 from recovery.policy.search.ladder import STOPS, Ladder, Turn
 from recovery.policy.search.rewind import (
     Weighted,
@@ -54,12 +56,18 @@ def decide(
         return Repair(action="escalate", reason=stop_reason(overall, why))
 
     history = History(attempts, overall.failure)
+    leading = replace(overall, suspect=diagnosis.suspects[0]) if diagnosis.suspects else overall
+    overall = as_outage(leading) or overall
     known = {**ACTIONS, **(actions or {})}
     ladders = [
         (priority, Ladder(situation, rule, history, known, _proven(situation, worked or {})))
         for priority, situation in _candidates(overall, diagnosis, history)
         if (rule := find_rule(situation))
     ]
+    # A ladder that the user wrote is followed as written.
+    if is_bug(overall) and all(each.rule.source.startswith("default.yaml") for _, each in ladders):
+        why = f"{BUG_REPAIRS} repairs left the exception as it was, so it looks like a bug in code"
+        return Repair(action="abort", reason=stop_reason(overall, why))
     left = policy.budget.repairs - sum(attempt.repair is not None for attempt in attempts)
     repair = _pick(ladders, overall, left, tokens)
     if repair is None:
@@ -68,7 +76,7 @@ def decide(
         return Repair(action="abort", reason=stop_reason(overall, why))
     if diagnosis.rewind_to is not None and overall.condition is None:
         repair = reach_back(repair, overall, diagnosis.rewind_to)
-    return without_stale_hints(repair)
+    return going_forward(without_stale_hints(repair), overall)
 
 
 def _proven(situation: Situation, worked: Mapping[tuple[str, int], str]) -> str | None:
@@ -133,8 +141,14 @@ def _pick(
         return stops[0]
     turn = min(found.turn for _, found in proposals)
     ranked: list[Weighted] = [
-        (priority, found.repair) for priority, found in proposals if found.turn == turn
+        (priority * crossing_discount(found.repair, overall), found.repair)
+        for priority, found in proposals
+        if found.turn == turn
     ]
+    ranked.sort(key=lambda pair: -pair[0])
+    if not crosses(ranked[0][1], overall):
+        # A repair of several suspects at once goes back as far as the earliest.
+        ranked = [pair for pair in ranked if not crosses(pair[1], overall)]
     if turn != Turn.STOP and ranked[0][1].action not in STOPS:
         overdue = [(1.0, due) for _, ladder in ladders if (due := ladder.overdue_restart())]
         ranked = affordable([*overdue[:1], *ranked], overall.trace, tokens)

@@ -1,0 +1,310 @@
+"""The effects table: whether a call runs, is answered from the ledger, or waits for a person.
+
+Every call that may act comes here, whoever makes it. Whatever is not known to only read is taken
+to act, and where a second call could be a repeat, a person is asked.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from recovery.runtime import escalations
+from recovery.runtime.halt import Halt
+from recovery.runtime.ledger import Ledger, is_control_flow
+from recovery.runtime.requests import Request
+from recovery.runtime.session import Session
+from recovery.store.journal import Entry
+from recovery.values import Attempt, Escalation, Step
+
+_HANDOFF_NAME = re.compile(r"transfer_(back|to)|hand_?off|delegate|route|assign_to|escalate", re.I)
+
+
+@dataclass(frozen=True)
+class Admission:
+    """The call's entry, and whether its recorded result stands in for the call."""
+
+    entry: Entry
+    replayed: bool = False
+
+
+Answer = Admission | list[Entry]
+"""A list holds the entries to undo before asking again. A person is asked by raising `Halt`."""
+
+
+def is_plain_handoff(name: str, arguments: Any) -> bool:
+    """Whether a tool that routed the graph is meant to do nothing else."""
+    return not arguments or _HANDOFF_NAME.search(name) is not None
+
+
+def ran_to_its_end(attempt: Attempt) -> bool:
+    return attempt.trace.output is not None or bool(attempt.trace.checks)
+
+
+class EffectTable:
+    """Decides one request at a time. Callers hold the session's lock."""
+
+    def __init__(self, session: Session, ledger: Ledger) -> None:
+        self._session = session
+        self._ledger = ledger
+
+    def decide(self, request: Request, patience: float) -> Answer:
+        """`patience` is the seconds for which a parallel step may yet settle the question."""
+        ledger, spec = self._ledger, request.spec
+        rewound = [
+            entry
+            for entry in ledger.unclaimed(request.kind, request.name)
+            if entry.state != "undone" and not entry.detail.get("repeated")
+        ]
+        if not rewound and self._session.attempt.number == 1 and not self._is_users(request):
+            return self._begin(request, new=True)
+        same = self._same(request, rewound)
+        if not spec.acts or self._is_control_flow(request):
+            return self._run_again(request, same)
+        if decided := self._as_a_person_decided(request):
+            return decided
+        if same and (self.bare_graph_repeats(same) or spec.same_call_is_harmless):
+            return self._run_again(request, same)
+        if same:
+            return self._decide_same(request, same, patience)
+        rewound = [entry for entry in rewound if not self.bare_graph_repeats(entry)]
+        return self._decide_other(request, rewound, patience)
+
+    def replay_if_possible(self, request: Request) -> Entry | None:
+        """For a node, which may not act at all this time: the entry whose result stands for it."""
+        for entry in self._ledger.named(request.kind, request.name):
+            stands = request.is_named_by(entry.detail.get("stands_for"))
+            if stands and entry.state == "done" and self._has_result(entry):
+                return self._replay(request, entry).entry
+        rewound = self._ledger.unclaimed(request.kind, request.name)
+        same = self._same(request, [each for each in rewound if not each.detail.get("repeated")])
+        if same is None or same.state != "done" or self.bare_graph_repeats(same):
+            return None
+        return None if self._why_no_replay(request, same) else self._replay(request, same).entry
+
+    def bare_graph_repeats(self, entry: Entry) -> bool:
+        """LangGraph itself runs a node again after a pause, and under its `RetryPolicy`."""
+        number = self._session.attempt.number
+        return entry.effect is None and entry.attempt == entry.detail.get("rerun_in") == number
+
+    @staticmethod
+    def _is_users(request: Request) -> bool:
+        """Only the user's own word on a tool may stop a run that the bare graph would finish."""
+        return request.spec.source in ("declared", "undeclared") and request.spec.acts
+
+    def _is_control_flow(self, request: Request) -> bool:
+        made = [e for e in self._ledger.named(request.kind, request.name) if e.state != "void"]
+        known = any(map(is_control_flow, made))
+        return known and not any(entry.detail.get("acted") for entry in made)
+
+    def _same(self, request: Request, rewound: list[Entry]) -> Entry | None:
+        """The earliest occurrence of this call that the branch has not come to yet."""
+        same = [entry for entry in rewound if entry.state != "void" and request.is_same_call(entry)]
+        own = (entry for entry in same if entry.detail["lane"] == request.step.lane)
+        return next(own, same[0] if same else None)
+
+    # Answers
+
+    def begin(self, request: Request) -> Entry:
+        """The entry of a call that is not put to the table, because it has already been made."""
+        entry = self._begin(request, new=True).entry
+        self._ledger.in_flight.discard(entry.id)
+        return entry
+
+    def _begin(self, request: Request, *, new: bool) -> Admission:
+        step = request.step
+        detail = {"lane": step.lane, "turn": self._outer_superstep(step), "new": new}
+        if request.owner:
+            detail["owner"] = request.owner
+        if request.spec.source in ("undeclared", "hints"):
+            detail["assumed"] = True
+        entry = self._ledger.add(
+            step,
+            kind=request.kind,
+            tool=request.name,
+            key=request.key,
+            effect=request.spec.effect,
+            arguments=request.arguments,
+            detail=detail,
+        )
+        self._ledger.in_flight.add(entry.id)
+        return Admission(entry)
+
+    def _run_again(self, request: Request, same: Entry | None) -> Admission:
+        if same is None:
+            return self._begin(request, new=True)
+        self._ledger.update(same, repeated=True)
+        return self._begin(request, new=self.acted_anew_since(same) is not None)
+
+    def _replay(self, request: Request, entry: Entry) -> Admission:
+        if not self._ledger.is_claimed(entry):
+            self._ledger.claim_with_inner(entry, request.step)
+        if entry.state == "abandoned":
+            self._ledger.update(entry, "done")
+        return Admission(entry, replayed=True)
+
+    def _ask(self, request: Request, entry: Entry, question: Escalation) -> Halt:
+        self._ledger.update(entry, wanted=request.fingerprint)
+        if not request.replayable or not self._has_result(entry):
+            question.choices.pop("happened", None)
+        return Halt.ask(question)
+
+    def _wait_or_ask(self, request: Request, entry: Entry, patience: float) -> Answer:
+        if entry.id in self._ledger.in_flight and patience > 0:
+            self._ledger.changed.wait(patience)
+            return []
+        if entry.detail.get("undoing"):
+            raise Halt.ask(escalations.undo_failed(entry, "did not finish"))
+        question = escalations.unknown_outcome(entry)
+        if not request.replayable and not entry.detail.get("own"):
+            del question.choices["happened"]
+        raise Halt.ask(question)
+
+    def _as_a_person_decided(self, request: Request) -> Admission | None:
+        for entry in self._ledger.named(request.kind, request.name):
+            if request.is_named_by(entry.detail.get("allowed")):
+                self._ledger.update(entry, allowed=None)
+                return self._begin(request, new=True)
+            stands = request.is_named_by(entry.detail.get("stands_for"))
+            if stands and request.replayable and entry.state in ("done", "abandoned"):
+                return self._replay(request, entry)
+        return None
+
+    # The same call as one that was rewound
+
+    def _decide_same(self, request: Request, same: Entry, patience: float) -> Answer:
+        if same.state == "unknown" or same.detail.get("undoing"):
+            return self._wait_or_ask(request, same, patience)
+        differences = request.differences(same) if request.spec.key else []
+        why = self._why_no_replay(request, same)
+        if not differences and why is None:
+            return self._replay(request, same)
+        if request.spec.effect == "reversible" and same.state == "done":
+            return [same]
+        if differences:
+            question = escalations.changed_effect(same, request.arguments, differences)
+        else:
+            question = escalations.repeated_effect(same, request.arguments, why or "")
+        raise self._ask(request, same, question)
+
+    def _why_no_replay(self, request: Request, old: Entry) -> str | None:
+        if not request.replayable:
+            return "and its recorded result cannot be given in its place"
+        if not self._has_result(old):
+            return "and its result could not be stored"
+        if self._encloses_rewind(old):
+            return "and the step to repair lies inside it"
+        if request.guided and old.detail.get("models"):
+            return "and the model call to repair lies inside it"
+        if any(self._ledger.entries[id].state == "undone" for id in old.detail.get("inner", ())):
+            return "and an effect inside it was undone"
+        if old.detail.get("history"):
+            return "and its recorded result carries the messages of the failed attempt"
+        if request.spec.effect is None and (newer := self.acted_anew_since(old)):
+            return f"and its recorded result may be stale, since {newer.tool} has run anew"
+        return None
+
+    def _has_result(self, entry: Entry) -> bool:
+        return "result" in self._ledger.values(entry)
+
+    def acted_anew_since(self, old: Entry) -> Entry | None:
+        for entry in reversed(self._ledger.entries.values()):
+            if entry.attempt <= old.attempt:
+                return None
+            if entry.detail.get("new") and self._ledger.may_have_acted(entry):
+                return entry
+        return None
+
+    def _encloses_rewind(self, entry: Entry) -> bool:
+        *earlier, attempt = self._session.run.attempts
+        if attempt.repair is None or entry.kind != "tool" or not entry.detail.get("steps"):
+            return False
+        trace = earlier[-1].trace
+        blamed = [trace.steps[index] for index in attempt.repair.steps]
+        tasks = {each.site["task"] for step in blamed for each in (step, *trace.enclosing(step))}
+        return not tasks.isdisjoint(entry.detail["steps"])
+
+    # A call that matches no rewound one
+
+    def _decide_other(self, request: Request, rewound: list[Entry], patience: float) -> Answer:
+        if doubtful := self._unknown_outcome(request, rewound):
+            return self._wait_or_ask(request, doubtful, patience)
+        unmatched = [entry for entry in rewound if entry.state == "done"]
+        own = [entry for entry in unmatched if not self._is_parallel(entry, request.step)]
+        if request.spec.effect == "reversible":
+            return own[::-1] or self._decide_further(request)
+        if not unmatched or self._is_in_place_of_refusal(request, rewound):
+            return self._decide_further(request)
+        if not own and patience > 0:
+            self._ledger.changed.wait(patience)
+            return []
+        old = (own or unmatched)[0]
+        question = escalations.changed_effect(old, request.arguments, request.differences(old))
+        raise self._ask(request, old, question)
+
+    def _unknown_outcome(self, request: Request, rewound: list[Entry]) -> Entry | None:
+        """A call that may have happened, and that this one would replace or repeat."""
+        if unknown := next((entry for entry in rewound if entry.state == "unknown"), None):
+            return unknown
+        for entry in self._ledger.named(request.kind, request.name):
+            # The workflow caught this call's error, and now makes the same call again.
+            if entry.state != "unknown" or entry.id in self._ledger.in_flight:
+                continue
+            guarded = self._is_users(request) or entry.attempt < self._session.attempt.number
+            if guarded and not entry.detail.get("repeated") and request.is_same_call(entry):
+                return entry
+        return None
+
+    def _is_in_place_of_refusal(self, request: Request, rewound: list[Entry]) -> bool:
+        refused = [entry for entry in rewound if _left_a_gap(entry)]
+        done = [entry for entry in rewound if entry.state == "done"]
+        return bool(refused) and not any(map(request.may_repeat, done))
+
+    def _decide_further(self, request: Request) -> Admission:
+        """A call that replaces nothing that stands. It may still add to what has happened."""
+        ledger, attempts = self._ledger, self._session.run.attempts
+        made = ledger.named(request.kind, request.name)
+        gaps = [entry for entry in made if _left_a_gap(entry)]
+        gap = next(filter(request.is_same_call, gaps), gaps[0] if gaps else None)
+        standing = [
+            entry
+            for entry in made
+            if ledger.may_have_acted(entry)
+            and not entry.detail.get("repeated")
+            and not self.bare_graph_repeats(entry)
+        ]
+        ended = max((each.number for each in attempts[:-1] if ran_to_its_end(each)), default=0)
+        if gap is None and (old := [entry for entry in standing if entry.attempt <= ended]):
+            why = "and the failed attempt ran to its end without another such call"
+            question = escalations.repeated_effect(old[-1], request.arguments, why)
+            raise self._ask(request, old[-1], question)
+        expected = gap is not None and (gap.state == "undone" or request.is_same_call(gap))
+        if self.is_steered and not expected and (like := [*filter(request.may_repeat, standing)]):
+            why = "and after a repair this call may be the same one again"
+            question = escalations.repeated_effect(like[-1], request.arguments, why)
+            raise self._ask(request, like[-1], question)
+        if gap is not None:
+            ledger.update(gap, replaced=True)
+        return self._begin(request, new=True)
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether a repair has done more than wait for a provider or the network."""
+        failures = (attempt.failure for attempt in self._session.run.attempts[:-1])
+        waited = (each and each.error and each.error.condition for each in failures)
+        return any(condition not in ("transient", "rate_limit") for condition in waited)
+
+    def _outer_superstep(self, step: Step) -> int:
+        return [step, *self._session.attempt.trace.enclosing(step)][-1].turn
+
+    def _is_parallel(self, entry: Entry, step: Step) -> bool:
+        """Whether a step beside this one may yet make that call again."""
+        detail = entry.detail
+        return bool(detail["lane"] != step.lane and detail["turn"] == self._outer_superstep(step))
+
+
+def _left_a_gap(entry: Entry) -> bool:
+    """A call that was refused or undone, and in whose place no other has run yet."""
+    refused = entry.state == "void" and "error" in entry.detail
+    return (refused or entry.state == "undone") and not entry.detail.get("replaced")
