@@ -8,6 +8,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.tools import StructuredTool, tool
 from langgraph.graph import START, StateGraph
 from langgraph.types import RetryPolicy, Send
+from ruamel.yaml import YAML
 
 from recovery import Decision, Supervisor, UsageError, Verdict, effect
 from tests.supervisor.kit import HINT, State, blaming, calls, chain, nothing_bad, scripted
@@ -53,39 +54,35 @@ def declared(world, kind, *choices, **options):
 
 
 @pytest.mark.parametrize(
-    ("kind", "first", "second", "log", "warning"),
+    ("kind", "first", "second", "log"),
     [
-        ("none", "a", "a", ["a", "a"], None),
-        ("idempotent", "a", "a", ["a", "a"], None),
-        ("reversible", "a", "a", ["a"], None),
-        ("irreversible", "a", "a", ["a"], None),
-        (None, "a", "a", ["a"], None),
-        ("irreversible", "a a", "a a a", ["a", "a", "a"], None),
-        ("none", "a", "b", ["a", "b"], None),
-        ("idempotent", "a", "b", ["a", "b"], None),
-        ("reversible", "a", "b", ["a", "undo a (receipt 1)", "b"], None),
-        ("reversible", "a b", "a c", ["a", "b", "undo b (receipt 2)", "c"], None),
+        ("none", "a", "a", ["a", "a"]),
+        ("idempotent", "a", "a", ["a", "a"]),
+        ("reversible", "a", "a", ["a"]),
+        ("irreversible", "a", "a", ["a"]),
+        (None, "a", "a", ["a"]),
+        ("irreversible", "a a", "a a", ["a", "a"]),
+        ("none", "a", "b", ["a", "b"]),
+        ("idempotent", "a", "b", ["a", "b"]),
+        ("reversible", "a", "b", ["a", "undo a (receipt 1)", "b"]),
+        ("reversible", "a b", "a c", ["a", "b", "undo b (receipt 2)", "c"]),
         (
             "reversible",
             "a b",
             "c",
             ["a", "b", "undo b (receipt 2)", "undo a (receipt 1)", "c"],
-            None,
         ),
-        (None, "a", "b", ["a", "b"], "ran again with other arguments"),
-        (None, "a b", "c b", ["a", "b", "c", "b"], "a changed call before it"),
-        ("idempotent", "a", "", ["a"], None),
-        ("reversible", "a b", "", ["a", "b", "undo b (receipt 2)", "undo a (receipt 1)"], None),
-        ("irreversible", "a", "", ["a"], "was abandoned"),
-        (None, "a", "", ["a"], "was abandoned"),
+        (None, "", "a b", ["a", "b"]),
+        ("idempotent", "a", "", ["a"]),
+        ("reversible", "a b", "", ["a", "b", "undo b (receipt 2)", "undo a (receipt 1)"]),
     ],
 )
-def test_same_changed_and_abandoned_calls(supervise, kind, first, second, log, warning):
+def test_same_changed_and_abandoned_calls(supervise, kind, first, second, log):
     world = World()
     run = supervise(planned(world, first, second), **declared(world, kind)).run({"log": []})
     assert run.status == "recovered"
     assert world.log == log
-    assert warning in " ".join(run.warnings) if warning else run.warnings == []
+    assert run.warnings == []
 
 
 def test_recorded_result_is_what_the_workflow_gets(supervise):
@@ -96,14 +93,71 @@ def test_recorded_result_is_what_the_workflow_gets(supervise):
     assert [(e.tool, e.state, e.result) for e in run.effects] == [("act", "done", "receipt 1")]
 
 
-def test_blamed_undeclared_call_runs_again(supervise):
+@pytest.mark.parametrize(
+    ("kind", "first", "second", "asked", "after_run_anyway"),
+    [
+        (None, "a", "b", "changed_effect", ["a", "b"]),
+        (None, "a", "a a", "repeated_effect", ["a", "a"]),
+        (None, "a", "a b", "repeated_effect", ["a", "b"]),
+        ("irreversible", "a a", "a a a", "repeated_effect", ["a", "a", "a"]),
+        ("reversible", "a", "a b", "repeated_effect", ["a", "b"]),
+    ],
+)
+def test_replacing_or_adding_to_an_act_waits(
+    supervise, kind, first, second, asked, after_run_anyway
+):
+    world = World()
+    driver = supervise(planned(world, first, second), **declared(world, kind))
+    run = driver.run({"log": []})
+    assert (run.status, run.escalation.kind, world.log) == ("escalated", asked, first.split())
+    run = driver.resume(run, decision="run_anyway")
+    assert (run.status, world.log) == ("recovered", after_run_anyway)
+
+
+@pytest.mark.parametrize("kind", [None, "irreversible"])
+@pytest.mark.parametrize(("decision", "status"), [("happened", "recovered"), ("give_up", "failed")])
+def test_result_that_leaves_an_act_out_is_not_recovered(supervise, kind, decision, status):
+    world = World()
+    driver = supervise(planned(world, "a", ""), **declared(world, kind))
+    run = driver.run({"log": []})
+    assert (run.status, run.escalation.kind) == ("escalated", "unreported_effect")
+    run = driver.resume(run, decision=decision)
+    assert (run.status, world.log, run.effects[0].state) == (status, ["a"], "abandoned")
+
+
+@pytest.mark.parametrize(
+    ("kind", "fails", "second", "line", "log"),
+    [
+        (None, 0, "b", "tools: {act: {effect: none}}", ["a", "b"]),
+        (None, 0, "", "tools: {act: {effect: none}}", ["a"]),
+        ("irreversible", 0, "b", "tools: {act: {ignore: [what]}}", ["a"]),
+        ("irreversible", 0, "a b", "tools: {act: {effect: idempotent}}", None),
+        ("irreversible", 1, "a", "tools: {act: {did_not_happen: [ConnectionError]}}", ["a", "a"]),
+    ],
+)
+def test_the_escalations_policy_line_settles_it(supervise, kind, fails, second, line, log):
+    world = World(fails)
+    graph, options = planned(world, "a", second), declared(world, kind)
+    if fails:
+        options = declared(world, kind, "work", do=["retry"]) | {"verify": None}
+    run = supervise(graph, **options).run({"log": []})
+    assert run.escalation.policy_line == line
+    assert line in run.escalation.question
+
+    tools = options["policy"]["tools"]
+    tools["act"] = tools.get("act", {}) | YAML(typ="safe").load(line)["tools"]["act"]
+    world.log, world.fails = [], fails
+    assert supervise(graph, **options).run({"log": []}).status == "recovered"
+    assert world.log == (log or ["a", "a", "b"])
+
+
+def test_blamed_undeclared_call_gives_its_recorded_result(supervise):
     world = World()
     work = lambda state: {"text": world.act.invoke({"what": "a"})}  # noqa: E731
     options = blaming("work", tool="act", do=["retry"])
     driver = supervise(chain(("work", work)), verify=lambda s: "2" in s["text"], **options)
     run = driver.run({"log": []})
-    assert (run.status, world.log) == ("recovered", ["a", "a"])
-    assert "because it was blamed" in " ".join(run.warnings)
+    assert (run.status, world.log) == ("failed", ["a"])
 
 
 @pytest.mark.parametrize(
@@ -145,16 +199,15 @@ def test_person_can_guide_the_step_that_changed_the_call(supervise):
     assert (run.status, world.log) == ("recovered", ["a"])
 
 
-@pytest.mark.parametrize("kind", ["none", "idempotent", None])
+@pytest.mark.parametrize("kind", ["none", "idempotent"])
 def test_unknown_outcome_runs_again_unless_guarded(supervise, kind):
     world = World(fails=1)
     options = declared(world, kind, "work", do=["retry"]) | {"verify": None}
     run = supervise(planned(world, "a", "a"), **options).run({"log": []})
     assert (run.status, world.log) == ("recovered", ["a", "a"])
-    assert ("outcome is unknown" in " ".join(run.warnings)) == (kind is None)
 
 
-@pytest.mark.parametrize("kind", ["reversible", "irreversible"])
+@pytest.mark.parametrize("kind", [None, "reversible", "irreversible"])
 @pytest.mark.parametrize(
     ("decision", "log", "receipt"),
     [
@@ -218,7 +271,15 @@ def test_failed_undo_escalates(supervise, decision, undos):
     assert (run.status, world.log, len(tries)) == ("recovered", ["a", "b"], undos)
 
 
-def test_key_ignores_other_arguments(supervise):
+@pytest.mark.parametrize(
+    ("rule", "status"),
+    [
+        ({"key": ["what"]}, "escalated"),
+        ({"key": ["what"], "ignore": ["note"]}, "recovered"),
+        ({"ignore": ["note"]}, "recovered"),
+    ],
+)
+def test_only_ignored_arguments_may_differ(supervise, rule, status):
     world = World()
     model = scripted(lambda prompt: "good" if HINT in prompt else "bad")
 
@@ -226,9 +287,9 @@ def test_key_ignores_other_arguments(supervise):
         note = model.invoke("write").text
         return {"text": note, "log": [world.act.invoke({"what": "a", "note": note})]}
 
-    options = blaming("work", tools={"act": {"effect": "irreversible", "key": ["what"]}})
+    options = blaming("work", tools={"act": {"effect": "irreversible", **rule}})
     run = supervise(chain(work), verify=nothing_bad, **options).run({"log": []})
-    assert (run.status, world.log) == ("recovered", ["a"])
+    assert (run.status, world.log) == (status, ["a"])
 
 
 def test_key_that_names_no_argument_stops_the_run(supervise):
@@ -274,7 +335,8 @@ def test_decorator_declares_a_plain_function(supervise):
         ({"destructiveHint": True}, False, {}, "irreversible"),
         ({"readOnlyHint": True}, False, {}, None),
         ({"readOnlyHint": True}, True, {}, "none"),
-        ({"idempotentHint": True, "readOnlyHint": False}, True, {}, "idempotent"),
+        ({"idempotentHint": True, "readOnlyHint": False}, False, {}, "irreversible"),
+        ({"destructiveHint": False}, True, {}, "irreversible"),
         ({"destructiveHint": True}, False, {"act": {"effect": "none"}}, "none"),
     ],
 )
@@ -287,14 +349,33 @@ def test_mcp_hints_only_tighten_unless_trusted(supervise, hints, trust, rule, ou
     assert len(world.log) == (2 if outcome in ("none", "idempotent") else 1)
 
 
-@pytest.mark.parametrize(("key", "status"), [(["log"], "recovered"), (None, "escalated")])
-def test_node_effect(supervise, nodes, key, status):
-    model = scripted(lambda prompt: "good" if HINT in prompt else "bad")
-    graph = chain(nodes("plan", lambda s: {"text": model.invoke("go").text}), nodes("notify"))
+@pytest.mark.parametrize(
+    ("second", "log", "status"), [("a", ["a", "a"], "recovered"), ("b", ["a"], "escalated")]
+)
+def test_trusted_idempotent_hint_covers_only_the_same_arguments(supervise, second, log, status):
+    world = World()
+    world.act.metadata = {"idempotentHint": True}
+    options = blaming("plan", trust_hints=True)
+    run = supervise(planned(world, "a", second), verify=nothing_bad, **options).run({"log": []})
+    assert (run.status, world.log) == (status, log)
+
+
+@pytest.mark.parametrize(
+    ("key", "read", "status"),
+    [(["log"], "log", "recovered"), (["log"], "text", "escalated"), (None, "text", "escalated")],
+)
+def test_declared_node_is_the_same_if_what_it_reads_is(supervise, key, read, status):
+    model, sent = scripted(lambda prompt: "good" if HINT in prompt else "bad"), []
+
+    def notify(state):
+        sent.append(state[read])
+        return {"log": ["notify"]}
+
+    graph = chain(("plan", lambda s: {"text": model.invoke("go").text}), notify)
     rule = {"effect": "irreversible", **({"key": key} if key else {})}
     options = blaming("plan", nodes={"notify": rule})
     run = supervise(graph, verify=nothing_bad, **options).run({"log": []})
-    assert (run.status, nodes.ran["notify"]) == (status, 1)
+    assert (run.status, len(sent)) == (status, 1)
     if status == "recovered":
         assert run.output == {"text": "good", "log": ["notify"]}
 
@@ -327,7 +408,10 @@ def test_new_parallel_payment_does_not_pass_for_a_changed_one(supervise):
     builder.add_conditional_edges(
         "plan", lambda s: [Send("pay", {"what": what}) for what in s["text"].split()[1:]]
     )
-    run = supervise(builder.compile(), **declared(world, "irreversible")).run({"log": []})
+    driver = supervise(builder.compile(), **declared(world, "irreversible"))
+    run = driver.run({"log": []})
+    assert (run.escalation.kind, run.escalation.arguments["what"]) == ("repeated_effect", "c")
+    run = driver.resume(run, decision="run_anyway")
     assert (run.status, sorted(world.log)) == ("recovered", ["a", "b", "c"])
 
 
@@ -347,7 +431,8 @@ def test_replayed_tool_message_answers_the_new_call_id(supervise):
         assert run.output["messages"][2].tool_call_id == "call-act-2"
 
 
-def test_declared_tool_around_the_blamed_step_runs_and_its_inner_calls_do_not(supervise, nodes):
+@pytest.mark.parametrize("tools", [{}, {"delegate": "irreversible"}])
+def test_tool_around_the_blamed_step_runs_unless_declared_to_act(supervise, nodes, tools):
     world = World()
     inner = chain(
         ("pay", lambda s: {"log": [world.act.invoke({"what": "a"})]}),
@@ -359,10 +444,12 @@ def test_declared_tool_around_the_blamed_step_runs_and_its_inner_calls_do_not(su
         """Hand the work over."""
         return inner.invoke({"log": []})["log"][-1]
 
-    guarded = {"effect": "irreversible"}
-    options = blaming("write", tools={"act": guarded, "delegate": guarded})
     graph = chain(("boss", lambda s: {"text": delegate.invoke({})}))
-    run = supervise(graph, verify=nothing_bad, **options).run({"log": []})
+    driver = supervise(graph, verify=nothing_bad, **blaming("write", tools=tools))
+    run = driver.run({"log": []})
+    if tools:
+        assert "the step to repair lies inside it" in run.escalation.question
+        run = driver.resume(run, decision="run_anyway")
     assert (run.status, run.output["text"], world.log) == ("recovered", "write:good", ["a"])
 
 

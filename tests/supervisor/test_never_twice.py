@@ -1,0 +1,51 @@
+"""With an empty policy, no repair acts twice, and a recovered result tells what happened."""
+
+import asyncio
+import os
+import re
+
+import pytest
+
+from recovery import Supervisor
+from tests.supervisor.office import Office
+
+SEEDS = int(os.environ.get("SEEDS", "90"))
+
+
+def supervised(seed, kind=None):
+    office = Office(seed)
+    check = office.check(kind or ["named", "named", "mute", "none"][seed // 2 % 4])
+    options = {"verify": check, "on_event": office.on_event, "sleep": lambda seconds: None}
+    with Supervisor(office.graph, policy={}, **options) as supervisor:
+        if seed % 2:
+            return office, asyncio.run(supervisor.arun({"reports": []}))
+        return office, supervisor.run({"reports": []})
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_parallel_steps(monkeypatch):
+    monkeypatch.setattr("recovery.runtime.effects.GRACE_SECONDS", 0.1)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_no_repair_acts_twice_and_recovered_is_true(seed):
+    office, run = supervised(seed)
+
+    for position, payment in enumerate(office.payments):
+        before = [each.invoice for each in office.payments[:position]]
+        if payment.attempt > 1:
+            assert payment.invoice.removesuffix("_fee") not in before, office.payments
+    if run.status == "recovered":
+        told = {
+            (match[1], int(match[2]))
+            for report in run.output["reports"]
+            if (match := re.match(r"(\w+): Paid (\d+)", report))
+        }
+        assert told == {(payment.invoice, payment.amount) for payment in office.payments}
+    if run.status == "escalated":
+        assert run.escalation.policy_line or run.escalation.kind == "unknown_outcome"
+
+
+def test_the_offices_are_not_all_left_to_a_person():
+    ends = [supervised(seed, "named")[1].status for seed in range(16)]
+    assert {"recovered", "escalated"} <= set(ends)
