@@ -62,7 +62,8 @@ class EffectTable:
         same = self._same(request, rewound)
         if not spec.acts or self._is_control_flow(request):
             return self._run_again(request, same)
-        if decided := self._as_a_person_decided(request):
+        undecided = same is not None and not same.detail.get("stands_for")
+        if not undecided and (decided := self._as_a_person_decided(request)):
             return decided
         if same and (self.bare_graph_repeats(same) or spec.same_call_is_harmless):
             return self._run_again(request, same)

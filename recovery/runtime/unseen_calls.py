@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from recovery.runtime import escalations
 from recovery.runtime.effect_spec import EffectSpec, tool_spec
@@ -27,6 +27,20 @@ _LOOK_AHEAD = 50
 """How many steps after a request, and how many of a prompt's last messages, may hold its result."""
 
 
+class _Ask(NamedTuple):
+    """One request for a tool, and where it was made."""
+
+    step: Step
+    call: ModelCall
+    position: int
+    request: ToolRequest
+    spec: EffectSpec
+
+    @property
+    def id(self) -> tuple[Any, ...]:
+        return (self.step.attempt, self.step.site["task"], self.call.order, self.position)
+
+
 class UnseenCalls:
     """Reads such calls off the trace, and stops their repeats."""
 
@@ -40,20 +54,13 @@ class UnseenCalls:
     def _entries(self) -> list[Entry]:
         return [entry for entry in self._ledger.entries.values() if "asked" in entry.detail]
 
-    def _unseen(
-        self, call: ModelCall, seen: Collection[str]
-    ) -> Iterator[tuple[int, ToolRequest, EffectSpec]]:
+    def _may_act(self, call: ModelCall) -> Iterator[tuple[int, ToolRequest, EffectSpec]]:
         for position, asked in enumerate(call.tool_requests):
-            if asked.name in seen or asked.error or (call.tools and asked.name not in call.tools):
+            if asked.error or (call.tools and asked.name not in call.tools):
                 continue
             spec = tool_spec(self._session, asked.name)
-            is_answer = asked.is_answer and spec.source != "declared"
-            if spec.effect != "none" and not is_answer and asked.name not in self.graph_tools():
+            if spec.effect != "none" and not (asked.is_answer and spec.source != "declared"):
                 yield position, asked, spec
-
-    def _seen(self) -> set[str]:
-        steps = (step for attempt in self._session.run.attempts for step in attempt.trace.steps)
-        return {call.tool for step in steps for call in step.tool_calls}
 
     def _request(self, asked: ToolRequest, spec: EffectSpec, step: Step) -> Request:
         named = isinstance(asked.arguments, dict) and set(spec.key or ()) <= asked.arguments.keys()
@@ -68,35 +75,29 @@ class UnseenCalls:
         asking = [s for s in trace.steps if any(call.tool_requests for call in s.model_calls)]
         if not asking or self._session.observing:
             return
-        seen = self._seen()
         known = {tuple(entry.detail["asked"]): entry for entry in self._entries()}
         for step in asking:
-            if step.status == "paused" or step.site.get("superseded"):
+            if step.kept or step.status == "paused" or step.site.get("superseded"):
                 continue
             for call in step.model_calls:
-                for position, asked, spec in self._unseen(call, seen):
-                    where = (step.attempt, step.site["task"], call.order, position)
-                    entry = known.get(where)
-                    if (entry is None and call.order != step.site.get("unused_reply")) or (
-                        entry and entry.detail["open"]
-                    ):
-                        self._record(trace, step, call, asked, spec, where, entry, cut_short)
+                if call.order == step.site.get("unused_reply"):
+                    continue
+                for position, asked, spec in self._may_act(call):
+                    ask = _Ask(step, call, position, asked, spec)
+                    entry = known.get(ask.id)
+                    if entry is None or entry.detail["open"]:
+                        self._record(trace, ask, entry, cut_short=cut_short)
 
-    def _record(
-        self,
-        trace: Trace,
-        step: Step,
-        call: ModelCall,
-        asked: ToolRequest,
-        spec: EffectSpec,
-        where: tuple[Any, ...],
-        entry: Entry | None,
-        cut_short: bool,
-    ) -> None:
-        if step.kept:
+    def _record(self, trace: Trace, ask: _Ask, entry: Entry | None, *, cut_short: bool) -> None:
+        step, call, _, asked, spec = ask
+        if _was_seen(trace, ask):
+            if entry is not None:
+                self._ledger.update(entry, "void", open=False)
             return
         reader, result = _answer(trace, step, call, asked)
         if result is None and spec.source != "declared" and _is_schema(asked, step):
+            return
+        if (result is None or result.get("error")) and asked.name in self.graph_tools():
             return
         runners = _runners(trace, step, reader, cut_short=cut_short)
         if not runners:
@@ -107,7 +108,7 @@ class UnseenCalls:
             self._ledger.unclaim(entry)
             self._ledger.claim(entry, runners[-1])
         entry.result = result["content"] if result else None
-        detail: dict[str, Any] = {"asked": where, "open": result is None}
+        detail: dict[str, Any] = {"asked": ask.id, "open": result is None, "by": step.lane}
         detail["runners"] = [[each.lane, each.visit] for each in runners if each is not step]
         state, error = "done", runners[-1].error if result is None else None
         if result and result.get("error"):
@@ -125,19 +126,23 @@ class UnseenCalls:
     def before_reply_is_used(self, step: Step, call: ModelCall) -> None:
         """The workflow is about to make the calls that this reply asks for. May raise `Halt`."""
         with self._session.lock:
-            names = {entry.tool for entry in self._entries()}
-            if self._session.attempt.number == 1 and not names:
-                return
             if self._session.attempt.number > 1:
                 self.record(cut_short=True)
-                names = {entry.tool for entry in self._entries()}
-            asks = [each for each in self._unseen(call, ()) if each[1].name in names]
+            elif not self._ledger.rewound():
+                return
+            asks = [each for each in self._may_act(call) if self._goes_unseen(each[1].name, step)]
         for _, asked, spec in asks:
             entry = self._effects.admit(self._request(asked, spec, step)).entry
             # The table has no objection. The call's own entry is read off the trace later.
             with self._session.lock:
                 self._ledger.in_flight.discard(entry.id)
                 self._ledger.update(entry, "void")
+
+    def _goes_unseen(self, tool: str, step: Step) -> bool:
+        made = [entry for entry in self._ledger.named("tool", tool) if entry.state != "void"]
+        askers = [entry.detail["by"] for entry in made if "asked" in entry.detail]
+        # One name may stand for a tool that we see in one agent, and a bare function in another.
+        return step.lane in askers or 0 < len(askers) == len(made)
 
     def before_step(self, step: Step, is_kept: Callable[[str], bool]) -> None:
         """Raise `Halt` if this step would once more make a call that a kept reply asked for."""
@@ -157,6 +162,35 @@ class UnseenCalls:
                     raise Halt.ask(question)
 
 
+def _was_seen(trace: Trace, ask: _Ask) -> bool:
+    """Whether a tool ran for it before the same agent's model was next asked."""
+    asker, asked = ask.step, ask.request
+    if any(call.order > ask.call.order for call in asker.model_calls):
+        steps = [asker, *trace.within(asker)]
+    else:
+        steps = trace.steps[asker.index :]
+    for step in steps:
+        if step is not asker and step.lane == asker.lane and step.model_calls:
+            break
+        calls = (c for c in step.tool_calls if step is not asker or c.order > ask.call.order)
+        ran = any(c.tool == asked.name or asked.arguments == (c.arguments or ()) for c in calls)
+        if ran and _follows(trace, step, asker):
+            return True
+    return False
+
+
+def _follows(trace: Trace, step: Step, asker: Step) -> bool:
+    """Whether `step` lies inside `asker`, or comes after it in the same graph."""
+    return any(
+        each is asker or (each.parent == asker.parent and _is_later(each, asker))
+        for each in (step, *trace.enclosing(step))
+    )
+
+
+def _is_later(step: Step, asker: Step) -> bool:
+    return (step.turn, step.site.get("wave", 0)) > (asker.turn, asker.site.get("wave", 0))
+
+
 def _is_schema(asked: ToolRequest, step: Step) -> bool:
     """A class that was bound as a tool, and that no result answers, only carries data."""
     structured = isinstance(step.output, dict) and "structured_response" in step.output
@@ -165,7 +199,7 @@ def _is_schema(asked: ToolRequest, step: Step) -> bool:
 
 def _later(trace: Trace, step: Step) -> list[Step]:
     following = trace.steps[step.index + 1 : step.index + 1 + _LOOK_AHEAD]
-    return [each for each in following if each.parent == step.parent and each.turn > step.turn]
+    return [each for each in following if each.parent == step.parent and _is_later(each, step)]
 
 
 def _answer(

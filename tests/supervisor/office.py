@@ -1,7 +1,8 @@
 """Random offices of scripted clerks who pay invoices, in every way that a call can be made.
 
 The clerks' model is a function of its prompt and the seed. When guided it is as wayward as real
-ones are: it rewords its calls, repeats them, changes them, leaves them out, or just changes its tale.
+ones are: it rewords its calls, repeats them, changes them, leaves them out, or just changes
+its tale.
 """
 
 import json

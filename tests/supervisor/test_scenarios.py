@@ -418,8 +418,14 @@ def test_scenario_22_tests_run_again_after_the_file_is_rewritten(supervise, node
         nodes("coder", lambda s: {"log": [write_file.invoke(model.invoke("Write it.").text)]}),
         nodes("tester", lambda s: {"text": run_tests.invoke({})}),
     )
-    run = supervise(graph, verify=passed).run({"log": []})
+    policy = {"tools": {"write_file": "idempotent", "run_tests": "idempotent"}}
+    run = supervise(graph, verify=passed, policy=policy).run({"log": []})
     assert (run.status, run.repairs, nodes.ran["tests"]) == ("recovered", 1, 2)
+
+    for tools, asked_about in ({}, "write_file"), ({"write_file": "idempotent"}, "run_tests"):
+        nodes.ran.clear()
+        run = supervise(graph, verify=passed, policy={"tools": tools}).run({"log": []})
+        assert (run.escalation.tool, nodes.ran["tests"]) == (asked_about, 1)
 
 
 def test_scenario_23_only_the_winners_memories_are_kept(supervise):
