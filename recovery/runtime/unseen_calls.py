@@ -48,6 +48,8 @@ class UnseenCalls:
         self._session = session
         self._ledger = ledger
         self._effects = effects
+        self._all_seen: set[tuple[str, int]] = set()
+        """The model calls, by task and order, that need no second look."""
         self.graph_tools: Callable[[], Collection[str]] = frozenset
         """The names of the graph's tools whose calls we would see."""
 
@@ -72,28 +74,29 @@ class UnseenCalls:
     def record(self, *, cut_short: bool) -> None:
         """Put them in the ledger. `cut_short`: the workflow did not reach its end."""
         trace = self._session.attempt.trace
-        asking = [s for s in trace.steps if any(call.tool_requests for call in s.model_calls)]
-        if not asking or self._session.observing:
+        if self._session.observing:
             return
         known = {tuple(entry.detail["asked"]): entry for entry in self._entries()}
-        for step in asking:
+        for step in trace.steps:
             if step.kept or step.status == "paused" or step.site.get("superseded"):
                 continue
             for call in step.model_calls:
-                if call.order == step.site.get("unused_reply"):
+                where = (step.site["task"], call.order)
+                if where in self._all_seen or call.order == step.site.get("unused_reply"):
                     continue
-                for position, asked, spec in self._may_act(call):
-                    ask = _Ask(step, call, position, asked, spec)
+                asks = [_Ask(step, call, *each) for each in self._may_act(call)]
+                unseen = [ask for ask in asks if not _was_seen(trace, ask)]
+                if not unseen:
+                    self._all_seen.add(where)
+                for ask in asks:
                     entry = known.get(ask.id)
-                    if entry is None or entry.detail["open"]:
+                    if ask not in unseen and entry is not None:
+                        self._ledger.update(entry, "void", open=False)
+                    elif ask in unseen and (entry is None or entry.detail["open"]):
                         self._record(trace, ask, entry, cut_short=cut_short)
 
     def _record(self, trace: Trace, ask: _Ask, entry: Entry | None, *, cut_short: bool) -> None:
         step, call, _, asked, spec = ask
-        if _was_seen(trace, ask):
-            if entry is not None:
-                self._ledger.update(entry, "void", open=False)
-            return
         reader, result = _answer(trace, step, call, asked)
         if result is None and spec.source != "declared" and _is_schema(asked, step):
             return
