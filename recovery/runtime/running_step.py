@@ -61,6 +61,11 @@ class RunningStep:
         return self.step.status in ("ok", "error", "paused") and not self.abandoned
 
     @property
+    def run_token(self) -> object:
+        """The same object for every step of this run, for the wrappers to keep notes under."""
+        return self.recorder.session
+
+    @property
     def outlived(self) -> bool:
         """Background work that a step of a winning attempt left behind is not supervised."""
         return self.recorder.won and self.returned
