@@ -24,7 +24,8 @@ CrashPoint = Literal[
     "after_undo",
     "before_commit",
     "during_commit",
-    "before_memory_commit",
+    "after_memory_write",
+    "after_memory_undo",
     "after_commit",
 ]
 
