@@ -152,9 +152,9 @@ class Ledger:
 
 
 def is_control_flow(entry: Entry) -> bool:
-    """An agent or a hand-off in the shape of a tool. What it does passes the ledger by itself."""
+    """An agent, a hand-off or a memory tool, whose every act passes the ledger by itself."""
     detail = entry.detail
-    routes = entry.kind == "tool" and (detail.get("steps") or detail.get("handoff"))
+    routes = entry.kind == "tool" and any(map(detail.get, ("steps", "handoff", "remembers")))
     declared = entry.effect is not None and not detail.get("assumed")
     return bool(routes) and not (declared or detail.get("acted"))
 

@@ -79,7 +79,7 @@ class ProviderActs:
                     at = [self._conversation] if held else [name]
                     if entry := self._add(name, arguments, at):
                         self._intents.append(entry)
-            self._scope.store_intent(durable=any(each.effect for each in self._intents))
+            self._scope.store_intent(durable=any(each.effect is not None for each in self._intents))
 
     def _refuse_a_repeat(self) -> None:
         ledger, attempts = self._ledger, self._session.run.attempts

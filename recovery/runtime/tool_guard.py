@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ from recovery.store.journal import Entry
 from recovery.values import Error, Failure, ToolCall, digest, plain
 
 _BUGS = {"LookupError", "TypeError", "AttributeError", "NameError", "JSONDecodeError"}
+_MEMORY_NAME = re.compile(r"memor(y|ies|i[sz]e)|remember|forget", re.I)
 _open_calls: ContextVar[tuple[ToolCallGuard, ...]] = ContextVar("recovery_open_calls", default=())
 
 
@@ -208,6 +210,8 @@ class ToolCallGuard:
 
     def note_inner(self, entry: Entry) -> None:
         self.note_among("inner", entry.id)
+        if entry.kind == "memory" and _MEMORY_NAME.search(self.name):
+            self.note(remembers=True)
 
     def note_among(self, field: str, item: Any) -> None:
         if self._entry is not None:
