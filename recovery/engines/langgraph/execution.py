@@ -18,8 +18,8 @@ from recovery.engines.langgraph.answers import is_refused_answer
 from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.chunks import Chunks
 from recovery.engines.langgraph.execution_state import ExecutionState, Start
-from recovery.engines.langgraph.memory import HeldStore
 from recovery.engines.langgraph.timeout import StepTimeout
+from recovery.engines.langgraph.watched_store import WatchedStore
 from recovery.engines.langgraph.workflow import Workflow, copy_graph
 from recovery.intercept.scope import Stop
 from recovery.runtime.recorder import Recorder
@@ -58,7 +58,7 @@ class Execution(ExecutionState):
         conf = config["configurable"] = {**workflow.configurable, keys.EXECUTION: self}
         if self.saver is None:
             return workflow.graph, cast(RunnableConfig, config)
-        store = HeldStore(workflow.store, self.recorder) if workflow.store is not None else None
+        store = WatchedStore(workflow.store, self.recorder) if workflow.store is not None else None
         if keys.CHECKPOINTER in conf:
             conf[keys.CHECKPOINTER] = self.saver
         if keys.RUNTIME in conf:
