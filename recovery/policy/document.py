@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -27,6 +28,7 @@ _CORE = "tag:yaml.org,2002:"
 _TYPED = {_CORE + name for name in ("null", "bool", "int", "float")}
 _TEXT = {_CORE + name for name in ("str", "timestamp", "merge", "value")}
 _TAGS = {*_TYPED, *_TEXT, _CORE + "map", _CORE + "seq"}
+_TOO_MANY = f"holds more than {MAX_VALUES:,} values, aliases expanded. Use fewer."
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep. Flatten it; no alias may contain itself."
 
 
@@ -59,6 +61,7 @@ class Document:
     """None for a policy that was given in Python."""
     root: Node | None = None
     problems: list[Problem] = field(default_factory=list)
+    _pairs: dict[Node, dict[str, tuple[Node, Node]]] = field(default_factory=dict, init=False)
 
     def line(self, location: Location) -> int | None:
         """The line of the value at `location`, or of the nearest thing around it."""
@@ -73,13 +76,18 @@ class Document:
                     node = node.value[part]
                     mark = node.start_mark
             elif isinstance(node, MappingNode):
-                pairs = [pair for pair in node.value if pair[0].value == part] or [
-                    pair for pair in node.value if canonical(str(pair[0].value)) == canonical(part)
-                ]
-                if not pairs:
+                pairs = self._pairs_of(node)
+                if not (pair := pairs.get(part) or pairs.get(canonical(part))):
                     break
-                mark, node = pairs[0][0].start_mark, pairs[0][1]
+                mark, node = pair[0].start_mark, pair[1]
         return int(mark.line) + 1
+
+    def _pairs_of(self, node: MappingNode) -> dict[str, tuple[Node, Node]]:
+        """The first key and value for each key as it is written, or else as it is meant."""
+        if node not in self._pairs:
+            written = {str(key.value): (key, value) for key, value in reversed(node.value)}
+            self._pairs[node] = {canonical(key): pair for key, pair in written.items()} | written
+        return self._pairs[node]
 
     def problem(self, location: Location, message: str) -> Problem:
         where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
@@ -92,6 +100,7 @@ def read_document(path: Path, name: str) -> Document:
     document = Document(name, path=path)
     try:
         yaml = YAML(typ="safe", pure=True)
+        yaml.Composer = _BoundedComposer
         document.root = _compose(yaml, _read_bytes(path))
         document.data = _Builder(yaml, document).build(document.root, 0)
         if document.data is None and not document.problems:
@@ -117,8 +126,6 @@ def _compose(yaml: YAML, content: bytes) -> Node | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             root: Node | None = yaml.compose(content)
-    except RecursionError:
-        raise Unreadable(_TOO_DEEP) from None
     except MarkedYAMLError as error:
         raise _syntax_error(error, content) from None
     except (YAMLError, AssertionError, ValueError) as error:
@@ -148,6 +155,23 @@ def _syntax_error(error: MarkedYAMLError, content: bytes) -> Unreadable:
     return Unreadable(f"not valid YAML ({said}). {remedy}", mark.line + 1 if mark else None)
 
 
+class _BoundedComposer(Composer):
+    """Stops parsing at the limits, since YAML is too slow to parse first and measure afterwards."""
+
+    _values = 0
+    _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES or self._depth > MAX_DEPTH:
+            line = self.parser.peek_event().start_mark.line + 1
+            raise Unreadable(_TOO_DEEP if self._depth > MAX_DEPTH else _TOO_MANY, line)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+
 class _Builder:
     """Turns YAML's nodes into data. It constructs nothing but scalars, lists and dicts."""
 
@@ -162,8 +186,7 @@ class _Builder:
         line = node.start_mark.line + 1
         self._values += 1
         if self._values > MAX_VALUES:
-            message = f"holds more than {MAX_VALUES:,} values, aliases expanded. Use fewer."
-            raise Unreadable(message, line)
+            raise Unreadable(_TOO_MANY, line)
         if depth > MAX_DEPTH:
             raise Unreadable(_TOO_DEEP, line)
         if node.tag not in _TAGS:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 from recovery.policy.document import Location, Problem
 from recovery.policy.load import Chain
-from recovery.policy.model import CONDITIONS, Policy, Rule, When, is_glob, matches, node_names
+from recovery.policy.model import CONDITIONS, Policy, Rule, is_glob, matches, node_names
 from recovery.policy.names import Inventory
 from recovery.policy.search.ladder import STOPS
+from recovery.policy.shadowing import hidden_globs, hidden_rules
 from recovery.policy.spelling import nearest
 from recovery.values import Category
 
@@ -33,16 +34,17 @@ def lint(chain: Chain, inventory: Inventory | None = None) -> list[Problem]:
 
 
 def _rules(policy: Policy) -> Iterator[Finding]:
+    hiders = dict(hidden_rules(policy.rules))
     for index, rule in enumerate(policy.rules):
-        earlier = (each for each in policy.rules[:index] if _hides(each.when, rule))
-        if hider := next(earlier, None):
+        if index in hiders:
+            hider = policy.rules[hiders[index]]
             yield (
                 ("rules", index),
                 f"can never match, because {hider} matches first. Move it above that rule.",
             )
         for name in rule.when.error:
-            close = nearest(name, CONDITIONS)
-            if close and name.islower() and name.isidentifier() and name != close:
+            may_be_misspelt = name.islower() and name.isidentifier() and name not in CONDITIONS
+            if may_be_misspelt and (close := nearest(name, CONDITIONS)):
                 yield (
                     ("rules", index, "when", "error"),
                     f"{name!r} looks like no exception or condition. Did you mean '{close}'?",
@@ -66,31 +68,6 @@ def _ladder(rule: Rule) -> Iterator[tuple[int, str]]:
             yield position, "is skipped: the same prompt would overflow again. Use trim_context."
 
 
-def _hides(first: When, rule: Rule) -> bool:
-    """Whether everything that `rule` matches is matched by `first`."""
-    second = rule.when
-    # These errors pass over rules that do not name them.
-    if {"auth", "quota", "refusal"}.intersection(second.error) - set(first.error):
-        return False
-    return first.min_confidence <= second.min_confidence and all(
-        _covers(getattr(first, key), getattr(second, key))
-        for key in ("category", "kind", "agent", "node", "tool", "error")
-    )
-
-
-def _covers(wide: Sequence[str], narrow: Sequence[str]) -> bool:
-    if not wide or not narrow:
-        return not wide
-    return all(any(_includes(pattern, name) for pattern in wide) for name in narrow)
-
-
-def _includes(pattern: str, other: str) -> bool:
-    # Only a star can stand for another glob's wildcards.
-    if is_glob(other) and ("?" in pattern or "[" in pattern):
-        return pattern == other
-    return matches(pattern, other)
-
-
 def _effects(policy: Policy) -> Iterator[Finding]:
     for section in ("tools", "nodes"):
         declared: list[str] = []
@@ -101,9 +78,10 @@ def _effects(policy: Policy) -> Iterator[Finding]:
                     f"is never called for the effect {entry.effect}. Write `effect: reversible`.",
                 )
             if entry.effect and is_glob(name):
-                if wider := next((each for each in declared if _includes(each, name)), None):
-                    yield (section, name), f"{wider!r} matches first. Move this entry above it."
                 declared.append(name)
+        for at, wider in hidden_globs(declared):
+            message = f"{declared[wider]!r} matches first. Move this entry above it."
+            yield (section, declared[at]), message
 
 
 def _missing_names(policy: Policy, inventory: Inventory) -> Iterator[Finding]:

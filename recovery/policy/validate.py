@@ -22,6 +22,9 @@ from recovery.policy.model import (
 from recovery.policy.options import OPTIONS
 from recovery.policy.spelling import canonical, nearest, suggest
 
+MAX_PROBLEMS = 500
+"""Of one file. Finding each remedy takes a search for similar words."""
+
 _SECTIONS: dict[str | int, type[BaseModel]] = {
     "budget": Budget,
     "detect": Detect,
@@ -52,7 +55,11 @@ def validate(document: Document, registered: Registered) -> tuple[Policy | None,
     try:
         policy = Policy.model_validate(data, context=registered)
     except ValidationError as error:
-        problems += [document.problem(each["loc"], _word(each)) for each in error.errors()]
+        errors = error.errors()
+        problems += [document.problem(each["loc"], _word(each)) for each in errors[:MAX_PROBLEMS]]
+        if (more := len(errors) - MAX_PROBLEMS) > 0:
+            message = f"has {more:,} more problems. Correct those listed, and check it again."
+            problems.append(document.problem((), message))
         return None, problems
     rules = tuple(
         rule.model_copy(update={"source": rule.source or _source(document, index)})
