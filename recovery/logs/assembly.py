@@ -15,6 +15,7 @@ from typing import Any
 from recovery.logs import payloads
 from recovery.logs.files import decoded, no_content
 from recovery.logs.messages import Result
+from recovery.logs.pending import Pending
 from recovery.logs.results import condition_of, reported_error
 from recovery.logs.spans import Span, in_execution_order, label
 from recovery.values import Error, ModelCall, Step, ToolCall, ToolRequest, Trace, Verdict
@@ -75,7 +76,7 @@ class _StepBuilder:
         self._wrapper = wrapper
         self._scopes: dict[Span | None, _Scope] = {None: _Scope()}
         self._visits: Counter[str] = Counter()
-        self._unanswered: dict[str | int, tuple[Step, ToolRequest]] = {}
+        self._unanswered: Pending[tuple[Step, ToolRequest]] = Pending()
 
     def add(self, span: Span, parent: Span | None) -> None:
         scope = self._scopes[parent]
@@ -157,7 +158,12 @@ class _StepBuilder:
         call.order = len(step.model_calls) + len(step.tool_calls)
         step.model_calls.append(call)
         for request in reply.requests:
-            self._unanswered[request.id or id(request.call)] = (step, request.call)
+            keys = [("tool", request.call.name)]
+            if request.id:
+                # Some models number their calls anew in each reply, and the latest one counts.
+                self._unanswered.take(("id", request.id))
+                keys.append(("id", request.id))
+            self._unanswered.add((step, request.call), keys)
 
     def _tool_call(self, span: Span, scope: _Scope) -> Step:
         result = payloads.read_result(span.output)
@@ -175,14 +181,13 @@ class _StepBuilder:
         return step
 
     def _claim(self, call_id: str | None, tool: str) -> ToolRequest | None:
-        named = (key for key, (_, asked) in self._unanswered.items() if asked.name == tool)
-        key = call_id if call_id in self._unanswered else next(named, None)
-        return None if key is None else self._unanswered.pop(key)[1]
+        asked = self._unanswered.take(("id", call_id)) or self._unanswered.take(("tool", tool))
+        return asked[1] if asked else None
 
     def _untraced_tool_call(self, result: Result) -> None:
         """Where only the model is instrumented, a tool's result shows in the next prompt."""
-        if result.id in self._unanswered:
-            step, request = self._unanswered.pop(result.id)
+        if asked := self._unanswered.take(("id", result.id)):
+            step, request = asked
             _append_tool_call(step, request.name, request.arguments, result)
 
 

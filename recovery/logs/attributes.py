@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from recovery.logs import payloads
@@ -24,12 +25,12 @@ _KINDS: dict[str, Kind] = {
     "agent": "agent",
     "invoke_agent": "agent",
 }
+_AI_ATTRIBUTE = re.compile(r"(?:gen_ai|openinference|llm|traceloop)\.")
 _REDACTED = "__REDACTED__"
 
 
 def is_about_ai(attributes: dict[str, Any]) -> bool:
-    prefixes = ("gen_ai.", "openinference.", "llm.", "traceloop.")
-    return any(key.startswith(prefixes) for key in attributes)
+    return any(map(_AI_ATTRIBUTE.match, attributes))
 
 
 def described(attributes: dict[str, Any]) -> Span:

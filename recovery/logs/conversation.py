@@ -10,12 +10,14 @@ from typing import Any
 from recovery.errors import UsageError
 from recovery.logs.files import check_length
 from recovery.logs.messages import LoggedMessage, Request, Result, is_message, read_message
+from recovery.logs.pending import Pending
 from recovery.logs.results import reported_error
 from recovery.values import ModelCall, Step, ToolCall, Trace
 
 _ADDRESSEE = re.compile(r"\(\s*(?:->|→)([^()]+)\)\s*$")
 
-_Waiting = list[tuple[str, Request]]
+_MOST_PASSED_OVER = 100
+_Waiting = Pending[tuple[str, Request]]
 
 
 def read_messages(items: Sequence[Any]) -> list[LoggedMessage]:
@@ -47,7 +49,7 @@ def conversation_trace(
 ) -> Trace:
     steps: list[Step] = []
     visits: Counter[str] = Counter()
-    waiting: _Waiting = []
+    waiting: _Waiting = Pending()
     for index, message in enumerate(messages):
         agent = node = message.name or message.role
         answered = [(result, _claim(result, waiting)) for result in message.results]
@@ -60,8 +62,10 @@ def conversation_trace(
             agent = answered[0][1][0] if answered[0][1] else node
         if message.requests:
             # An unanswered request without an id must not be matched with this message's results.
-            waiting = [entry for entry in waiting[-100:] if entry[1].id]
-            waiting += [(agent, request) for request in message.requests]
+            waiting.trim(("no id", None), 0)
+            waiting.trim(("tool", None), _MOST_PASSED_OVER)
+        for request in message.requests:
+            waiting.add((agent, request), _keys(request))
         steps.append(
             Step(
                 index=index,
@@ -96,13 +100,18 @@ def _model_calls(message: LoggedMessage) -> list[ModelCall]:
 
 def _claim(result: Result, waiting: _Waiting) -> tuple[str, Request] | None:
     """The agent and request that a result answers: by id, else the oldest of its tool."""
-    matches = [n for n, (_, request) in enumerate(waiting) if result.id and request.id == result.id]
-    matches = matches or [
-        n
-        for n, (_, request) in enumerate(waiting)
-        if not (result.id and request.id) and result.tool in (None, request.call.name)
-    ]
-    return waiting.pop(matches[0]) if matches else None
+    if not result.id:
+        return waiting.take(("tool", result.tool))
+    return waiting.take(("id", result.id)) or waiting.take(("no id", result.tool))
+
+
+def _keys(request: Request) -> list[tuple[str, str | None]]:
+    """What `_claim` finds a request by. A result that names no tool looks under None."""
+    tools = (request.call.name, None)
+    by_id: list[tuple[str, str | None]] = (
+        [("id", request.id)] if request.id else [("no id", tool) for tool in tools]
+    )
+    return by_id + [("tool", tool) for tool in tools]
 
 
 def _tool_call(result: Result, request: Request | None, order: int) -> ToolCall:

@@ -12,7 +12,11 @@ from recovery.errors import UsageError
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 200
 MAX_STEPS = 20_000
+MAX_ENTRIES = 200_000
+"""Of a file, or of one list of spans or runs in it. They may belong to many traces."""
+MAX_VALUES = 5_000_000
 
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 _SPACE = re.compile(r"\s*")
 _OPENS_AS_JSON = re.compile(r'[\s\[]*(?:[{"\]]|$)')
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -28,7 +32,14 @@ def read_records(path: Path) -> list[Any]:
     position = _skip_space(text, 0)
     if position == len(text):
         raise UsageError(f"{path} is empty. Export the log again.")
-    while position < len(text):
+    if _has_too_many_values(text):
+        if not _OPENS_AS_JSON.match(text):
+            raise UsageError(f"{path} {_not_json(text)}")
+        raise UsageError(
+            f"{path} holds too many JSON values: the limit is {MAX_VALUES:,}. "
+            "Export the one trace alone."
+        )
+    while position < len(text) and len(records) <= MAX_ENTRIES:
         try:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
@@ -41,6 +52,10 @@ def read_records(path: Path) -> list[Any]:
         position = _skip_space(text, position)
     if len(records) == 1 and isinstance(records[0], list):
         records = records[0]
+    try:
+        check_entries(records)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
     if _deeper_than(records, MAX_DEPTH):
         raise _too_deep(path)
     return _repair_surrogates(records, text)  # type: ignore[no-any-return]
@@ -49,6 +64,8 @@ def read_records(path: Path) -> list[Any]:
 def decoded(value: Any) -> Any:
     """The object or array that a string holds as JSON; anything else as it is."""
     if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "[", '"'):
+        return value
+    if _has_too_many_values(value):
         return value
     try:
         inner = json.loads(value, strict=False)
@@ -61,7 +78,8 @@ def decoded(value: Any) -> Any:
 
 def as_dict(value: Any) -> dict[str, Any]:
     """`value` if it is an object, or a string that holds one; else an empty one."""
-    value = decoded(value)
+    if isinstance(value, str):
+        value = decoded(value)
     return value if isinstance(value, dict) else {}
 
 
@@ -72,12 +90,25 @@ def as_list(value: Any) -> list[Any]:
 
 
 def objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in as_list(value) if isinstance(item, dict)]
+    if not value:
+        return []
+    return [item for item in check_entries(as_list(value)) if isinstance(item, dict)]
 
 
 def first(data: dict[str, Any], *keys: str) -> Any:
     """The value of the first of these keys that has one."""
-    return next((data[key] for key in keys if data.get(key) not in (None, "")), None)
+    for key in keys:
+        if key in data and data[key] not in (None, ""):
+            return data[key]
+    return None
+
+
+def check_entries(entries: list[Any]) -> list[Any]:
+    if len(entries) > MAX_ENTRIES:
+        raise UsageError(
+            f"it lists too many entries: the limit is {MAX_ENTRIES:,}. Export the one trace alone."
+        )
+    return entries
 
 
 def check_length(count: int, unit: str) -> None:
@@ -122,6 +153,15 @@ def _text(path: Path) -> str:
         ) from None
 
 
+def _has_too_many_values(text: str) -> bool:
+    """Counts commas and opening brackets outside strings, which is far quicker than parsing."""
+    if len(text) <= MAX_VALUES:
+        return False
+    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    return sum(map(len, structure.split(b'"')[::2])) > MAX_VALUES
+
+
 def _skip_space(text: str, position: int) -> int:
     space = _SPACE.match(text, position)
     return space.end() if space else position
@@ -129,16 +169,20 @@ def _skip_space(text: str, position: int) -> int:
 
 def _explain(error: json.JSONDecodeError) -> str:
     if not _OPENS_AS_JSON.match(error.doc):
-        return (
-            f"is not JSON, so its format is unknown (it opens with {error.doc.lstrip()[:12]!r}). "
-            "Export the log as JSON or JSON Lines, with nothing around it."
-        )
+        return _not_json(error.doc)
     if error.msg.startswith("Unterminated string") or _UNFINISHED.fullmatch(error.doc, error.pos):
         line = error.doc.rstrip().count("\n") + 1
         return f"is truncated: the JSON stops unfinished at line {line}. Export the log again."
     return (
         f"is not valid JSON at line {error.lineno}, column {error.colno} "
         f"({error.msg.removesuffix(' at')}). Correct it, or export the log again."
+    )
+
+
+def _not_json(text: str) -> str:
+    return (
+        f"is not JSON, so its format is unknown (it opens with {text.lstrip()[:12]!r}). "
+        "Export the log as JSON or JSON Lines, with nothing around it."
     )
 
 
@@ -153,7 +197,7 @@ def _deeper_than(level: list[Any], limit: int) -> bool:
         level = [
             child
             for item in level
-            if isinstance(item, dict | list)
+            if isinstance(item, (dict, list))
             for child in (item.values() if isinstance(item, dict) else item)
         ]
         if not level:

@@ -8,7 +8,7 @@ from typing import Any
 
 from recovery.errors import UsageError
 from recovery.logs import agentrx, langfuse, langsmith, openai, otel, who_and_when
-from recovery.logs.files import no_content, read_records
+from recovery.logs.files import check_entries, no_content, read_records
 from recovery.logs.importer import Found, Importer
 from recovery.logs.messages import is_message
 from recovery.values import Step, Trace
@@ -49,7 +49,9 @@ def _unlisted(entries: list[Any]) -> list[Any]:
         if not isinstance(entry, list):
             records.append(entry)
         else:
-            records += [{"messages": entry}] if any(map(is_message, entry)) else entry
+            is_conversation = any(map(is_message, check_entries(entry)))
+            records += [{"messages": entry}] if is_conversation else entry
+        check_entries(records)
     return records
 
 

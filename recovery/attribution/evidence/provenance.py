@@ -50,7 +50,7 @@ def _innermost_maker(view: DataFlow, step: Step, term: Term) -> Step:
     """A tool that runs an agent only hands on what a step inside it wrote."""
     if any(term.within(fold(reply_text(call))) for call in step.model_calls):
         return step
-    makers = (each for each in view.trace.within(step) if term.within(view.texts(each).made))
+    makers = (each for each in view.within(step) if term.within(view.texts(each).made))
     inner = next(makers, None)
     return _innermost_maker(view, inner, term) if inner else step
 

@@ -94,7 +94,18 @@ class TraceView:
 
     def was_obeyed(self, call: ModelCall) -> bool:
         """Whether a tool ran for this reply. A request for structured output runs none."""
-        return any(asked is call for _, asked in self.askers.values())
+        return id(call) in self._obeyed
+
+    @cached_property
+    def _obeyed(self) -> set[int]:
+        return {id(call) for _, call in self.askers.values()}
+
+    def within(self, outer: Step) -> list[Step]:
+        """As `Trace.within`, in time that does not grow with the rest of the trace."""
+        inside = list(self.children.get(outer.index, ()))
+        for step in inside:
+            inside += self.children.get(step.index, ())
+        return sorted(inside, key=lambda step: step.index)
 
     def asker(self, call: ToolCall) -> Step | None:
         asked = self.askers.get(id(call))

@@ -100,7 +100,8 @@ def read(trace: Trace) -> Log:
             if messages:
                 messages[-1].answers.append(step)
         after_result = bool(step.tool_calls)
-        first_said.update(dict.fromkeys(words - first_said.keys(), step.index))
+        for word in words:
+            first_said.setdefault(word, step.index)
     return Log(messages, task, first_said, _final_answer(messages) - task)
 
 

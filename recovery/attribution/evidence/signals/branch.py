@@ -34,7 +34,7 @@ def _singled_out(view: DataFlow, siblings: list[Step]) -> Iterator[Clue]:
         if len(given) == 1:
             named.setdefault(given[0].index, (given[0], term))
     for step, term in named.values():
-        inside = [s for s in [step, *view.trace.within(step)] if s.model_calls]
+        inside = [s for s in [step, *view.within(step)] if s.model_calls]
         reason = f"Its branch alone was given {quote(term.text)!r}, which the failure names."
         quotes = (quote(view.texts(step).shown, term.text),)
         for member in inside or [step]:
