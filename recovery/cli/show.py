@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from recovery.cli import options
-from recovery.cli.output import console, print_json
+from recovery.cli.output import console
 from recovery.errors import UsageError
 
 
@@ -29,22 +29,29 @@ def show(
             "Of the last attempt, unless --attempt is given.",
         ),
     ] = None,
+    deltas: Annotated[
+        bool,
+        typer.Option("--deltas", help="With --json: only what changed in each state and prompt."),
+    ] = False,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
     """Show what failed in a run, who was blamed and what was done.
 
-    JSON spells out every step's state and prompts, so for a long conversation ask for one step.
+    JSON repeats a conversation's history at every step, unless you ask for --deltas.
     """
     from recovery.cli.detail import attempt_detail, step_detail
+    from recovery.cli.run_json import print_streamed
     from recovery.store import open_journal
 
+    if deltas and not as_json:
+        raise UsageError("--deltas is a form of the JSON output. Add --json.")
     with closing(open_journal(db, create=False)) as journal:
-        run = journal.load(journal.find(run_id))
+        run = journal.load(journal.find(run_id), deferred=as_json)
         has_target = journal.load_launch(run.id) is not None
     if attempt is None and step is None:
         if as_json:
-            print_json(run)
+            print_streamed(run, deltas=deltas)
         else:
             from recovery.cli.render import print_run
 
@@ -60,6 +67,6 @@ def show(
         remedy = f"Give 0 to {len(steps) - 1}." if steps else "It has no steps."
         raise UsageError(f"Attempt {number} of run {run.id} has no step {step}. {remedy}")
     if as_json:
-        print_json(chosen if step is None else steps[step])
+        print_streamed(chosen if step is None else steps[step], deltas=deltas)
     else:
         console.print(attempt_detail(run, chosen) if step is None else step_detail(steps[step]))

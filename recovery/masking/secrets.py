@@ -11,11 +11,17 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from functools import lru_cache
+from itertools import compress, count, repeat
+from operator import is_
 from typing import Any, Literal
 
 MASK = "[masked]"
 _MAX_DEPTH = 200
+# A `DataMasker` estimates its cache in bytes, and lets it grow to at least this size.
+_LEAST_CACHE = 16 * 2**20
+_ENTRY_BYTES = 200
 
 _PROVIDER_KEY = re.compile(
     r"""
@@ -89,37 +95,72 @@ def mask(text: str) -> str:
 
 def mask_data(data: Any) -> Any:
     """A masked copy of JSON data. Values under names such as `password` are masked whole."""
-    environment = _environment_secrets()
-    # A trace repeats the same state and history at every step.
-    texts: dict[str, str] = {}
-    containers: dict[tuple[int, _Secrecy], Any] = {}
+    return DataMasker().mask(data)
 
-    def walk(value: Any, secrecy: _Secrecy, depth: int) -> Any:
+
+class DataMasker:
+    """Masks one value after another, and what they have in common only once.
+
+    A trace repeats the same state and history at every step. Neither the values nor their masked
+    copies, which share parts, may be changed while the masker is in use.
+    """
+
+    def __init__(self) -> None:
+        self._environment = _environment_secrets()
+        self._texts: dict[str, str] = {}
+        self._copies: dict[_Secrecy, dict[int, Any]] = defaultdict(dict)
+        """By the id of the original, which is kept so that the id is not used again."""
+        self._originals: list[Any] = []
+        self._size = 0
+        self._room = _LEAST_CACHE
+
+    def mask(self, data: Any) -> Any:
+        if self._size > self._room:
+            self._texts.clear()
+            self._copies.clear()
+            self._originals.clear()
+            self._size = 0
+        before = self._size
+        masked = self._walk(data, "ordinary", 0)
+        # A cache that one value fills would be emptied before it was of any use.
+        self._room = max(self._room, 4 * (self._size - before))
+        return masked
+
+    def _walk(self, value: Any, secrecy: _Secrecy, depth: int) -> Any:
         if isinstance(value, str):
-            if secrecy == "secret" and value:
-                return MASK
-            if value not in texts:
-                texts[value] = _mask(value, environment)
-            if secrecy == "doubtful" and texts[value] == value and _is_credential(value):
-                return MASK
-            return texts[value]
+            return self._text(value, secrecy)
         if not isinstance(value, dict | list | tuple):
             return MASK if secrecy == "secret" and type(value) is int else value
         if depth >= _MAX_DEPTH:
             return "<nested too deeply>"
-        seen = (id(value), secrecy)
-        if seen not in containers:
-            if isinstance(value, dict):
-                inherited: _Secrecy = "ordinary" if secrecy == "ordinary" else "doubtful"
-                containers[seen] = {
-                    walk(key, "ordinary", depth): walk(item, _secrecy(key, inherited), depth + 1)
-                    for key, item in value.items()
-                }
-            else:
-                containers[seen] = [walk(item, secrecy, depth + 1) for item in value]
-        return containers[seen]
+        copies = self._copies[secrecy]
+        if id(value) in copies:
+            return copies[id(value)]
+        copy: Any = {}
+        if isinstance(value, dict):
+            inherited: _Secrecy = "ordinary" if secrecy == "ordinary" else "doubtful"
+            for key, item in value.items():
+                masked = self._walk(item, _secrecy(key, inherited), depth + 1)
+                copy[self._walk(key, "ordinary", depth)] = masked
+        else:
+            # Most items of a history were met at the last step, and these scans run in C.
+            copy = list(map(copies.get, map(id, value)))
+            for at in compress(count(), map(is_, copy, repeat(None))):
+                copy[at] = self._walk(item := value[at], secrecy, depth + 1)
+                if isinstance(item, str | int | float):
+                    copies[id(item)] = copy[at]
+        copies[id(value)] = copy
+        self._originals.append(value)
+        self._size += _ENTRY_BYTES + 16 * len(value)
+        return copy
 
-    return walk(data, "ordinary", 0)
+    def _text(self, text: str, secrecy: _Secrecy) -> str:
+        if secrecy == "secret" and text:
+            return MASK
+        if (masked := self._texts.get(text)) is None:
+            masked = self._texts[text] = _mask(text, self._environment)
+            self._size += _ENTRY_BYTES + len(text)
+        return MASK if secrecy == "doubtful" and masked == text and _is_credential(text) else masked
 
 
 def _mask(text: str, environment: list[str]) -> str:
