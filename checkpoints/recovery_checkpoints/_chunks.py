@@ -22,8 +22,8 @@ import ormsgpack
 from langgraph.checkpoint.serde.base import CipherProtocol
 
 from recovery_checkpoints._cache import Cache
-from recovery_checkpoints._errors import Unusable, corrupt
 from recovery_checkpoints.storage.boundaries import chunk_end, group_is_complete
+from recovery_checkpoints.storage.errors import Unusable, corrupt
 from recovery_checkpoints.storage.sealing import seal, unseal
 
 Slot = bytes | int

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from recovery_checkpoints import _schema
-from recovery_checkpoints._errors import CheckpointStoreError, Unusable, corrupt
+from recovery_checkpoints._errors import CheckpointStoreError
 from recovery_checkpoints.storage.connection import MEMORY
+from recovery_checkpoints.storage.errors import Unusable, corrupt
 from recovery_checkpoints.storage.file import Closed, Replaced, SqliteFile, error_code
 
 _FAULTS = (sqlite3.Error, OSError, Unusable)

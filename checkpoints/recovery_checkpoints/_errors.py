@@ -30,11 +30,3 @@ class UnserializableValue(TypeError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.channel, self.reason, self.task_id), self.__dict__
-
-
-class Unusable(Exception):
-    """A problem and its remedy, from code that does not know the file's path."""
-
-
-def corrupt(detail: str) -> Unusable:
-    return Unusable(f"it is corrupt ({detail}). Restore it from a backup, or use another path.")

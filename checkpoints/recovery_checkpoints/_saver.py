@@ -74,6 +74,11 @@ class RecoverySaver(ThreadedSaver):
         # In a list, so that the copies which LangGraph makes for each run share the caches.
         self._latest_chunks: list[Chunks] = []
 
+    @property
+    def path(self) -> str:
+        """The file's absolute path, or ":memory:"."""
+        return self._database.path
+
     def close(self) -> None:
         """Close the file, also for copies of this saver. Closing twice is harmless."""
         self._database.close()
@@ -92,7 +97,7 @@ class RecoverySaver(ThreadedSaver):
         await to_thread(self.close)
 
     def __repr__(self) -> str:
-        return f"RecoverySaver({self._database.path!r})"
+        return f"RecoverySaver({self.path!r})"
 
     def put(
         self,

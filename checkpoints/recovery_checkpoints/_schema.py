@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sqlite3
 
-from recovery_checkpoints._errors import Unusable, corrupt
+from recovery_checkpoints.storage.errors import Unusable, corrupt
 from recovery_checkpoints.storage.file import APPLICATION_ID
 
 

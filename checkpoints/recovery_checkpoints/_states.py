@@ -13,8 +13,8 @@ import ormsgpack
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 
 from recovery_checkpoints._chunks import Chunks, Slot, ValueHint
-from recovery_checkpoints._errors import corrupt
 from recovery_checkpoints._schema import AT_CHECKPOINT, IN_NAMESPACE
+from recovery_checkpoints.storage.errors import corrupt
 
 _MAX_IN_OUTLINE = 128
 

@@ -27,7 +27,10 @@ def prune(
     status: Annotated[
         list[str] | None,
         typer.Option(
-            "--status", metavar="STATUS", help="succeeded, recovered or failed. May be repeated."
+            "--status",
+            metavar="STATUS",
+            help="succeeded, recovered, failed, or running for runs whose owner has died. "
+            "May be repeated.",
         ),
     ] = None,
     keep: Annotated[
@@ -45,12 +48,13 @@ def prune(
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
-    """Delete finished runs and free their disk space.
+    """Delete finished or cancelled runs and free their disk space.
 
-    A run goes if it meets every condition given. Runs that can be resumed always stay.
+    A run goes if it meets every condition given. Paused, escalated and live runs always stay.
     """
     from recovery.cli.render import counted
     from recovery.store import open_journal
+    from recovery.values import Status
 
     if older_than is None and not status and keep is None:
         raise UsageError(
@@ -59,10 +63,10 @@ def prune(
         )
     age = None if older_than is None else read_duration("--older-than", older_than)
     statuses = [read_status(word) for given in status or () for word in given.split(",")]
-    if resumable := [each for each in statuses if each.resumable]:
+    if waiting := [each for each in statuses if each in (Status.PAUSED, Status.ESCALATED)]:
         raise UsageError(
-            f"A run that is {resumable[0]} can be resumed, so it is never pruned. Finish it with "
-            "`recovery resume`, or give --status succeeded, recovered or failed."
+            f"A run that is {waiting[0]} can be resumed, so it is never pruned. Finish it with "
+            "`recovery resume`, or give --status succeeded, recovered, failed or running."
         )
     with closing(open_journal(db, create=False)) as journal:
         ids = journal.prune(older_than=age, statuses=statuses, keep=keep, dry_run=dry_run)

@@ -31,7 +31,7 @@ def open_journal(
         require_extra("postgres", "A postgresql:// store", ["psycopg", "psycopg_pool"])
         from recovery.store.postgres.journal import PostgresJournal
 
-        return PostgresJournal(address.parse(where), create=create)
+        return PostgresJournal(where, create=create)
     from recovery.store.sqlite import SqliteJournal
 
     return SqliteJournal(where, create=create, wait=wait)

@@ -23,6 +23,12 @@ from recovery.values import (
     Verdict,
 )
 
+RUN_COLUMNS = (
+    "id, name, thread_id, status, reason, repairs, started_at, updated_at, escalation, warnings, "
+    "output, extra"
+)
+"""What `run_from` needs of the run's own row."""
+
 _USAGE = ("model_calls", "input_tokens", "output_tokens", "cost_usd")
 
 

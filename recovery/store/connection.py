@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+Statement = tuple[str, tuple[Any, ...]]
+"""SQL and its cells."""
+
 
 class Connection(Protocol):
     """As `sqlite3.Connection`, with `?` for each cell."""
@@ -16,6 +19,8 @@ class Connection(Protocol):
 
 
 class Transactions(Protocol):
+    """A database, as the journal reads and writes it."""
+
     def read(self) -> AbstractContextManager[Connection]:
         """A consistent view."""
 

@@ -176,19 +176,23 @@ class _Tables:
 
 
 def _open(path: Path, *, create: bool, wait: float) -> SqliteFile:
-    file = SqliteFile(str(path), _Tables(path, create=create), wait=wait, create=create)
+    tables = _Tables(path, create=create)
+    file = SqliteFile(str(path), tables, wait=wait, create=create)
     try:
         with file.transaction() as connection:
             if create and file.is_read_only:
                 raise StoreError(f"{path} {_READ_ONLY}.")
-            if _applied_migrations(path, connection):
+            if _applied_migrations(path, connection) == set(MIGRATIONS):
                 return file
+            # The file is read-only and of an older format, or it has no journal in it yet.
+            stand_in = SqliteFile(TEMPORARY, _Tables(path, create=True), wait=wait)
+            if tables.is_outdated(connection):
+                stand_in.fill_from(connection)
     except BaseException:
         file.close()
         raise
-    # Only checkpoints are here, or another process is still setting the file up.
     file.close()
-    return SqliteFile(TEMPORARY, _Tables(path, create=True), wait=wait)
+    return stand_in
 
 
 def _applied_migrations(path: Path, connection: sqlite3.Connection) -> set[str]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from pydantic import Field
 
-from recovery.errors import UsageError
+from recovery.errors import StoreError, UsageError
 from recovery.values import Attempt, EffectRecord, Run, RunSummary, Status, Step
 
 _RUN_ID = re.compile(r"[\w.:@-]{1,128}")
@@ -37,6 +38,14 @@ class Entry(EffectRecord):
         return EffectRecord(**{name: getattr(self, name) for name in EffectRecord.model_fields})
 
 
+class EncryptedRun(StoreError):
+    """A run was read without the cipher of its graph's checkpointer."""
+
+    def __init__(self, message: str, thread_id: str | None = None) -> None:
+        super().__init__(message)
+        self.thread_id = thread_id
+
+
 def check_run_id(run_id: object) -> None:
     if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
         raise UsageError(
@@ -50,6 +59,8 @@ def branch_thread(run_id: str, attempt: int) -> str:
 
 
 class Lock(Protocol):
+    """A named lock that its holder has taken."""
+
     def release(self) -> None:
         """Give the lock up. Any thread may call it, more than once."""
 
@@ -78,7 +89,17 @@ class RunWriter(Protocol):
 
 
 class Journal(Protocol):
-    """Thread-safe. Every fault of the database is raised as `StoreError`."""
+    """The store of runs. Thread-safe. Every fault of the database is raised as `StoreError`."""
+
+    location: Path | str
+    """What `open_journal` takes to open this store again. A URL may hold a password."""
+
+    def encrypted_like(self, serde: Any) -> Journal:
+        """A view that encrypts what it stores, if this checkpointer's serializer encrypts.
+
+        It need not be closed. Without the cipher, an encrypted run is listed with its name,
+        thread, status, times and usage, and loading it raises `EncryptedRun`.
+        """
 
     def create(self, run: Run, progress: dict[str, Any], inputs: Blob | None) -> RunWriter:
         """Store a new run with its first attempt. `UsageError` if the id is taken."""
@@ -117,7 +138,10 @@ class Journal(Protocol):
         """The id that is `prefix`, else the only one that begins with it; or a `UsageError`."""
 
     def save_launch(self, run_id: str, options: dict[str, Any]) -> None:
-        """Remember how the command line started a run: JSON data, without secrets."""
+        """Remember how the command line started a run: JSON data, without secrets.
+
+        An encrypted run's is stored only if its cipher is at hand.
+        """
 
     def load_launch(self, run_id: str) -> dict[str, Any] | None:
         """What `save_launch` stored, if anything."""
@@ -145,9 +169,13 @@ class Journal(Protocol):
         keep: int | None = None,
         dry_run: bool = False,
     ) -> list[str]:
-        """Delete the finished runs that meet every condition given; return their ids.
+        """Delete the finished or cancelled runs that meet every condition; return their ids.
 
-        `keep` spares that many of the newest finished runs with one of the `statuses`.
+        `keep` spares that many of the newest such runs with one of the `statuses`. A run whose
+        owner died can be resumed, so it goes only if `statuses` names `running`.
         """
+
+    def delete_thread(self, name: str, thread_id: str) -> list[str]:
+        """Delete a workflow's runs on a thread, but for any with a live owner; return their ids."""
 
     def close(self) -> None: ...

@@ -51,6 +51,7 @@ def run_row(run: Run, progress: dict[str, Any]) -> Row:
         "output": json_cell(plain(run.output)),
         "extra": _extra(run, Run),
         "progress": to_json(progress),
+        "cancelled": int(bool(progress.get("cancelled"))),
     }
 
 

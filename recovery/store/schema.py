@@ -26,6 +26,7 @@ RUN_TABLES = (
     "contents",
     "ledger",
     "launches",
+    "piece_roots",
 )
 """The tables whose rows belong to a run, by `run_id`."""
 
@@ -111,5 +112,26 @@ def _create_journal(db: Database) -> None:
     )
 
 
-MIGRATIONS: dict[str, Callable[[Database], None]] = {"0001_journal": _create_journal}
+def _add_packing(db: Database) -> None:
+    """Rows that exist stay as they are: a row whose `packed` is NULL has its cells in place."""
+    tables = "runs attempts attempt_states steps model_calls tool_calls checks contents ledger"
+    for table in (*tables.split(), "launches"):
+        db.table(table).add_column("packed", bytes)
+    # A run's inputs are written once, and its other cells again and again.
+    db.table("runs").add_column("packed_inputs", bytes)
+    db.table("runs").add_column("encrypted", int)
+    db.table("runs").add_column("cancelled", int)
+    piece = {"digest": bytes, "scope": bytes, "children": bytes, "data": bytes}
+    db.table("pieces").create(piece, pk="digest")
+    root = {"run_id": str, "root": bytes, "scope": bytes}
+    db.table("piece_roots").create(root, pk=("run_id", "root"))
+    db.table("piece_keys").create({"scope": bytes, "sealed": bytes}, pk=("scope", "sealed"))
+    db.table("pieces").create_index(["scope"])
+    db.table("piece_roots").create_index(["scope"])
+
+
+MIGRATIONS: dict[str, Callable[[Database], None]] = {
+    "0001_journal": _create_journal,
+    "0002_packing": _add_packing,
+}
 """The store's format version is the number of its last migration."""

@@ -2,60 +2,89 @@
 
 from __future__ import annotations
 
+import copy
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any, Self
 
 from recovery.errors import StoreError, UnknownRun, UsageError
 from recovery.store import assembly
-from recovery.store.connection import Connection, Transactions
+from recovery.store.connection import Transactions
+from recovery.store.deletion import Deletion
 from recovery.store.encoding import count_cell, from_json, from_text, text_cell, to_json
-from recovery.store.journal import Blob, Entry, Lock, RunWriter, branch_thread
+from recovery.store.encryption import HOW_TO_READ, UNREADABLE, cipher_of
+from recovery.store.journal import Blob, EncryptedRun, Entry, Lock, RunWriter
+from recovery.store.packing import pack
+from recovery.store.pieces import RunKey
+from recovery.store.reader import Reader
 from recovery.store.rows import Row
-from recovery.store.schema import RUN_TABLES
 from recovery.store.writer import SqlWriter, put
 from recovery.values import Run, RunSummary, Status
 from recovery_checkpoints import CheckpointStoreError
+from recovery_checkpoints.storage.errors import Unusable
+from recovery_checkpoints.storage.sealing import Cipher, WrongKey
 
-# Each run of a batch takes one open file, for its lock.
-_PRUNE_BATCH = 100
+_FINISHED = f"status IN ({', '.join(repr(str(s)) for s in Status if not s.resumable)})"
 
 
 class SqlJournal(ABC):
+    """The `Journal`, but for its locks, its checkpointer and its connections."""
+
+    location: Path | str
     _database: Transactions
     _place: str
     """Names the store in messages."""
+    _cipher: Cipher | None = None
+    _serde: Any = None
+    """The serializer that `_cipher` is from."""
+
+    def encrypted_like(self, serde: Any) -> Self:
+        cipher = cipher_of(serde)
+        if cipher is None and self._cipher is None:
+            return self
+        view = copy.copy(self)
+        view._cipher, view._serde = cipher, cipher and serde
+        return view
 
     def create(self, run: Run, progress: dict[str, Any], inputs: Blob | None) -> RunWriter:
-        writer = self._writer(run.id)
+        writer = self._writer(RunKey(run.id, run.name, run.thread_id))
         writer.create(run, progress, inputs)
         return writer
 
     def writer(self, run_id: str) -> RunWriter:
-        with self._database.read() as connection:
-            self._run_row(connection, run_id, "id")
-        return self._writer(run_id)
+        with self._reading(run_id) as reader:
+            row = self._run_row(reader, run_id, "name, thread_id, encrypted, packed")
+        key = RunKey(run_id, from_text(row["name"]), from_text(row["thread_id"]))
+        if row["encrypted"] and self._cipher is None:
+            raise EncryptedRun(
+                f"Run {run_id} is encrypted, and would go on in clear. Resume it with a graph "
+                "whose checkpointer has the serializer that it began with.",
+                key.thread_id,
+            )
+        return self._writer(key)
 
     def load(self, run_id: str, *, deferred: bool = False) -> Run:
-        with self._database.read() as connection:
+        with self._reading(run_id) as reader:
+            row = self._run_row(reader, run_id, f"{assembly.RUN_COLUMNS}, packed")
             return assembly.run_from(
-                self._run_row(connection, run_id, "*"),
-                lambda table: _rows_of_run(connection, table, run_id),
-                deferred=deferred,
+                row, lambda table: reader.rows_of_run(table, run_id), deferred=deferred
             )
 
     def load_progress(self, run_id: str) -> tuple[dict[str, Any], Blob | None]:
-        with self._database.read() as connection:
-            row = self._run_row(connection, run_id, "progress, inputs_type, inputs")
+        columns = "progress, inputs_type, inputs, packed, packed_inputs"
+        with self._reading(run_id) as reader:
+            row = self._run_row(reader, run_id, columns)
             inputs = None if row["inputs"] is None else (row["inputs_type"], row["inputs"])
             return from_json(row["progress"]), inputs
 
     def load_entries(self, run_id: str) -> list[Entry]:
-        with self._database.read() as connection:
-            self._run_row(connection, run_id, "id")
-            entries = map(assembly.entry_from, _rows_of_run(connection, "ledger", run_id))
+        with self._reading(run_id) as reader:
+            self._run_row(reader, run_id, "id")
+            entries = map(assembly.entry_from, reader.rows_of_run("ledger", run_id))
             return sorted(entries, key=lambda entry: entry.id)
 
     def runs(
@@ -69,11 +98,14 @@ class SqlJournal(ABC):
         filters = {"name": name, "thread_id": thread_id, "status": status}
         given = {column: text_cell(str(v)) for column, v in filters.items() if v is not None}
         where = " AND ".join(f"{column} = ?" for column in given) or "1 = 1"
-        query = f"SELECT * FROM run_summaries WHERE {where} ORDER BY number DESC"
+        packed = "SELECT packed FROM runs WHERE number = run_summaries.number AND encrypted = 1"
+        query = f"SELECT *, ({packed}) AS packed FROM run_summaries WHERE {where}"
+        query += " ORDER BY number DESC"
         if limit is not None:
             query += f" LIMIT {count_cell(max(limit, 0)):d}"
-        with self._database.read() as connection:
-            return list(map(assembly.summary_from, _select(connection, query, *given.values())))
+        with self._reading() as reader:
+            rows = reader.select(query, *given.values())
+            return [assembly.summary_from(_for_listing(reader, row)) for row in rows]
 
     def outlines(
         self, *, name: str | None = None, status: Status | None = None, limit: int | None = None
@@ -82,14 +114,16 @@ class SqlJournal(ABC):
         given = {column: text_cell(str(v)) for column, v in filters.items() if v is not None}
         where = " AND ".join(f"{column} = ?" for column in given) or "1 = 1"
         chosen = "SELECT number, id, name, thread_id, status, reason, repairs, started_at, "
-        chosen += f"updated_at FROM runs WHERE {where} ORDER BY number DESC"
+        chosen += "updated_at, CASE WHEN encrypted = 1 THEN packed END AS packed_run "
+        chosen += f"FROM runs WHERE {where} ORDER BY number DESC"
         if limit is not None:
             chosen += f" LIMIT {count_cell(max(limit, 0)):d}"
         query = f"""SELECT chosen.*, attempt, repair, failure, diagnosis, model_calls,
-            input_tokens, output_tokens, cost_usd FROM ({chosen}) AS chosen
+            input_tokens, output_tokens, cost_usd, packed FROM ({chosen}) AS chosen
             JOIN attempts ON run_id = chosen.id ORDER BY number DESC, attempt"""
-        with self._database.read() as connection:
-            return assembly.outlines_from(_select(connection, query, *given.values()))
+        with self._reading() as reader:
+            rows = reader.select(query, *given.values())
+            return assembly.outlines_from(_for_listing(reader, row) for row in rows)
 
     def find(self, prefix: str) -> str:
         query = "SELECT id FROM runs WHERE id >= ? ORDER BY id LIMIT 6"
@@ -105,13 +139,22 @@ class SqlJournal(ABC):
         return found[0]
 
     def save_launch(self, run_id: str, options: dict[str, Any]) -> None:
+        cipher = self._cipher
+        if cipher is None:
+            try:
+                with self._reading(run_id) as reader, suppress(UnknownRun):
+                    if self._run_row(reader, run_id, "encrypted, packed")["encrypted"]:
+                        cipher = reader.cipher
+            except EncryptedRun:
+                return
         row = {"run_id": text_cell(run_id), "options": to_json(options)}
+        statement = put("launches", pack("launches", row, cipher))
         with self._database.write() as connection:
-            connection.execute(*put("launches", row))
+            connection.execute(*statement)
 
     def load_launch(self, run_id: str) -> dict[str, Any] | None:
-        with self._database.read() as connection:
-            found = _rows_of_run(connection, "launches", run_id)
+        with self._reading(run_id) as reader:
+            found = reader.rows_of_run("launches", run_id)
             return dict(from_json(found[0]["options"])) if found else None
 
     @abstractmethod
@@ -120,8 +163,12 @@ class SqlJournal(ABC):
     def ranked(self, run_id: str, rank: int) -> Self:
         return self
 
-    @abstractmethod
-    def checkpointer(self) -> Any: ...
+    def checkpointer(self) -> Any:
+        saver = self._checkpointer()
+        if self._cipher is not None:
+            saver = copy.copy(saver)
+            saver.serde = self._serde
+        return saver
 
     def prune(
         self,
@@ -133,82 +180,87 @@ class SqlJournal(ABC):
     ) -> list[str]:
         if keep is not None and keep < 0:
             raise UsageError(f"keep is {keep}. Give 0 or more.")
+        condition = f"{_FINISHED} OR (status = 'running' AND cancelled = 1)"
+        if Status.RUNNING in statuses:
+            condition = f"{_FINISHED} OR status = 'running'"
+        query = f"SELECT id, status, updated_at FROM runs WHERE {condition} ORDER BY number DESC"
         now = datetime.now(UTC)
-        finished = [
-            run
-            for run in self.runs()
-            if not run.status.resumable and (not statuses or run.status in statuses)
-        ]
-        chosen = [
-            run.id
-            for run in finished[keep:]
-            if older_than is None or now - run.updated_at >= older_than
-        ]
-        pruned: list[str] = []
-        for start in range(0, len(chosen), _PRUNE_BATCH):
-            with ExitStack() as held:
-                batch = []
-                for run_id in chosen[start : start + _PRUNE_BATCH]:
-                    if lock := self.try_lock(f"run/{run_id}"):
-                        held.callback(lock.release)
-                        batch.append(run_id)
-                pruned += batch if dry_run else self._delete(batch)
+        with self._reading() as reader:
+            ended = [r for r in reader.select(query) if not statuses or r["status"] in statuses]
+            chosen = [
+                from_text(row["id"])
+                for row in ended[keep:]
+                if older_than is None
+                or now - datetime.fromisoformat(row["updated_at"]) >= older_than
+            ]
+        pruned = self._deletion(condition).apply(chosen, dry_run=dry_run)
         if not dry_run:
             self._tidy()
         return pruned
 
-    def _writer(self, run_id: str) -> SqlWriter:
-        return SqlWriter(self._database, run_id)
+    def delete_thread(self, name: str, thread_id: str) -> list[str]:
+        query = """SELECT id, thread_id FROM runs
+            WHERE name = ? AND (thread_id = ? OR substr(thread_id, 1, ?) = ?) ORDER BY number"""
+        nested = text_cell(f"{thread_id}|") or ""
+        with self._reading() as reader:
+            found = reader.select(query, text_cell(name), text_cell(thread_id), len(nested), nested)
+        rows = [row for row in found if _is_on(from_text(row["thread_id"]), thread_id)]
+        # The oldest go first, so a deletion that is killed leaves the run that shows it is due.
+        if deleted := self._deletion("1 = 1").apply([from_text(row["id"]) for row in rows]):
+            self._tidy()
+        return deleted
+
+    @abstractmethod
+    def _writer(self, run: RunKey) -> SqlWriter: ...
+
+    @abstractmethod
+    def _checkpointer(self) -> Any: ...
 
     @abstractmethod
     def _delete_checkpoints(self, threads: list[str]) -> None: ...
 
     @abstractmethod
     def _tidy(self) -> None:
-        """After a prune: free space, and clear away the locks of dead processes."""
+        """After a deletion: free space, and clear away the locks of dead processes."""
 
-    def _delete(self, run_ids: list[str]) -> list[str]:
-        """Checkpoints go first: a prune that is killed leaves runs that the next one finds."""
-        finished, threads = [], []
+    def _deletion(self, condition: str) -> Deletion:
+        delete_checkpoints = checkpoint_faults()(self._delete_checkpoints)
+        return Deletion(self._database, self.try_lock, delete_checkpoints, condition)
+
+    @contextmanager
+    def _reading(self, run_id: str = "") -> Iterator[Reader]:
         with self._database.read() as connection:
-            for run_id in run_ids:
-                # It may have changed between the listing and the lock.
-                found = _select(
-                    connection, "SELECT status FROM runs WHERE id = ?", text_cell(run_id)
-                )
-                if found and not Status(found[0]["status"]).resumable:
-                    finished.append(run_id)
-                    # A crash can leave the next attempt's checkpoints without its row.
-                    last = len(_rows_of_run(connection, "attempts", run_id)) + 1
-                    threads += [branch_thread(run_id, number) for number in range(1, last + 1)]
-        if threads:
-            with checkpoint_faults():
-                self._delete_checkpoints(threads)
-        ids = [(text_cell(run_id),) for run_id in finished]
-        with self._database.write() as connection:
-            for table in RUN_TABLES:
-                connection.executemany(f"DELETE FROM {table} WHERE run_id = ?", ids)
-            connection.executemany("DELETE FROM runs WHERE id = ?", ids)
-        return finished
+            reader = Reader(connection, self._cipher)
+            try:
+                yield reader
+            except WrongKey as error:
+                given = "the key that was given is another" if reader.cipher else "no key was given"
+                raise EncryptedRun(
+                    f"Run {run_id} is encrypted like its graph's checkpointer, and {given}. "
+                    + HOW_TO_READ,
+                    from_text(self._run_row(reader, run_id, "thread_id")["thread_id"]),
+                ) from error
+            except Unusable as error:
+                raise StoreError(f"{self._place} cannot be read: {error}") from error
 
-    def _run_row(self, connection: Connection, run_id: str, columns: str) -> Row:
+    def _run_row(self, reader: Reader, run_id: str, columns: str) -> Row:
         query = f"SELECT {columns} FROM runs WHERE id = ?"
-        if found := _select(connection, query, text_cell(str(run_id))):
-            return found[0]
+        if found := reader.select(query, text_cell(str(run_id))):
+            return reader.unpacked(found[0])
         raise self._unknown(run_id)
 
     def _unknown(self, run_id: str) -> UnknownRun:
         return UnknownRun(f"{self._place} has no run {run_id!r}. `recovery runs` lists its runs.")
 
 
-def _rows_of_run(connection: Connection, table: str, run_id: str) -> list[Row]:
-    return _select(connection, f"SELECT * FROM {table} WHERE run_id = ?", text_cell(run_id))
+def _is_on(stored: str, thread_id: str) -> bool:
+    """A run that is a node of another graph is stored under its thread, its node and its task."""
+    return bool(re.fullmatch(r"(\|[^|]*:[0-9a-f-]{36}.*)?", stored.removeprefix(thread_id)))
 
 
-def _select(connection: Connection, query: str, *cells: Any) -> list[Row]:
-    cursor = connection.execute(query, cells)
-    columns = [column[0] for column in cursor.description]
-    return [dict(zip(columns, row, strict=True)) for row in cursor]
+def _for_listing(reader: Reader, row: Row) -> Row:
+    """A run that cannot be decrypted is listed all the same, and its reason says so."""
+    return reader.unpacked_if_possible(row) or {**row, "reason": UNREADABLE}
 
 
 @contextmanager

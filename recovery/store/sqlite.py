@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from recovery.store.database import Database, OpenFile, faults
 from recovery.store.journal import Lock
+from recovery.store.pieces import RunKey
 from recovery.store.sql import SqlJournal, checkpoint_faults
 from recovery.store.writer import SqlWriter
 
@@ -21,7 +22,7 @@ class SqliteJournal(SqlJournal):
     _database: Database
 
     def __init__(self, path: Path, *, create: bool, wait: float) -> None:
-        self.path = path
+        self.path = self.location = path
         self._place = str(path)
         self._wait = wait
         self._database = Database(path, create=create, wait=wait)
@@ -36,7 +37,7 @@ class SqliteJournal(SqlJournal):
         with faults(self.path):
             return locks.try_lock(self._locks, name)
 
-    def checkpointer(self) -> RecoverySaver:
+    def _checkpointer(self) -> RecoverySaver:
         from recovery_checkpoints import RecoverySaver
 
         file = self._database.current()
@@ -58,8 +59,8 @@ class SqliteJournal(SqlJournal):
         finally:
             self._database.close()
 
-    def _writer(self, run_id: str) -> SqlWriter:
-        return SqlWriter(self._database.current(), run_id)
+    def _writer(self, run: RunKey) -> SqlWriter:
+        return SqlWriter(self._database.current(), run, self._cipher, self.try_lock)
 
     def _delete_checkpoints(self, threads: list[str]) -> None:
         with self._database.read() as connection:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 from recovery.errors import StoreError, UsageError
-from recovery.store import rows
-from recovery.store.connection import Connection, Transactions
-from recovery.store.contents import Cells, Content, Contents, Kind
+from recovery.store import assembly, rows
+from recovery.store.connection import Connection, Statement, Transactions
+from recovery.store.contents import Cells, Contents, Kind
 from recovery.store.encoding import text_cell
-from recovery.store.journal import Blob, Entry
+from recovery.store.journal import Blob, Entry, Lock
+from recovery.store.packing import pack
+from recovery.store.pieces import PieceWriter, RunKey
+from recovery.store.reader import Reader
 from recovery.store.rows import Row
 from recovery.values import Attempt, Run, Step, Verdict
+from recovery_checkpoints.storage.errors import Unusable
+from recovery_checkpoints.storage.sealing import Cipher, WrongKey
 
-Statement = tuple[str, tuple[Any, ...]]
 _Place = tuple[int, int]
 """An attempt's number and a step's index."""
 
@@ -35,45 +39,44 @@ _CLEAR_STEP = [
 
 
 class SqlWriter:
-    """Rows are encoded before the transaction begins, so other processes wait only for the SQL."""
+    """Writes one run. Rows are encoded first, so other processes wait only for the SQL."""
 
-    def __init__(self, database: Transactions, run_id: str) -> None:
+    def __init__(
+        self,
+        database: Transactions,
+        run: RunKey,
+        cipher: Cipher | None,
+        try_lock: Callable[[str], Lock | None],
+    ) -> None:
         self._database = database
-        self._run_id = run_id
-        self._id = text_cell(run_id)
+        self._run_id = run.id
+        self._id = text_cell(run.id)
+        self._cipher = cipher and _ReportingCipher(cipher)
+        self._pieces = PieceWriter(database, run, self._cipher, try_lock)
         self._lock = threading.Lock()
         self._usage: dict[int, Row] = {}
         self._running: dict[_Place, dict[int, tuple[Any, Cells]]] = {}
-        # None where the store must be asked. The set has the steps with calls or checks.
+        # These two are None when only the store knows: after reopening a run, or a failed write.
         self._contents: Contents | None = None
         self._with_details: set[_Place] | None = None
+        """The steps that have stored calls or checks."""
 
     def create(self, run: Run, progress: dict[str, Any], inputs: Blob | None) -> None:
-        inputs_type, data = inputs or (None, None)
-        own = {"id": self._id, **rows.run_row(run, progress)}
-        statements = [put("runs", {**own, "inputs_type": inputs_type, "inputs": data})]
-        for attempt in run.attempts:
-            statements += self._attempt(attempt)
-        with self._database.write() as connection:
-            if connection.execute("SELECT 1 FROM runs WHERE id = ?", [self._id]).fetchone():
-                raise UsageError(
-                    f"The store already has a run {self._run_id!r}. Choose another id, or resume "
-                    "that run."
-                )
-            _execute(connection, statements)
+        def statements() -> list[Statement]:
+            given = dict(zip(("inputs_type", "inputs"), inputs or (None, None), strict=True))
+            given = pack("runs", given, self._cipher, self._pieces, into="packed_inputs")
+            own = put("runs", {"id": self._id, **self._run_row(run, progress), **given})
+            return [own, *(each for attempt in run.attempts for each in self._attempt(attempt))]
+
+        self._write(statements, is_new=True)
         self._contents, self._with_details = Contents([]), set()
 
     def save(self, run: Run, progress: dict[str, Any], attempts: Sequence[Attempt] = ()) -> None:
-        with self._lock:
-            try:
-                statements = [_update("runs", rows.run_row(run, progress), {"id": self._id})]
-                for attempt in attempts:
-                    statements += self._attempt(attempt)
-                with self._database.write() as connection:
-                    _execute(connection, statements)
-            except BaseException:
-                self._forget()
-                raise
+        def statements() -> list[Statement]:
+            own = _update("runs", self._run_row(run, progress), {"id": self._id})
+            return [own, *(each for attempt in attempts for each in self._attempt(attempt))]
+
+        self._write(statements)
 
     def record(
         self,
@@ -83,27 +86,63 @@ class SqlWriter:
         *,
         durable: bool = False,
     ) -> None:
-        with self._lock:
-            try:
-                statements = self._usage_of(attempt)
-                for step in steps:
-                    statements += self._step(attempt.number, step)
-                for entry in entries:
-                    statements.append(put("ledger", {"run_id": self._id, **rows.entry_row(entry)}))
-                with self._database.write(durable=durable) as connection:
-                    _execute(connection, statements)
-            except BaseException:
-                self._forget()
-                raise
+        def statements() -> list[Statement]:
+            found = self._usage_of(attempt)
+            for step in steps:
+                found += self._step(attempt.number, step)
+            for entry in entries:
+                found.append(self._put("ledger", {"run_id": self._id, **rows.entry_row(entry)}))
+            return found
+
+        self._write(statements, durable=durable)
 
     def confirm(self) -> None:
         """A file's lock cannot be taken from a process that lives, but the file can be."""
         with self._database.read() as connection:
-            if not connection.execute("SELECT 1 FROM runs WHERE id = ?", [self._id]).fetchone():
+            if not self._is_stored(connection):
                 raise StoreError(
                     f"Run {self._run_id} is no longer in its store. Stop the processes that use "
                     "a store before you remove or restore it."
                 )
+
+    def _write(
+        self, encode: Callable[[], list[Statement]], *, durable: bool = False, is_new: bool = False
+    ) -> None:
+        with self._lock:
+            committed = False
+            try:
+                statements = encode() + self._pieces.statements
+                with self._database.write(durable=durable) as connection:
+                    if is_new and self._is_stored(connection):
+                        raise UsageError(
+                            f"The store already has a run {self._run_id!r}. Choose another id, or "
+                            "resume that run."
+                        )
+                    for sql, cells in statements:
+                        connection.execute(sql, cells)
+                committed = True
+            except Unusable as error:
+                raise StoreError(f"Run {self._run_id} cannot be stored: {error}") from error
+            finally:
+                self._pieces.end(committed=committed)
+                if not committed:
+                    self._forget()
+
+    def _is_stored(self, connection: Connection) -> bool:
+        return bool(connection.execute("SELECT 1 FROM runs WHERE id = ?", [self._id]).fetchone())
+
+    def _put(self, table: str, row: Row) -> Statement:
+        return put(table, pack(table, row, self._cipher, self._pieces))
+
+    def _run_row(self, run: Run, progress: dict[str, Any]) -> Row:
+        row = {**rows.run_row(run, progress), "encrypted": int(self._cipher is not None)}
+        return pack("runs", row, self._cipher, self._pieces)
+
+    def _checks(self, key: Row, verdicts: list[Verdict]) -> list[Statement]:
+        return [
+            self._put("checks", {**key, "position": position, **rows.check_row(verdict)})
+            for position, verdict in enumerate(verdicts)
+        ]
 
     def _forget(self) -> None:
         """After a write that failed, assume nothing of what is stored."""
@@ -115,13 +154,13 @@ class SqlWriter:
         row = rows.attempt_row(attempt)
         self._usage[attempt.number] = {name: row[name] for name in rows.usage_row(attempt.usage)}
         return [
-            put("attempts", key | row),
-            put("attempt_states", key | rows.attempt_state_row(attempt)),
+            self._put("attempts", key | row),
+            self._put("attempt_states", key | rows.attempt_state_row(attempt)),
             (
                 "DELETE FROM checks WHERE run_id = ? AND attempt = ? AND step IS NULL",
                 (self._id, attempt.number),
             ),
-            *_checks({**key, "step": None}, attempt.trace.checks),
+            *self._checks({**key, "step": None}, attempt.trace.checks),
         ]
 
     def _usage_of(self, attempt: Attempt) -> list[Statement]:
@@ -151,25 +190,48 @@ class SqlWriter:
             return written[id(value)][1]
 
         output = contents.add("output", step.output, step.node)
-        statements = [put("steps", key | rows.step_row(step, store("input", step.input), output))]
+        statements = [
+            self._put("steps", key | rows.step_row(step, store("input", step.input), output))
+        ]
         if self._with_details is None or place in self._with_details:
             statements += [(sql, (self._id, *place)) for sql in _CLEAR_STEP]
-        details = _checks(key, step.checks)
+        details = self._checks(key, step.checks)
         for position, call in enumerate(step.model_calls):
             row = rows.model_call_row(call, store("prompt", call.prompt))
-            details.append(put("model_calls", {**key, "position": position, **row}))
+            details.append(self._put("model_calls", {**key, "position": position, **row}))
         for position, tool_call in enumerate(step.tool_calls):
             row = rows.tool_call_row(tool_call)
-            details.append(put("tool_calls", {**key, "position": position, **row}))
+            details.append(self._put("tool_calls", {**key, "position": position, **row}))
         if details and self._with_details is not None:
             self._with_details.add(place)
-        new = [put("contents", {"run_id": self._id, **c._asdict()}) for c in contents.take_new()]
+        new = [
+            self._put("contents", {"run_id": self._id, **c._asdict()}) for c in contents.take_new()
+        ]
         return statements + details + new
 
     def _stored_contents(self) -> Contents:
-        query = "SELECT id, kind, base_id, data FROM contents WHERE run_id = ? ORDER BY id"
         with self._database.read() as connection:
-            return Contents([Content(*row) for row in connection.execute(query, [self._id])])
+            stored = Reader(connection, self._cipher).rows_of_run("contents", self._run_id)
+            return Contents(assembly.contents_from(stored))
+
+
+class _ReportingCipher:
+    """The user's cipher, whose failure to encrypt is a fault of the store and not of a step."""
+
+    def __init__(self, cipher: Cipher) -> None:
+        self._cipher = cipher
+
+    def encrypt(self, plaintext: bytes) -> tuple[str, bytes]:
+        try:
+            return self._cipher.encrypt(plaintext)
+        except Exception as error:
+            raise StoreError(f"The checkpointer's cipher could not encrypt ({error!r}).") from error
+
+    def decrypt(self, name: str, ciphertext: bytes) -> bytes:
+        try:
+            return self._cipher.decrypt(name, ciphertext)
+        except OSError as error:
+            raise WrongKey(f"its cipher could not be reached ({error}).") from error
 
 
 def put(table: str, row: Row) -> Statement:
@@ -177,20 +239,8 @@ def put(table: str, row: Row) -> Statement:
     return _insert_sql(table, tuple(row)), tuple(row.values())
 
 
-def _checks(key: Row, verdicts: list[Verdict]) -> list[Statement]:
-    return [
-        put("checks", {**key, "position": position, **rows.check_row(verdict)})
-        for position, verdict in enumerate(verdicts)
-    ]
-
-
 def _update(table: str, row: Row, key: Row) -> Statement:
     return _update_sql(table, tuple(row), tuple(key)), (*row.values(), *key.values())
-
-
-def _execute(connection: Connection, statements: list[Statement]) -> None:
-    for sql, cells in statements:
-        connection.execute(sql, cells)
 
 
 @cache

@@ -91,7 +91,7 @@ def limit_pages(journal, pages):
 def test_a_full_disk_loses_nothing_and_writing_can_go_on(journal):
     """SQLite's page limit stands in for the disk: it raises the same error."""
     run, writer = start(journal)
-    states = [{"text": "a" * 5000}, {"text": "a" * 5000 + "b" * 90_000}]
+    states = [{"text": "a" * 5000}, {"text": "a" * 5000 + os.urandom(45_000).hex()}]
     steps = [Step(index=i, node="n", input=state) for i, state in enumerate(states)]
     writer.record(run.attempts[0], steps[:1])
     limit_pages(journal, 1)

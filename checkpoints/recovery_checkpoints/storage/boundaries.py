@@ -21,9 +21,12 @@ _SCRAMBLE = shake_128(b"scramble").digest(256)
 _MULTIPLIER = int.from_bytes(shake_128(b"multiplier").digest(_WINDOW), "little") | 1
 
 
-def chunk_end(data: bytes, start: int) -> int | None:
-    """The end of the chunk that begins at `start`, or None if the data ends first."""
-    scale = _COARSENESS if start >= _COARSE_FROM else 1
+def chunk_end(data: bytes, start: int, coarseness: int = 1) -> int | None:
+    """The end of the chunk that begins at `start`, or None if the data ends first.
+
+    Chunks hold about 500 bytes times `coarseness`.
+    """
+    scale = _COARSENESS if start >= _COARSE_FROM else coarseness
     limit = start + _MAX_CHUNK * scale
     stop = min(limit, len(data))
     for position in range(start + MIN_CHUNK * scale, stop, _BLOCK):

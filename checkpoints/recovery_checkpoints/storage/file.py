@@ -97,6 +97,12 @@ class SqliteFile:
         if durable and self.was_replaced():
             raise Replaced
 
+    def fill_from(self, source: sqlite3.Connection) -> None:
+        """Make a new, private file a read-only copy of another, in the current format."""
+        with self._shared.lock:
+            source.backup(self._shared.connected(create=True))
+            self._connection().execute("PRAGMA query_only = ON")
+
     def shrink(self) -> None:
         """Give free pages back to the file system, and empty the log, which holds deleted data."""
         with self.transaction() as connection:
@@ -165,7 +171,7 @@ class SqliteFile:
             outdated = self._schema.is_outdated(connection)
         if outdated or self._create:
             self._shared.use_log(connection)
-        if outdated:
+        if outdated and not self.is_read_only:
             with self._once(connection, write=True):
                 self._schema.migrate(connection)
                 connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import zstandard
 
-from recovery_checkpoints._errors import Unusable, corrupt
+from recovery_checkpoints.storage.errors import Unusable, corrupt
 
 _RAW, _COMPRESSED, _ENCRYPTED = b"r", b"z", b"e"
 _WORTH_COMPRESSING = 160
@@ -20,6 +20,10 @@ class Cipher(Protocol):
     def encrypt(self, plaintext: bytes, /) -> tuple[str, bytes]: ...
 
     def decrypt(self, name: str, ciphertext: bytes, /) -> bytes: ...
+
+
+class WrongKey(Unusable):
+    """The bytes are encrypted, and not with the cipher that was given."""
 
 
 class _Zstd(threading.local):
@@ -58,12 +62,23 @@ def unseal(sealed: object, cipher: Cipher | None, covering: bytes = b"") -> byte
         raise corrupt("a value cannot be decompressed") from error
 
 
+def is_encrypted(sealed: object) -> bool:
+    return isinstance(sealed, bytes) and sealed[4:5] == _ENCRYPTED
+
+
+def aes_from_environment() -> Cipher:
+    """LangGraph's own cipher, with the key in `LANGGRAPH_AES_KEY`."""
+    from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+    return EncryptedSerializer.from_pycryptodome_aes().cipher
+
+
 def _decrypt(body: bytes, cipher: Cipher | None) -> bytes:
     remedy = "Pass the EncryptedSerializer that wrote it as `serde`."
     if cipher is None:
-        raise Unusable(f"this checkpoint is encrypted. {remedy}")
+        raise WrongKey(f"this checkpoint is encrypted. {remedy}")
     name, _, ciphertext = body.partition(b"\0")
-    wrong_key = Unusable(f"this checkpoint was encrypted with another key. {remedy}")
+    wrong_key = WrongKey(f"this checkpoint was encrypted with another key. {remedy}")
     try:
         plain = cipher.decrypt(name.decode(), ciphertext)
     except OSError:

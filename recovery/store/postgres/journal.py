@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import copy
 import threading
+from collections.abc import Callable
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from recovery.errors import require_extra
-from recovery.store.encoding import from_text
-from recovery.store.journal import Blob, Lock, RunWriter
+from recovery.store.journal import Lock
+from recovery.store.pieces import RunKey
 from recovery.store.postgres import schema
-from recovery.store.postgres.address import Address
+from recovery.store.postgres.address import parse
 from recovery.store.postgres.locks import HeldLock, Locks, Precedence
 from recovery.store.postgres.server import Server
 from recovery.store.postgres.transactions import Fence, Transactions
 from recovery.store.sql import SqlJournal
 from recovery.store.writer import SqlWriter
-from recovery.values import Run
+from recovery_checkpoints.storage.sealing import Cipher
 
 if TYPE_CHECKING:
     from recovery.store.postgres.saver import FencedSaver
 
 
 class PostgresJournal(SqlJournal):
-    def __init__(self, address: Address, *, create: bool) -> None:
+    """Runs and their checkpoints in one schema, where each write is fenced by its run's lock."""
+
+    def __init__(self, url: str, *, create: bool) -> None:
+        address = parse(url)
+        self.location = url
         self._place = address.shown
         self._server = Server(address)
         self._database = Transactions(self._server)
@@ -49,16 +54,6 @@ class PostgresJournal(SqlJournal):
         view._held, view._fences, view._saver = {}, {}, None
         return view
 
-    def create(self, run: Run, progress: dict[str, Any], inputs: Blob | None) -> RunWriter:
-        writer = self._fenced_writer(run.id, run.name, run.thread_id)
-        writer.create(run, progress, inputs)
-        return writer
-
-    def writer(self, run_id: str) -> RunWriter:
-        with self._database.read() as connection:
-            row = self._run_row(connection, run_id, "name, thread_id")
-        return self._fenced_writer(run_id, from_text(row["name"]), from_text(row["thread_id"]))
-
     def try_lock(self, name: str) -> Lock | None:
         # Its holder here may have lost it without knowing, and must not write under a new token.
         if name in self._held or not (lock := self._locks.take(name, self._precedence)):
@@ -69,7 +64,7 @@ class PostgresJournal(SqlJournal):
         lock.release()
         return None
 
-    def checkpointer(self) -> FencedSaver:
+    def _checkpointer(self) -> FencedSaver:
         if not self._has_checkpoints.is_set():
             require_extra("postgres", "A postgresql:// store", ["langgraph.checkpoint.postgres"])
         from recovery.store.postgres.saver import MIGRATIONS, FencedSaver
@@ -87,13 +82,14 @@ class PostgresJournal(SqlJournal):
         self._locks.close()
         self._server.close()
 
-    def _fenced_writer(self, run_id: str, name: str, thread_id: str | None) -> _Writer:
+    def _writer(self, run: RunKey) -> SqlWriter:
+        run_id, name, thread_id = run
         own, thread = self._held.get(f"run/{run_id}"), self._held.get(f"thread/{name}/{thread_id}")
         fence = Fence(self._server)
         if own is not None:
             locks = [own.lock, thread.lock] if thread else [own.lock]
             fence = self._fences[f"run/{run_id}"] = Fence(self._server, run_id, locks)
-        return _Writer(self._server, fence, run_id)
+        return _Writer(self._server, fence, run, self._cipher, self.try_lock)
 
     def _fence_of_thread(self, thread_id: str) -> Fence:
         """The reverse of `branch_thread`."""
@@ -116,6 +112,8 @@ class PostgresJournal(SqlJournal):
 
 
 class _Held:
+    """A lock that this journal holds, and forgets when it is released."""
+
     def __init__(self, journal: PostgresJournal, name: str, lock: HeldLock) -> None:
         self._journal = journal
         self.name = name
@@ -127,8 +125,17 @@ class _Held:
 
 
 class _Writer(SqlWriter):
-    def __init__(self, server: Server, fence: Fence, run_id: str) -> None:
-        super().__init__(Transactions(server, fence), run_id)
+    """A writer that stops once another owner has taken its run over."""
+
+    def __init__(
+        self,
+        server: Server,
+        fence: Fence,
+        run: RunKey,
+        cipher: Cipher | None,
+        try_lock: Callable[[str], Lock | None],
+    ) -> None:
+        super().__init__(Transactions(server, fence), run, cipher, try_lock)
         self._fence = fence
 
     def confirm(self) -> None:
