@@ -36,6 +36,10 @@ class StoreError(RecoveryError):
     """The database cannot be read or written. What it already holds is intact."""
 
 
+class OwnershipLost(StoreError):
+    """Another owner has the run now, so this one has stopped working on it."""
+
+
 class QueueError(RecoveryError):
     """Temporal cannot be reached, or has stopped working on a run. The store is intact."""
 

@@ -94,7 +94,7 @@ def diagnosis_view(diagnosis: Diagnosis, trace: Trace | None = None) -> Table:
 def resume_commands(run: Run, db: str | None, *, has_target: bool) -> Iterator[Text]:
     """How to go on with a run that has not ended."""
     command = f"recovery resume {shlex.quote(run.id)}"
-    command += "" if has_target else " FILE.py:GRAPH"
+    command += "" if has_target else " FILE.py:SUPERVISOR"
     command += f" --db {shlex.quote(shown(db))}" if db else ""
     if run.status is Status.ESCALATED and run.escalation:
         yield Text("\nTo decide", "bold")

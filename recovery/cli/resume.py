@@ -23,7 +23,7 @@ def resume(
     target: Annotated[
         str | None,
         typer.Argument(
-            metavar="[FILE.py:GRAPH]", help="Needed unless `recovery run` started the run."
+            metavar="[FILE.py:SUPERVISOR]", help="Needed unless `recovery run` started the run."
         ),
     ] = None,
     decision: Annotated[
@@ -62,7 +62,8 @@ def resume(
 
     It imports the target that `recovery run` stored, in that folder and with those options, so
     resume only from a store that you trust. An option that held a secret must be given again. For a
-    run begun in Python, name its Supervisor, so that it has the same checks and policy. A submitted
+    run begun in Python, name its Supervisor, since it goes on only with the same checks and
+    effect declarations. A submitted
     run goes back to its queue, unless its graph is named. A finished run is only printed.
     """
     from recovery.cli.launch import Launch, Launcher, finish
@@ -95,13 +96,13 @@ def resume(
         if given != Launch():
             raise UsageError(
                 f"Run {run.id} goes on in a worker, with that worker's options. Give only the "
-                "answer or the decision, or name FILE.py:GRAPH to resume it here."
+                "answer or the decision, or name FILE.py:SUPERVISOR to resume it here."
             )
         resume_on_workers(run.id, stored, reply, db=db, as_json=as_json)
     if launch.target is None:
         raise UsageError(
-            f"Run {run.id} was started from Python, so its graph is not known. Name it, or its "
-            f"Supervisor: recovery resume {run.id} FILE.py:GRAPH"
+            f"Run {run.id} was started from Python, so its graph is not known. Name its "
+            f"Supervisor: recovery resume {run.id} FILE.py:SUPERVISOR"
         )
     if launch.withheld:
         names = " and ".join(f"--{option.replace('_', '-')}" for option in launch.withheld)

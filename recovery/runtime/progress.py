@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from pydantic import BaseModel, Field
 
 from recovery.values import Run, Status, Usage
@@ -34,11 +36,26 @@ class RewindPoint(BaseModel):
     """Tasks at the pinned checkpoints that start over, subgraphs and all."""
 
 
+class Safeguards(BaseModel):
+    """The names of a run's checks, and its policy's effect declarations."""
+
+    observing: bool = False
+    verifiers: list[str] = Field(default_factory=list)
+    node_checks: dict[str, list[str]] = Field(default_factory=dict)
+    detectors: list[str] = Field(default_factory=list)
+    tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    nodes: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    undeclared: str | None = None
+    trust_hints: bool = False
+
+
 class Progress(BaseModel):
     """What a new owner must know besides the `Run`. Part of the stored format."""
 
     cuts: list[RewindPoint] = Field(default_factory=list)
     """One for each repair."""
+    safeguards: Safeguards | None = None
+    """What the run may not go on without. None in a run of the first release."""
     has_thread: bool = False
     """The run commits to a thread in the user's checkpointer."""
     nested: bool = False

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from recovery.errors import StoreError
+from recovery.errors import OwnershipLost, StoreError
 from recovery.masking import mask
 from recovery.policy import Policy
 from recovery.runtime.hooks import Hooks
@@ -42,6 +42,10 @@ class Session:
         """Guards the trace and the ledger. Never held while a user's code runs."""
         self.unrepairable: str | None = None
         """Why this run can no longer be repaired, if a limit of ours has cost it that."""
+        self.must_store = False
+        """Whether any fault of the database stops the run."""
+        self._is_storing = True
+        self._was_taken_over = False
         self._writer: RunWriter | None = writer
         self._write_lock = threading.RLock()
         self._unsaved_steps: dict[int, Step] = {}
@@ -86,16 +90,37 @@ class Session:
         with self.lock:
             self._unsaved_entries[entry.id] = entry
 
-    def flush(self, *, durable: bool = False) -> None:
-        """Store the steps and entries that changed, in one transaction."""
+    def flush(self, *, durable: bool = False, required: bool = True) -> None:
+        """Store the steps and entries that changed, in one transaction.
+
+        Raises:
+            StoreError: If a write that is `durable` and `required` fails, as an effect's intent
+                is. Any other fault only costs the ability to repair.
+            OwnershipLost: If another owner has the run.
+        """
+        required = required and durable
         with self._write_lock:
+            if not (self._is_storing or required):
+                return
             with self.lock:
                 attempt = self.attempt
+                unsaved = self._unsaved_steps, self._unsaved_entries
                 steps = [_as_of_now(step) for _, step in sorted(self._unsaved_steps.items())]
                 entries = [entry.model_copy() for entry in self._unsaved_entries.values()]
                 self._unsaved_steps, self._unsaved_entries = {}, {}
+
+            def record(writer: RunWriter) -> None:
+                try:
+                    writer.record(attempt, steps, entries, durable=durable)
+                except StoreError:
+                    # They go with the next write, in case the database comes back.
+                    with self.lock:
+                        self._unsaved_steps = unsaved[0] | self._unsaved_steps
+                        self._unsaved_entries = unsaved[1] | self._unsaved_entries
+                    raise
+
             if steps or entries:
-                self._write(lambda to: to.record(attempt, steps, entries, durable=durable))
+                self._write(record, required=required)
             if attempt.number > 1 and self.hooks.clock() - self._timed_at > 1:
                 self._save_run(())
 
@@ -105,9 +130,26 @@ class Session:
             self.flush()
             self._save_run(self.run.attempts[-2:])
 
-    def confirm_ownership(self) -> None:
-        """The last thing before an effect: a process that was frozen may have lost the run."""
-        self._write(lambda to: to.confirm())
+    def save_at_end(self) -> None:
+        """Try a database that has failed once more, lest a finished run pass for a crashed one."""
+        with self._write_lock:
+            self._is_storing = True
+            self.save()
+
+    def stop_storing(self, fault: StoreError) -> None:
+        """Later writes are skipped, so that a database that hangs holds the run up only once."""
+        self._is_storing = False
+        if self.observing:
+            self.warn(f"The rest of this run is not stored: {fault}")
+        else:
+            self.lose_repair(f"the rest of it is not stored. {fault}")
+
+    def confirm_ownership(self, *, required: bool = False) -> None:
+        """The last thing before an effect: a process that was frozen may have lost the run.
+
+        With `required`, a database that cannot answer is a `StoreError` too.
+        """
+        self._write(lambda to: to.confirm(), required=required)
 
     def begin_attempt(self, attempt: Attempt, cut: RewindPoint) -> None:
         with self._write_lock:
@@ -125,16 +167,19 @@ class Session:
         run.updated_at = datetime.now(UTC)
         self._write(lambda to: to.save(run, self.progress.model_dump(), attempts))
 
-    def _write(self, write: Callable[[RunWriter], None]) -> None:
-        if self._writer is None:
+    def _write(self, write: Callable[[RunWriter], None], *, required: bool = False) -> None:
+        writer = self._writer
+        if writer is None or not (self._is_storing or required):
             return
         try:
-            write(self._writer)
+            write(writer)
         except StoreError as error:
-            if not self.observing:
+            self._was_taken_over = self._was_taken_over or isinstance(error, OwnershipLost)
+            if self.must_store or self._was_taken_over:
                 raise
-            self._writer = None
-            self.warn(f"The rest of this run is not stored: {error}")
+            self.stop_storing(error)
+            if required:
+                raise
 
     # Budget
 

@@ -31,6 +31,10 @@ from recovery.values import Decision, Event, Run
 _Path = str | os.PathLike[str]
 _Listener = Callable[[Event], object]
 
+_WAIT_SECONDS = 5.0
+"""How long a run waits for another process's lock on the database before it goes on unstored."""
+_OBSERVER_WAIT_SECONDS = 1.0
+
 
 class Supervisor:
     """Runs a LangGraph workflow with a checkpoint at each step, and repairs it when it fails.
@@ -40,8 +44,8 @@ class Supervisor:
     Args:
         graph: A compiled graph, or a function that makes one for each run. It is never changed.
         verify: A function of the final state, or a list of them, sync or async. It returns a bool
-            or a `Verdict`, or asserts; it may also ask for `inputs`, `config` or `context`.
-            A `Rubric` may stand in place of a function.
+            or a `Verdict`, or asserts; it may also ask for `inputs`, `config`, `context` or
+            `effects`. A `Rubric` may stand in place of a function.
         node_checks: Checks like `verify`, by a node's name, `outer/inner` path or glob. Each sees
             the state as that node leaves it.
         policy: A path, a built-in pack's name, a dict or a `Policy`. Default: the pack `default`.
@@ -83,7 +87,7 @@ class Supervisor:
         self._options = {k: v for k, v in locals().items() if k not in ("self", "graph")}
         self._source = as_source(graph)
         self._settings = Settings.of(self._options)
-        self._database = _Database(db)
+        self._database = _Database(db, observing=self.policy.mode == "observe")
         self._sleep = sleep
 
     @property
@@ -168,7 +172,7 @@ class Supervisor:
         """As `invoke`, but returns the `Run`, whatever became of the workflow.
 
         Raises:
-            StoreError: If the database fails. The run can be resumed once it is mended.
+            StoreError: If a declared effect's intent cannot be stored. The effect has not run.
         """
         return self._run(Call(input, config, options), lambda job: job.start(run_id))
 
@@ -206,6 +210,7 @@ class Supervisor:
 
         Raises:
             RunBusy: If the run's owner is alive.
+            UsageError: If a check or an effect declaration that the run began with is missing.
         """
         call = Call(_as_input(answer, decision), config, options)
         return self._run(call, lambda job: job.resume(run_id, decision))
@@ -269,14 +274,15 @@ def _as_input(answer: Any, decision: object) -> Any:
 class _Database:
     """Opened by the first run, so that making a supervisor at import time touches no file."""
 
-    def __init__(self, db: _Path | None) -> None:
+    def __init__(self, db: _Path | None, *, observing: bool) -> None:
         self._db = db
+        self._wait = _OBSERVER_WAIT_SECONDS if observing else _WAIT_SECONDS
         self._journal: Journal | None = None
         self._lock = threading.Lock()
 
     def journal(self) -> Journal:
         with self._lock:
-            self._journal = self._journal or open_journal(self._db)
+            self._journal = self._journal or open_journal(self._db, wait=self._wait)
             return self._journal
 
     def close(self) -> None:

@@ -336,6 +336,11 @@ class Controller:
         if not session.observing:
             self.leave_turn(keep=True)
 
+    def keep_what_stands(self) -> None:
+        """Our database has stopped the run, so only the thread can tell the next turn its acts."""
+        if self.services.ledger.standing() and not self.session.must_store:
+            self.leave_turn(keep=True)
+
     def leave_turn(self, *, keep: bool) -> None:
         """Make the thread and the store agree with the world, after a turn that did not finish."""
         ledger = self.services.ledger
@@ -356,7 +361,7 @@ class Controller:
         session, run = self.session, self.session.run
         run.status, run.reason = status, reason
         run.effects = self.services.ledger.effects()
-        session.save()
+        session.save_at_end()
         session.emit("run_finished", f"{status}: {reason}" if reason else status, status=status)
 
 

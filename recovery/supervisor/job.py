@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import tempfile
 import uuid
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from recovery.engines.langgraph.engine import LangGraphEngine
@@ -23,7 +21,7 @@ from recovery.engines.langgraph.workflow import (
     continues,
     default_name,
 )
-from recovery.errors import RecoveryFailed, RunBusy, StoreError, UsageError
+from recovery.errors import OwnershipLost, RecoveryFailed, RunBusy, StoreError, UsageError
 from recovery.intercept.scope import Stop
 from recovery.learning import HistoryReader
 from recovery.runtime import crash_points
@@ -33,15 +31,16 @@ from recovery.runtime.ledger import Ledger
 from recovery.runtime.progress import Progress, stopped_by_outage
 from recovery.runtime.recorder import Services
 from recovery.runtime.session import Session
-from recovery.store import open_journal
 from recovery.store.journal import Journal, RunWriter, check_run_id
 from recovery.supervisor.controller import Controller
-from recovery.supervisor.decisions import apply_decision, read_decision
 from recovery.supervisor.drivers import CANCELLATIONS, Loop, Wait
+from recovery.supervisor.going_on import go_on
 from recovery.supervisor.loop import supervise
 from recovery.supervisor.passing_over import pass_over
+from recovery.supervisor.safeguards import safeguards_of
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.turns import Turns, progress_of
+from recovery.supervisor.unstored import Unstored
 from recovery.values import Attempt, Run, RunSummary, Status, Trace, plain
 
 THREAD_WAIT_SECONDS = 600.0
@@ -78,15 +77,11 @@ class Job:
             try:
                 controller = yield from self._find_or_create(run_id)
             except StoreError as error:
-                if not self._observing:
+                if self._settings.must_store or isinstance(error, OwnershipLost):
                     raise
-                # Observing must never stop a run, so this one is kept only while it lasts.
-                folder = self._owned.enter_context(tempfile.TemporaryDirectory())
-                scratch = self._owned.enter_context(closing(open_journal(Path(folder, "runs.db"))))
-                self._open_journal = lambda: scratch
-                controller = yield from self._find_or_create(run_id)
-                if controller is not None:
-                    controller.session.warn(f"This run is not stored: {error}")
+                self._use(Unstored(error).as_journal())
+                controller = self._create(run_id, self._call.input)
+                controller.session.stop_storing(error)
             if controller is not None:
                 yield from self._supervise(controller)
 
@@ -131,8 +126,11 @@ class Job:
     # Ownership
 
     def _prepare(self) -> None:
-        self._journal = self._open_journal()
         self._name = self._settings.name or default_name(self._workflow.graph)
+        self._use(self._open_journal())
+
+    def _use(self, journal: Journal) -> None:
+        self._journal = journal
         self._turns = Turns(self._journal, self._workflow, self._name, observing=self._observing)
 
     @cached_property
@@ -192,6 +190,7 @@ class Job:
         run = Run(id=run_id, name=self._name, thread_id=workflow.thread_id, attempts=[attempt])
         head = workflow.thread.head(workflow.ns) if workflow.thread else None
         progress = Progress(
+            safeguards=safeguards_of(self._settings),
             has_thread=workflow.thread is not None,
             nested=workflow.nested,
             base=head,
@@ -199,6 +198,8 @@ class Job:
             memory_id=memory_id(workflow.saver),
             adopted=continuing and head is not None,
         )
+        # A database whose checkpointer cannot be opened is left without a run that never began.
+        self._journal.checkpointer()
         inputs = None
         # The first checkpoint will say which key cannot be stored.
         with suppress(Exception):
@@ -232,6 +233,7 @@ class Job:
     ) -> Controller:
         settings, workflow = self._settings, self._workflow
         session = Session(run, progress, writer, settings.policy, settings.hooks)
+        session.must_store = settings.must_store
         self._owned.callback(session.close)
         ledger = Ledger(session, entries, self._serializer)
         extras = {"inputs": inputs, "config": self._call.config or {}, "context": workflow.context}
@@ -252,58 +254,12 @@ class Job:
             controller.thread_moved = turns.has_moved(progress) or turns.was_edited(progress)
             return pass_over(controller, new_input=not continues(self._call.input))
 
-    def _go_on(self, run: Run, given: Any) -> Controller | None:
+    def _go_on(self, run: Run, decision: Any) -> Controller | None:
         """Reopen an unfinished run. None if there is nothing that this call can do for it."""
         self.run = run
-        has_failed = run.status == Status.FAILED and (given is None or stopped_by_outage(run))
-        if has_failed:
-            run.status = Status.RUNNING
-        decision = None if given is None else read_decision(run, given)
-        if run.status == Status.ESCALATED and decision is None:
-            return None
         controller = self._reopen(run)
-        session, escalation = controller.session, run.escalation
-        giving_up = decision is not None and decision.choice == "give_up"
-        detached = self._is_detached(session.progress)
-        if not giving_up:
-            self._check_resumable(run, session.progress, detached and decision is None)
-        controller.thread_moved = giving_up and self._turns.has_moved(session.progress)
-        if not detached:
-            session.progress.memory_id = memory_id(self._workflow.saver)
-        controller.prepare_to_go_on()
-        if has_failed:
-            controller.go_on_after_failure()
-        run.status, run.reason, run.escalation = Status.RUNNING, None, None
-        if decision is not None:
-            apply_decision(controller, escalation, decision)
-        if detached and controller.chosen is not None:
-            controller.rewind(controller.chosen)
-        session.save()
-        session.emit("run_resumed", f"resumed {self._name}")
-        return controller if not detached or session.progress.failing is not None else None
-
-    def _is_detached(self, progress: Progress) -> bool:
-        """Whether the run's thread is with a server or an outer graph, out of this call's reach."""
-        if progress.nested:
-            return not self._workflow.nested
-        return progress.has_thread and self._workflow.thread is None
-
-    def _check_resumable(self, run: Run, progress: Progress, out_of_reach: bool) -> None:
-        if out_of_reach:
-            raise UsageError(
-                f"Run {run.id} began on a checkpointer that this graph does not have. "
-                "Continue it where it began, by invoking its thread with None as the input."
-            )
-        if self._observing and self._workflow.thread is None:
-            raise UsageError(
-                f"Run {run.id} was only observed, and its graph has no checkpointer to resume "
-                "from. Run it again."
-            )
-        if not self._workflow.nested and self._turns.has_moved(progress):
-            raise UsageError(
-                f"The thread {run.thread_id!r} has gone on since run {run.id} stopped, and "
-                'resuming it would drop those turns. End it with the decision "give_up".'
-            )
+        ready = go_on(controller, decision, self._settings, self._workflow, self._turns)
+        return controller if ready else None
 
     def _supervise(self, controller: Controller) -> Loop:
         self._controller, self.run = controller, controller.session.run
@@ -316,8 +272,11 @@ class Job:
                 # The cancellation itself must reach the caller, whatever else is being torn down.
                 with suppress(StoreError, Stop, asyncio.CancelledError):
                     controller.cancel()
+            elif isinstance(error, StoreError) and not isinstance(error, OwnershipLost):
+                with suppress(StoreError):
+                    controller.keep_what_stands()
             with suppress(StoreError):
-                controller.session.save()
+                controller.session.save_at_end()
             if isinstance(error, Exception):
                 error.add_note(f"Run {self.run.id} is unfinished, and can be resumed.")
             raise

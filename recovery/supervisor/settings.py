@@ -30,6 +30,8 @@ class Settings:
     actions: Mapping[str, Action]
     attributors: Mapping[str, Attributor]
     hooks: Hooks
+    must_store: bool = False
+    """A fault of the database stops the run. A worker's result exists nowhere else."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Settings:

@@ -8,6 +8,7 @@ import logging
 import threading
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, cast
 
@@ -119,6 +120,7 @@ class Advance:
         with closing(Claim(journal, order.run_id, launch, leaving, is_queued)) as claim:
             supervisor: Any = copy.copy(self._supervisor)
             supervisor._database = claim
+            supervisor._settings = replace(supervisor._settings, must_store=True)
             return self._run(supervisor, order).status
 
     def _run(self, supervisor: Supervisor, order: Order) -> Run:

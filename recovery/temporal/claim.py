@@ -6,13 +6,13 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from recovery.errors import RunBusy, StoreError
+from recovery.errors import OwnershipLost, RunBusy
 from recovery.store.journal import Blob, Entry, Journal, Lock, RunWriter
 from recovery.values import Attempt, Run, Status, Step
 
 
-class HandedOver(StoreError):
-    """Stops a run as a storage fault does: at once, unfinished and fit to resume."""
+class HandedOver(OwnershipLost):
+    """The worker is leaving, so the run stops at once, unfinished and fit to resume."""
 
 
 class Claim:

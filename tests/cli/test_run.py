@@ -125,8 +125,8 @@ def test_a_config_with_a_secret_is_asked_for_again(cli):
 def test_a_run_from_python_needs_its_graph_named(cli):
     with Supervisor(workflows.asking) as supervisor:
         supervisor.run({"task": "a"}, run_id="r1")
-    assert "recovery resume r1 FILE.py:GRAPH --answer" in cli("show", "r1")
-    assert "FILE.py:GRAPH" in cli("resume", "r1", "--answer", "1", status=2)
+    assert "recovery resume r1 FILE.py:SUPERVISOR --answer" in cli("show", "r1")
+    assert "FILE.py:SUPERVISOR" in cli("resume", "r1", "--answer", "1", status=2)
     assert cli("resume", "r1", f"{FILE}:asking", "--answer", "1", "--json")["status"] == "succeeded"
 
 

@@ -1,0 +1,47 @@
+"""Stands in for a database that cannot be used, so that its failure does not end a run."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn, cast
+
+from langgraph.checkpoint.memory import InMemorySaver
+
+from recovery.errors import StoreError
+from recovery.store.journal import Journal
+
+
+class Unstored:
+    """A journal that knows no run, grants every lock and keeps checkpoints in memory.
+
+    It is also its one run's writer, which fails as the database did. So a declared effect, whose
+    intent must be stored, does not run.
+    """
+
+    def __init__(self, fault: StoreError) -> None:
+        self._fault = fault
+        self._saver = InMemorySaver()
+
+    def as_journal(self) -> Journal:
+        return cast(Journal, self)
+
+    def checkpointer(self) -> InMemorySaver:
+        return self._saver
+
+    def runs(self, **filters: Any) -> list[Any]:
+        return []
+
+    outlines = runs
+
+    def try_lock(self, name: str) -> Unstored:
+        return self
+
+    def release(self) -> None:
+        """No lock is held."""
+
+    def create(self, *run: Any) -> Unstored:
+        return self
+
+    def record(self, *changes: Any, **options: Any) -> NoReturn:
+        raise StoreError(str(self._fault))
+
+    save = confirm = record
