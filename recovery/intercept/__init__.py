@@ -10,11 +10,11 @@ from __future__ import annotations
 
 import importlib
 import threading
-import warnings
 from functools import partial
 from types import ModuleType
 
 from recovery.intercept.decorator import effect
+from recovery.intercept.health import report_dead
 
 __all__ = ["effect", "install"]
 
@@ -33,6 +33,7 @@ _PATCHES = {
     "multiprocessing.pool": "threads",
     "langchain_core.language_models.chat_models": "chat_models",
     "langchain_core.tools.base": "tools",
+    "langgraph.prebuilt.chat_agent_executor": "resending",
     "litellm": "litellm_calls",
     "openai._base_client": "sdk_calls",
     "anthropic._base_client": "sdk_calls",
@@ -64,11 +65,6 @@ def _patch(ours: str, library: ModuleType) -> None:
     importlib.import_module(library.__name__)
     try:
         importlib.import_module(f"{__name__}.{ours}").patch(library)
-    except (AttributeError, ImportError) as error:
+    except Exception as error:
         # This runs inside the user's own import, which must not fail on our account.
-        warnings.warn(
-            f"Calls through {library.__name__} cannot be recorded or guided: {error}. "
-            "This version of the library is not supported.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+        report_dead(library.__name__, f"installing it raised {error!r}")

@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from recovery.intercept.context import Setting, calling_model, model_scope, not_acting
+from recovery.intercept.health import probe
 from recovery.intercept.patching import wrap
 from recovery.intercept.reads import is_exempt, is_reading_request
 from recovery.intercept.scope import Scope, Stop, current_scope
@@ -41,8 +42,10 @@ def patch(module: ModuleType) -> None:
                 wrap(owner, "create_subprocess_shell", _start_shell)
         case "aiohttp":
             wrap(module.ClientRequest, "send", _send_aiohttp, inherited=True)
+            probe(module.ClientSession, "_request", "send")
         case "aiosmtplib":
             wrap(module.SMTP, "mail", _send_aiosmtplib)
+            probe(module.SMTP, "sendmail", "mail")
         case "langchain_core.retrievers":
             # The stack does not show the retriever to a task or a thread that it starts.
             wrap(module.BaseRetriever, "invoke", _retrieve)
@@ -54,6 +57,8 @@ def patch(module: ModuleType) -> None:
                 wrap(transport, "handle_request", _send_in_process)
             for transport in (module.ASGITransport, module.MockTransport):
                 wrap(transport, "handle_async_request", _send_in_process)
+            probe(module.Client, "send", "handle_request")
+            probe(module.AsyncClient, "send", "handle_async_request")
 
 
 def _acting_scope() -> Scope | None:

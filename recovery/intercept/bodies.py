@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recovery.intercept import edits, prompts
+from recovery.intercept import edits, pairing, prompts
 from recovery.intercept.calls import Pending
+from recovery.intercept.hosted import continues_at_provider
 from recovery.intercept.parameters import withhold
 from recovery.intercept.scope import Scope
 
@@ -18,12 +19,13 @@ class Api:
 
     name: str
     messages: str
+    dialect: pairing.Dialect
     system: str | None = None
 
 
-CHAT = Api("chat", "messages")
-RESPONSES = Api("responses", "input", "instructions")
-ANTHROPIC = Api("anthropic", "messages", "system")
+CHAT = Api("chat", "messages", pairing.CHAT)
+RESPONSES = Api("responses", "input", pairing.RESPONSES, "instructions")
+ANTHROPIC = Api("anthropic", "messages", pairing.ANTHROPIC, "system")
 
 
 def begin(scope: Scope, client: str, api: Api, body: Mapping[str, Any]) -> Pending:
@@ -46,14 +48,17 @@ def _messages(api: Api, body: Mapping[str, Any]) -> list[Any]:
 
 
 def revise(pending: Pending, api: Api, body: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of the body, guided, trimmed and without the blocked tools."""
+    """A copy of the body: well paired, guided, trimmed and without the blocked tools."""
     plan = pending.plan
+    continues = continues_at_provider(body)
+    if not continues and (mended := pending.history.mended(_messages(api, body), api.dialect)):
+        body = {**body, api.messages: mended}
     revised = withhold(body, plan.blocked_tools)
     if not pending.edits_prompt:
         return revised
     system = _system(api, body)
     messages = [*system, *map(prompts.as_dict, _messages(api, body))]
-    if api is RESPONSES and (body.get("previous_response_id") or body.get("conversation")):
+    if api is RESPONSES and continues:
         # The provider would show guidance in `input` to every later call of the conversation.
         if plan.guidance and not system:
             messages.insert(0, {"role": "system", "content": ""})

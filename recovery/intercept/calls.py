@@ -13,6 +13,7 @@ from recovery.intercept.answers import forced_answer
 from recovery.intercept.context import Setting, calling_model
 from recovery.intercept.hosted import provider_side
 from recovery.intercept.parameters import identity, tool_names
+from recovery.intercept.resending import History
 from recovery.intercept.scope import Scope, Stop
 from recovery.values import Message, ModelCall, ToolCall, ToolRequest, Usage, plain
 
@@ -63,10 +64,11 @@ class Pending:
         parameters: Mapping[str, Any],
     ) -> None:
         self.scope = scope
+        self.history = History(scope)
         self.call = ModelCall(
             model=model, tools=tool_names(parameters), identity=identity(client, parameters)
         )
-        self.call.prompt = prompt  # Validation would copy every message.
+        self.call.prompt = prompt  # Passed to the constructor, every message would be copied.
         self._provider = provider_side(parameters, prompt)
         self._hosted: list[ToolCall] = []
         self._forced_answer = forced_answer(client, parameters)
@@ -106,10 +108,18 @@ class Pending:
             raise self.plan.error
 
     def send(self, request: Callable[[], T], read: Callable[[], Reply] | None = None) -> T:
-        """Make the request. The call is finished only if that fails, with what `read` finds."""
+        """Make the request, a second time if its history was refused and can be mended.
+
+        The call is finished only if that fails, with what `read` finds.
+        """
         try:
             self._raise_injected()
             with self.outermost():
+                try:
+                    return request()
+                except Exception as refusal:
+                    if not self.history.may_cure(refusal):
+                        raise
                 return request()
         except BaseException as error:
             self.finish(read, error)
@@ -121,14 +131,22 @@ class Pending:
         try:
             self._raise_injected()
             with self.outermost():
+                try:
+                    return await request()
+                except Exception as refusal:
+                    if not self.history.may_cure(refusal):
+                        raise
                 return await request()
         except BaseException as error:
             await self.afinish(read, error)
             raise
 
-    def follow(self, chunks: Iterator[T], read: Callable[[list[T]], Reply]) -> Iterator[T]:
+    def follow(
+        self, start: Callable[[], Iterator[T]], read: Callable[[list[T]], Reply]
+    ) -> Iterator[T]:
         """Pass a stream on, and finish the call however the stream ends."""
         seen: list[T] = []
+        chunks = start()
         try:
             self._raise_injected()
             while True:
@@ -137,6 +155,11 @@ class Pending:
                         seen.append(next(chunks))
                     except StopIteration:
                         break
+                    except Exception as refusal:
+                        if seen or not self.history.may_cure(refusal):
+                            raise
+                        chunks = start()
+                        continue
                 yield seen[-1]
         except BaseException as error:
             self.finish(lambda: read(seen), error)
@@ -147,9 +170,10 @@ class Pending:
         self.finish(lambda: read(seen))
 
     async def afollow(
-        self, chunks: AsyncIterator[T], read: Callable[[list[T]], Reply]
+        self, start: Callable[[], AsyncIterator[T]], read: Callable[[list[T]], Reply]
     ) -> AsyncIterator[T]:
         seen: list[T] = []
+        chunks = start()
         try:
             self._raise_injected()
             while True:
@@ -158,6 +182,11 @@ class Pending:
                         seen.append(await anext(chunks))
                     except StopAsyncIteration:
                         break
+                    except Exception as refusal:
+                        if seen or not self.history.may_cure(refusal):
+                            raise
+                        chunks = start()
+                        continue
                 yield seen[-1]
         except BaseException as error:
             await self.afinish(lambda: read(seen), error)

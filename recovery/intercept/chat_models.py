@@ -7,11 +7,11 @@ the workflow's own prompt and every reply, replayed or not, and never see guidan
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from langchain_core.language_models.chat_models import BaseChatModel
-from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from recovery.intercept import chat_replies as replies
@@ -20,12 +20,17 @@ from recovery.intercept.answers import langchain_answers, note_structured_output
 from recovery.intercept.calls import Pending
 from recovery.intercept.chat_switch import model_name, switch
 from recovery.intercept.context import model_scope
-from recovery.intercept.hosted import provider_side
+from recovery.intercept.health import probe
+from recovery.intercept.hosted import continues_at_provider, provider_side
+from recovery.intercept.pairing import UNKNOWN_OUTCOME, Dialect
 from recovery.intercept.parameters import withhold
 from recovery.intercept.patching import wrap
 from recovery.intercept.scope import Scope, Stop
 
 Original = Callable[..., Any]
+_DIALECT = Dialect(
+    lambda call: ToolMessage(UNKNOWN_OUTCOME, tool_call_id=call.id, name=call.name), HumanMessage
+)
 
 
 def patch(module: ModuleType) -> None:
@@ -37,14 +42,18 @@ def patch(module: ModuleType) -> None:
     # These lead straight to `_stream`, which each model class defines for itself.
     for name in ("_should_stream", "_iter_v2_events", "_aiter_v2_events"):
         wrap(base, name, _reach_streams)
+    probe(base, "invoke", "_generate_with_cache", "_format_ls_structured_output")
+    probe(base, "ainvoke", "agenerate", "_agenerate_with_cache", "_format_ls_structured_output")
+    probe(base, "stream", "_should_stream", "_stream")
+    probe(base, "astream", "_should_stream", "_astream")
 
 
 def _reach_streams(original: Original, model: BaseChatModel, /, *args: Any, **kwargs: Any) -> Any:
     if model_scope() is not None:
         for owner in type(model).__mro__:
-            if owner is not BaseChatModel:
-                wrap(owner, "_stream", _stream)
-                wrap(owner, "_astream", _astream)
+            for name, around in (("_stream", _stream), ("_astream", _astream)):
+                if owner is not BaseChatModel and isinstance(vars(owner).get(name), FunctionType):
+                    wrap(owner, name, around)
     return original(model, *args, **kwargs)
 
 
@@ -73,6 +82,7 @@ class _Request:
         self.pending.has_price = name is not None
         self.pending.is_answer = langchain_answers(scope)
         self.plan = self.pending.plan
+        self._given = model, messages
         self.model, self.messages, self.options = model, messages, options
         self.stop, self.run_manager = stop, run_manager
         self.schema = options.get("response_format")
@@ -80,14 +90,18 @@ class _Request:
 
     def prepare(self) -> dict[str, Any]:
         """Apply the plan to `model` and `messages`, and return the keywords to call with."""
+        self.model, self.messages = self._given
+        if not continues_at_provider(self.options):
+            self.messages = self.pending.history.mended(self.messages, _DIALECT) or self.messages
         options = withhold(self.options, self.plan.blocked_tools)
         if self.plan.model:
             model, options = switch(self.pending, self.model, options)
             self.lacks_parsed = self.schema is not None and type(model) is not type(self.model)
             self.model = model
-        # Such a client sends only what follows its last reply, so guidance must stand there.
+        # With this option the client sends only what follows its last reply, so the guidance
+        # needs a message there.
         sends_tail = getattr(self.model, "use_previous_response_id", False)
-        if self.plan.guidance and sends_tail and edits.role(self.messages[-1]) == "tool":
+        if self.plan.guidance and sends_tail and prompts.role(self.messages[-1]) == "tool":
             self.messages = [*self.messages, HumanMessage("")]
         if self.pending.edits_prompt:
             self.messages = edits.revise(self.messages, self.plan, SystemMessage)
@@ -148,7 +162,7 @@ def _generate(generate: Original, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class _Stopped(Exception):
-    """Carries a `Stop` through `agenerate`, which takes all but an `Exception` for a reply."""
+    """Carries a `Stop` through `agenerate`, which would mistake it for a model's reply."""
 
 
 async def _release_stop(agenerate: Original, /, *args: Any, **kwargs: Any) -> Any:
@@ -201,7 +215,7 @@ def _stream(stream: Original, /, *args: Any, **kwargs: Any) -> Any:
         if request.lacks_parsed:
             yield from replies.parsed_chunks(seen, request.schema)
 
-    return request.pending.follow(chunks(), replies.read_chunks)
+    return request.pending.follow(chunks, replies.read_chunks)
 
 
 def _astream(stream: Original, /, *args: Any, **kwargs: Any) -> Any:
@@ -223,4 +237,4 @@ def _astream(stream: Original, /, *args: Any, **kwargs: Any) -> Any:
             for chunk in replies.parsed_chunks(seen, request.schema):
                 yield chunk
 
-    return request.pending.afollow(chunks(), replies.read_chunks)
+    return request.pending.afollow(chunks, replies.read_chunks)

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from recovery.intercept.prompts import role_of
+from recovery.intercept.pairing import calls_in, results_in
+from recovery.intercept.prompts import role
 from recovery.intercept.scope import ModelPlan
 from recovery.values import plain
 
-_ROLES = {"human": "user", "ai": "assistant"}
 _MARKER = "\n[... {} characters left out ...]\n"
 _SHORTEST = 60
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "tool_result": "content"}
@@ -33,8 +33,8 @@ def revise(
         revised = _trim(revised, room)
     if not plan.guidance:
         return revised
-    # Never a new last message: providers reject a late system message, and a user message
-    # there would end a prefill or hide a tool result from code that looks for one.
+    # Guidance is never a new last message. Providers reject a late system message, and a user
+    # message there would end a prefill or hide a tool result from code that looks for one.
     if revised and role(revised[-1]) == "user" and not in_system:
         revised[-1] = extend(revised[-1], plan.guidance)
     elif revised and role(revised[0]) == "system":
@@ -42,13 +42,6 @@ def revise(
     else:
         revised.insert(0, system(plan.guidance))
     return revised
-
-
-def role(message: Any) -> str:
-    if isinstance(message, dict):
-        return role_of(message)
-    kind = getattr(message, "role", None) or message.type.removesuffix("MessageChunk").lower()
-    return role_of({"role": _ROLES.get(kind, kind), "content": message.content})
 
 
 def _content(message: Any) -> Any:
@@ -78,8 +71,8 @@ def _trim(messages: list[Any], limit: int) -> list[Any]:
     # The floors keep a long run of small messages from being cut to stubs; those are dropped.
     short = _shorten(messages, limit, {"tool"}, floor=limit // 8)
     short = _shorten(short, limit, {"user", "assistant"}, floor=limit // 4)
-    # With old turns gone there may be room again, so what is kept is cut afresh.
-    kept = [messages[index] for index in _keep_turns(short, limit)]
+    # With old exchanges gone there may be room again, so what is kept is cut afresh.
+    kept = [messages[index] for index in _keep_exchanges(short, limit)]
     kept = _shorten(kept, limit, {"tool"}, floor=limit // 8)
     kept = _shorten(kept, limit, {"user", "assistant"}, floor=limit // 4)
     return _shorten(kept, limit, {"system", "user", "assistant", "tool"}, floor=0)
@@ -143,17 +136,29 @@ def _size(message: Any) -> int:
     return sum(map(len, _texts(content))) + sum(len(str(part)) for part in arguments if part)
 
 
-def _keep_turns(messages: list[Any], limit: int) -> list[int]:
-    """Indexes of the messages that stay once enough of the oldest turns are dropped.
+def _between_call_and_result(messages: list[Any]) -> set[int]:
+    asked_at: dict[str, int] = {}
+    within: set[int] = set()
+    for index, message in enumerate(messages):
+        for result in results_in(message):
+            within.update(range(asked_at.get(result.call_id, index) + 1, index))
+        asked_at.update({call.id: index for call in calls_in(message)})
+    return within
 
-    A turn is what the model said and all that answered it, so calls keep their results. The
-    opening, the last turn, the user's latest words and system messages always stay.
+
+def _keep_exchanges(messages: list[Any], limit: int) -> list[int]:
+    """Indexes of the messages that stay once enough of the oldest exchanges are dropped.
+
+    An exchange is what the model said and all that answered it, so calls keep their results. The
+    opening, the last exchange, the user's latest words and system messages always stay.
     """
     roles = [role(message) for message in messages]
+    within = _between_call_and_result(messages)
     starts = [
         index
         for index, name in enumerate(roles)
         if name == "assistant" and (index == 0 or roles[index - 1] != "assistant")
+        if index not in within
     ]
     asked = [index for index, name in enumerate(roles) if name == "user"]
     tasks = {*asked[:1], *asked[-1:]}
@@ -162,7 +167,7 @@ def _keep_turns(messages: list[Any], limit: int) -> list[int]:
     for start, end in pairwise(starts):
         if excess <= 0:
             break
-        turn = [i for i in range(start, end) if roles[i] != "system" and i not in tasks]
-        dropped.update(turn)
-        excess -= sum(_size(messages[index]) for index in turn)
+        exchange = [i for i in range(start, end) if roles[i] != "system" and i not in tasks]
+        dropped.update(exchange)
+        excess -= sum(_size(messages[index]) for index in exchange)
     return [index for index in range(len(messages)) if index not in dropped]

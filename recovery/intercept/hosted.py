@@ -33,6 +33,12 @@ def provider_side(parameters: Mapping[str, Any], prompt: Any) -> ProviderSide | 
     return ProviderSide(tuple(dict.fromkeys(servers)), conversation and str(conversation))
 
 
+def continues_at_provider(parameters: Mapping[str, Any]) -> bool:
+    """Whether the provider holds the history, of which the request has only the end."""
+    names = ("previous_response_id", "conversation")
+    return any(layer.get(name) for layer in _layers(parameters) for name in names)
+
+
 def _layers(parameters: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     """The parameters, and the dicts among them that a client merges into its request."""
     yield parameters

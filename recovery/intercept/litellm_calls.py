@@ -17,6 +17,7 @@ from litellm.types.utils import ModelResponse, ModelResponseStream
 from recovery.intercept import bodies, replies
 from recovery.intercept.calls import Pending, Reply
 from recovery.intercept.context import model_scope
+from recovery.intercept.health import report_dead
 from recovery.intercept.patching import wrap, wrap_in_place
 from recovery.intercept.providers import ENDPOINT, for_litellm, same_provider, split_model
 from recovery.intercept.scope import Scope
@@ -30,19 +31,25 @@ def patch(module: ModuleType) -> None:
         ("completion", _completion, _routed),
         ("acompletion", _acompletion, _arouted),
     ):
-        for function in {getattr(module, name), getattr(module.main, name)}:
-            # Not a mock or a tracer's wrapper, which may be there for a moment only.
-            if type(function) is FunctionType and _is_litellm(function):
-                names = tuple(inspect.signature(function).parameters)
-                wrap_in_place(function, functools.partial(around, names))
+        # A mock or a tracer's wrapper may be there for a moment only, so look beneath it.
+        found = (inspect.unwrap(getattr(m, name), stop=_is_litellm) for m in (module, module.main))
+        functions = set(filter(_is_litellm, found))
+        for function in functions:
+            names = tuple(inspect.signature(function).parameters)
+            wrap_in_place(function, functools.partial(around, names))
+        if not functions:
+            report_dead(f"litellm.{name}", "something else has taken that function's place")
         wrap(module.Router, name, routed, inherited=True)
 
 
-def _is_litellm(function: FunctionType) -> bool:
-    return str(function.__globals__.get("__name__")).startswith("litellm.")
+def _is_litellm(function: Any) -> bool:
+    module = function.__globals__.get("__name__") if type(function) is FunctionType else None
+    return str(module).startswith("litellm.")
 
 
 class _Request:
+    """One call of `completion`, on the module or on a router."""
+
     def __init__(self, scope: Scope, send: Original, body: dict[str, Any], router: Any) -> None:
         self._send, self._body, self._router = send, body, router
         self.pending = bodies.begin(scope, "litellm", bodies.CHAT, body)

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from recovery.intercept.health import name_of, report_dead
+
 Around = Callable[..., Any]
 """Takes the original function, and then the call's own arguments."""
 
@@ -16,10 +18,16 @@ _lock = threading.Lock()
 
 
 def wrap(owner: object, name: str, around: Around, *, inherited: bool = False) -> None:
-    """Replace a function of a class or module, once. One that this version lacks is skipped."""
+    """Replace a function of a class or module, once. One that is not there is a dead hook.
+
+    wrapt's wrappers bind the original to its instance, and `switch_model` calls it on another.
+    """
     with _lock:
         original = getattr(owner, name, None) if inherited else vars(owner).get(name)
-        if not isinstance(original, FunctionType) or getattr(original, "_around", None) is around:
+        if not isinstance(original, FunctionType):
+            report_dead(name_of(owner, name), "this version of the library has no such function")
+            return
+        if getattr(original, "_around", None) is around:
             return
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -35,7 +43,10 @@ def wrap(owner: object, name: str, around: Around, *, inherited: bool = False) -
 
 
 def wrap_in_place(function: FunctionType, around: Around) -> None:
-    """Change the function object itself, so that references taken earlier are wrapped too."""
+    """Change the function object itself, so that references taken earlier are wrapped too.
+
+    Workflows run `from litellm import completion` long before a supervisor exists.
+    """
     code = function.__code__
     original = FunctionType(
         code, function.__globals__, function.__name__, function.__defaults__, function.__closure__

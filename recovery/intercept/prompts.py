@@ -16,8 +16,9 @@ from pydantic import BaseModel
 from recovery.values import Message, digest, plain
 
 _CALL_BLOCKS = {"tool_use", "tool_call", "function_call", "invalid_tool_call", "custom_tool_call"}
+_ROLES = {"human": "user", "ai": "assistant"}
 _VOLATILE = {"id", "call_id", "tool_use_id", "index", "signature", "encrypted_content"}
-# In these blocks an id says which content is meant.
+# These blocks keep their ids, because there an id says which content is meant.
 _REFERENCES = {"image", "audio", "video", "file", "item_reference"}
 
 
@@ -63,7 +64,7 @@ def _snapshot(value: Any) -> Any:
         return value
     if isinstance(value, BaseModel):
         return value.model_copy(deep=True)
-    return object()  # It could change unseen, so it never matches.
+    return object()  # An object of another type could change unseen, so it matches nothing.
 
 
 def from_langchain(messages: Iterable[Any]) -> list[Message]:
@@ -99,7 +100,7 @@ def from_wire(messages: Iterable[Any]) -> list[Message]:
     seen = _memo.recent.get
     for given in messages:
         message = given if type(given) is dict else as_dict(given)
-        key = (message.get("role"), _telling(message))
+        key = (message.get("role"), _distinctive_text(message))
         if (entry := seen(key)) is not None and entry[0] == message:
             prompt.append(entry[1])
         else:
@@ -114,8 +115,8 @@ def as_dict(message: Any) -> dict[str, Any]:
     return dict(message) if isinstance(message, Mapping) else {"content": message}
 
 
-def _telling(message: dict[str, Any]) -> str | None:
-    """Some text that few other messages have."""
+def _distinctive_text(message: dict[str, Any]) -> str | None:
+    """Some text that few other messages have, to look the message up by."""
     get = message.get
     value = get("tool_call_id") or get("tool_calls") or get("content") or get("call_id")
     if type(value) is list and type(block := value[-1]) is dict:
@@ -123,6 +124,14 @@ def _telling(message: dict[str, Any]) -> str | None:
     if type(value) is not str:
         return None
     return value + "=" if "output" in message else value
+
+
+def role(message: Any) -> str:
+    """The same as `role_of`, for a LangChain message or an SDK's object too."""
+    if not hasattr(message, "additional_kwargs"):
+        return role_of(message if isinstance(message, dict) else as_dict(message))
+    kind = getattr(message, "role", None) or message.type.removesuffix("MessageChunk").lower()
+    return role_of({"role": _ROLES.get(kind, kind), "content": message.content})
 
 
 def role_of(message: Mapping[str, Any]) -> str:

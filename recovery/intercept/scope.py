@@ -94,6 +94,10 @@ class Scope(Protocol):
     def returned(self) -> bool:
         """Whether the step's own code has returned or raised. False for one that was given up."""
 
+    @property
+    def run_token(self) -> object:
+        """The same object for every step of one run. It is hashable and weakly referable."""
+
     def plan_model_call(self, call: ModelCall, provider: ProviderSide | None = None) -> ModelPlan:
         """Begin a call whose `model`, `prompt`, `tools` and `identity` are set.
 

@@ -16,6 +16,7 @@ from typing import Any
 
 from recovery.intercept import bodies
 from recovery.intercept.context import Setting, model_scope, not_acting
+from recovery.intercept.health import probe
 from recovery.intercept.patching import wrap
 from recovery.intercept.providers import within
 from recovery.intercept.scope import Scope
@@ -43,10 +44,10 @@ _listener: ContextVar[tuple[object, Listener] | None] = ContextVar("recovery_sdk
 
 
 def patch(module: ModuleType) -> None:
-    wrap(module.SyncAPIClient, "request", _request)
-    wrap(module.AsyncAPIClient, "request", _arequest)
-    wrap(module.SyncAPIClient, "_process_response", _process_response)
-    wrap(module.AsyncAPIClient, "_process_response", _process_response)
+    for client, around in ((module.SyncAPIClient, _request), (module.AsyncAPIClient, _arequest)):
+        wrap(client, "request", around)
+        wrap(client, "_process_response", _process_response)
+        probe(client, "post", "request", "_process_response")
 
 
 def _api(options: Any) -> bodies.Api | None:

@@ -18,6 +18,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from recovery.intercept.context import Setting, active_scope, calling_model
 from recovery.intercept.decorator import MARK, Mark, entered, is_command, is_handoff
+from recovery.intercept.health import probe
 from recovery.intercept.patching import wrap
 from recovery.intercept.scope import ToolInvocation, ToolReport
 from recovery.values import Error
@@ -45,6 +46,10 @@ def patch(module: ModuleType) -> None:
     wrap(module, "_handle_tool_error", _handle_error)
     wrap(module, "_handle_validation_error", _handle_error)
     wrap(module, "_format_output", _format_output)
+    inner = ("_to_args_and_kwargs", "_handle_tool_error", "_handle_validation_error")
+    for entry, run in (("invoke", "run"), ("ainvoke", "arun")):
+        probe(module.BaseTool, entry, run)
+        probe(module.BaseTool, run, *inner, "_format_output")
 
 
 def _run(run: Callable[..., Any], tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
@@ -72,10 +77,12 @@ async def _arun(arun: Callable[..., Any], tool: BaseTool, /, *args: Any, **kwarg
 
 
 def _parse_arguments(parse: Callable[..., Any], tool: BaseTool, /, *args: Any, **kw: Any) -> Any:
-    parsed = parse(tool, *args, **kw)
-    if (call := _running.get()) is not None and call.tool is tool:
-        call.started = True
-    return parsed
+    try:
+        return parse(tool, *args, **kw)
+    except Exception as error:
+        if (call := _running.get()) is not None and call.tool is tool:
+            call.refusal = error
+        raise
 
 
 def _handle_error(handle: Callable[..., Any], error: Exception, /, *args: Any, **kw: Any) -> Any:
@@ -101,8 +108,8 @@ class _Call:
         holders = (tool, *(getattr(tool, n, None) for n in ("func", "coroutine", "_run", "_arun")))
         marks = (getattr(holder, MARK, None) for holder in holders)
         self.marks = tuple(mark for mark in marks if isinstance(mark, Mark))
-        # A class that parses arguments its own way gives no sign, so it may have started.
-        self.started = not type(tool)._to_args_and_kwargs.__module__.startswith("langchain_core.")
+        self.refusal: Exception | None = None
+        """What parsing the arguments raised: the only proof that the function was not entered."""
         self.handled: Exception | None = None
         self.formatted: tuple[Any, Any] | None = None
 
@@ -115,7 +122,7 @@ class _Call:
             declaration=mark.declaration if mark else None,
             hints=_hints(self.tool.metadata or {}),
             report=self.report,
-            started=lambda error: self.started,
+            started=lambda error: error is not self.refusal,
             restore=self.restore,
         )
 
@@ -133,7 +140,7 @@ class _Call:
             error = describe_error(self.handled)
         elif failed := [m for m in _tool_messages(output) if m.status == "error"]:
             error = Error(type="ToolError", message=str(failed[0].text))
-        started = self.started or not fresh
+        started = not fresh or self.refusal is None or self.handled is not self.refusal
         return ToolReport(result, error, started, handoff=is_handoff(output))
 
     def restore(self, recorded: Any) -> Any:

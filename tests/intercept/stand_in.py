@@ -12,6 +12,7 @@ class StandIn:
     def __init__(self, plan, recorded):
         self.plan, self.recorded = plan, recorded
         self.returned = False
+        self.run_token = self
         self.planned, self.calls, self.priced, self.warnings = [], [], [], []
         self.invocations, self.reports, self.started = [], [], []
         self.providers, self.hosted, self.acts = [], [], []
