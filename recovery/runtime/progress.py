@@ -78,6 +78,8 @@ class Progress(BaseModel):
     """Where the run stood at its last pause."""
     edited_at: int | None = None
     """How many steps had finished when a person last edited its state."""
+    checkpoints_lost: str | None = None
+    """The fault since which the run's checkpoints have not been stored in our database."""
     verified: bool = False
     """The last attempt has passed its checks, and its effects are settled."""
     committing: bool = False

@@ -38,6 +38,8 @@ class Session:
         self.policy = policy
         self.hooks = hooks
         self.observing = policy.mode == "observe"
+        self.storable: Callable[[Any], Any] = lambda output: output
+        """Takes out of the run's output what the workflow says must never be stored."""
         self.lock = threading.RLock()
         """Guards the trace and the ledger. Never held while a user's code runs."""
         self.unrepairable: str | None = None
@@ -165,7 +167,8 @@ class Session:
         run.repairs = len(run.attempts) - 1
         run.usage = Usage.total(attempt.usage for attempt in run.attempts)
         run.updated_at = datetime.now(UTC)
-        self._write(lambda to: to.save(run, self.progress.model_dump(), attempts))
+        stored = run.model_copy(update={"output": self.storable(run.output)})
+        self._write(lambda to: to.save(stored, self.progress.model_dump(), attempts))
 
     def _write(self, write: Callable[[RunWriter], None], *, required: bool = False) -> None:
         writer = self._writer

@@ -136,7 +136,7 @@ class Controller:
             session.run.output = execution.output
             if execution.paused:
                 return
-            recorder.trace.output = plain(execution.output)
+            recorder.trace.output = plain(self._workflow.storable(execution.output))
             failure = self._check(execution)
         for warning in recorder.watch.warnings(recorder.trace):
             session.warn(warning)

@@ -186,7 +186,7 @@ class Job:
             )
         run_id = run_id or uuid.uuid4().hex[:12]
         self._own_run(run_id)
-        attempt = Attempt(trace=Trace(inputs=plain(given)))
+        attempt = Attempt(trace=Trace(inputs=plain(workflow.storable(given))))
         run = Run(id=run_id, name=self._name, thread_id=workflow.thread_id, attempts=[attempt])
         head = workflow.thread.head(workflow.ns) if workflow.thread else None
         progress = Progress(
@@ -203,7 +203,7 @@ class Job:
         inputs = None
         # The first checkpoint will say which key cannot be stored.
         with suppress(Exception):
-            inputs = self._serializer.dumps_typed(given)
+            inputs = self._serializer.dumps_typed(workflow.storable(given))
         writer = self._journal.create(run, progress.model_dump(), inputs)
         crash_points.reached("run_created")
         controller = self._control(run, progress, writer, given, [])
@@ -234,6 +234,7 @@ class Job:
         settings, workflow = self._settings, self._workflow
         session = Session(run, progress, writer, settings.policy, settings.hooks)
         session.must_store = settings.must_store
+        session.storable = workflow.storable
         self._owned.callback(session.close)
         ledger = Ledger(session, entries, self._serializer)
         extras = {"inputs": inputs, "config": self._call.config or {}, "context": workflow.context}

@@ -55,7 +55,10 @@ class Turns:
         if not (stopped_by_outage(run) or (raised and progress.turn_kept and not given_up)):
             return False
         if workflow.nested:
-            return given is None or plain(given) == run.attempts[0].trace.inputs
+            return (
+                given is None
+                or plain(self._workflow.storable(given)) == run.attempts[0].trace.inputs
+            )
         return self._refers_to(failed) and not self.was_edited(progress)
 
     def to_pass_over(self) -> RunSummary | None:

@@ -44,7 +44,9 @@ class Commit:
             parent = self._reconcile(ns, shared, is_head=not missing)
             versions = shared.checkpoint["channel_versions"]
         for checkpoint_id in reversed(missing):
-            saved = self._load(ns, checkpoint_id)
+            if (saved := self._branch.get(ns, checkpoint_id)) is None:
+                # It was lost with our database, which leaves a gap in the thread's history.
+                continue
             now = saved.checkpoint["channel_versions"]
             new = {channel: v for channel, v in now.items() if versions.get(channel) != v}
             self._thread.put(ns, parent, saved, new)
