@@ -35,7 +35,9 @@ _SAMPLING_ALLOWANCE = 10
 
 
 @dataclass(frozen=True, slots=True)
-class _Turn:
+class _Entry:
+    """One step of an attempt, or one call of a step."""
+
     signature: Hashable
     step: Step
     calls: Sequence[Call]
@@ -47,64 +49,83 @@ class _Turn:
 
 
 class Cycles:
-    """One stream: an attempt's steps, or one step's calls. Adding to it costs about one round."""
+    """Finds the loops in an attempt's steps or in one step's calls, as they are added."""
 
-    def __init__(self, limit: Callable[[Sequence[Call]], int]) -> None:
+    def __init__(
+        self,
+        limit: Callable[[Sequence[Call]], int],
+        patience: Callable[[Sequence[Call], Failure], int | None],
+    ) -> None:
+        """`limit` says how many rounds of some calls make a repeat.
+
+        `patience` is told of each repeat, and says how many times that limit make it a loop, or
+        None if nothing does.
+        """
         self._limit = limit
-        self._turns: list[_Turn] = []
+        self._patience = patience
+        self._entries: list[_Entry] = []
         self._places: dict[Hashable, list[int]] = defaultdict(list)
 
     def __len__(self) -> int:
-        return len(self._turns)
+        return len(self._entries)
 
     def add_step(self, step: Step) -> Failure | None:
         calls = step.calls
         # The lane keeps equal parallel tasks apart; a set, because parallel calls have no order.
         signature = (step.lane or step.node, frozenset(map(call_signature, calls)))
-        return self._add(_Turn(signature, step, calls, [step.input, step.output]))
+        return self._add(_Entry(signature, step, calls, [step.input, step.output]))
 
     def add_call(self, step: Step, call: Call) -> Failure | None:
-        return self._add(_Turn(call_signature(call), step, [call], None))
+        return self._add(_Entry(call_signature(call), step, [call], None))
 
-    def _add(self, turn: _Turn) -> Failure | None:
-        self._places[turn.signature].append(len(self._turns))
-        self._turns.append(turn)
-        last = self._last_round(turn)
+    def _add(self, entry: _Entry) -> Failure | None:
+        self._places[entry.signature].append(len(self._entries))
+        self._entries.append(entry)
+        last = self._last_round(entry)
         calls = [call for member in last for call in member.calls]
         if not calls:
             return None
         limit = self._limit(calls) * (_SAMPLING_ALLOWANCE if self._samples(last) else 1)
+        if (repeat := self._repeat(last, calls, limit)) is None:
+            return None
+        patience = self._patience(calls, repeat)
+        if patience is None:
+            return None
+        return repeat if patience == 1 else self._repeat(last, calls, limit * patience)
+
+    def _repeat(self, last: Sequence[_Entry], calls: Sequence[Call], limit: int) -> Failure | None:
+        """The last round, if it has come `limit` times with nothing new in between."""
         places = {member.signature: self._places[member.signature][-limit:] for member in last}
         if any(len(found) < limit for found in places.values()):
             return None
-        window = self._turns[min(found[0] for found in places.values()) :]
+        window = self._entries[min(found[0] for found in places.values()) :]
         if any(member.signature not in places for member in window):
             return None
-        # A model that asks again for a result that it has is stuck, whatever counts its turns.
+        # A model that asks again for a result that it has is stuck, whatever counts its visits.
         asked = bool(_tools_asked_for(calls))
         echoes = _echoes(window)
         for found in places.values():
-            if progresses([self._turns[at].data for at in found], echoes, counters=not asked):
+            if progresses([self._entries[at].data for at in found], echoes, counters=not asked):
                 return None
         return _failure(window, calls, limit)
 
-    def _last_round(self, turn: _Turn) -> list[_Turn]:
-        """The turns since this one last happened; none unless each of them is a repeat too."""
-        places = self._places[turn.signature]
+    def _last_round(self, entry: _Entry) -> list[_Entry]:
+        """The entries since this one last happened; none unless each of them is a repeat too."""
+        places = self._places[entry.signature]
         if len(places) < 2:
             return []
         members = []
         for at in range(places[-1], places[-2], -1):
-            if len(self._places[self._turns[at].signature]) < 2:
+            if len(self._places[self._entries[at].signature]) < 2:
                 return []
-            members.append(self._turns[at])
+            members.append(self._entries[at])
         return members[::-1]
 
-    def _samples(self, last: Sequence[_Turn]) -> bool:
+    def _samples(self, last: Sequence[_Entry]) -> bool:
         return all(
             member.state is None
             and isinstance(member.calls[0], ModelCall)
-            and member.data == self._turns[self._places[member.signature][-2]].data
+            and member.data == self._entries[self._places[member.signature][-2]].data
             for member in last
         )
 
@@ -118,24 +139,24 @@ def call_signature(call: Call) -> str:
     return digest([requests or call.reply.strip(), error])
 
 
-def _echoes(window: Sequence[_Turn]) -> set[str]:
+def _echoes(window: Sequence[_Entry]) -> set[str]:
     texts = {
         call.reply if isinstance(call, ModelCall) else f"{call.result} {call.error}"
-        for turn in window
-        for call in turn.calls
+        for entry in window
+        for call in entry.calls
     }
     return words(" ".join(texts))
 
 
-def _failure(window: Sequence[_Turn], calls: Sequence[Call], times: int) -> Failure:
+def _failure(window: Sequence[_Entry], calls: Sequence[Call], times: int) -> Failure:
     seen: set[Hashable] = set()
     first_repeat = window[-1]
-    for turn in window:
-        if turn.calls and turn.signature in seen:
-            first_repeat = turn
+    for entry in window:
+        if entry.calls and entry.signature in seen:
+            first_repeat = entry
             break
-        seen.add(turn.signature)
-    speakers = {turn.step.lane: turn.step for turn in window if turn.step.model_calls}
+        seen.add(entry.signature)
+    speakers = {entry.step.lane: entry.step for entry in window if entry.step.model_calls}
     ran = [call.tool for call in calls if isinstance(call, ToolCall)]
     tools = list(dict.fromkeys([*_tools_asked_for(calls), *ran])) if len(speakers) < 2 else []
     if tools:
@@ -149,12 +170,12 @@ def _failure(window: Sequence[_Turn], calls: Sequence[Call], times: int) -> Fail
         message=message,
         step=first_repeat.step.index,
         tool=tools[0] if tools else None,
-        related=tuple(sorted({turn.step.index for turn in window})),
+        related=tuple(sorted({entry.step.index for entry in window})),
     )
 
 
 def _tools_asked_for(calls: Sequence[Call]) -> list[str]:
-    """The tools that a model asked for and got an answer from, as structured output never does."""
+    """The tools that a model asked for and that answered. Structured output gets no answer."""
     ran = {call.tool for call in calls if isinstance(call, ToolCall)}
     return [
         request.name
