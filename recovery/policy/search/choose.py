@@ -56,8 +56,7 @@ def decide(
         return Repair(action="escalate", reason=stop_reason(overall, why))
 
     history = History(attempts, overall.failure)
-    leading = replace(overall, suspect=diagnosis.suspects[0]) if diagnosis.suspects else overall
-    overall = as_outage(leading) or overall
+    overall = as_outage(overall) or overall
     known = {**ACTIONS, **(actions or {})}
     ladders = [
         (priority, Ladder(situation, rule, history, known, _proven(situation, worked or {})))

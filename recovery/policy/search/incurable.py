@@ -18,16 +18,18 @@ def as_outage(situation: Situation) -> Situation | None:
 
     The workflow caught that error, and guiding its model could only produce an apology.
     """
-    tool = situation.tool
-    if tool is None or situation.condition is not None:
+    if situation.condition is not None:
         return None
-    steps = reversed(situation.trace.steps)
-    calls = ((step, call) for step in steps for call in step.tool_calls[::-1] if call.tool == tool)
-    step, call = next(calls, (None, None))
-    if not (step and call and call.error and call.error.condition == "transient"):
-        return None
-    update = {"kind": "exception", "error": call.error, "step": step.index, "tool": tool}
-    return replace(situation, failure=situation.failure.model_copy(update=update), suspect=None)
+    # A tool that led an earlier diagnosis is still at fault, although retrying it did not help.
+    diagnoses = (attempt.diagnosis for attempt in situation.attempts)
+    blamed = {each.suspects[0].tool for each in diagnoses if each and each.suspects}
+    last = {call.tool: (step, call) for step in situation.trace.steps for call in step.tool_calls}
+    for tool, (step, call) in last.items():
+        at_fault = tool in blamed or tool == situation.failure.tool
+        if at_fault and call.error and call.error.condition == "transient":
+            update = {"kind": "exception", "error": call.error, "step": step.index, "tool": tool}
+            return replace(situation, failure=situation.failure.model_copy(update=update))
+    return None
 
 
 def is_bug(situation: Situation) -> bool:
