@@ -110,7 +110,7 @@ class Effects:
         try:
             self._session.flush(durable=True)
             crash_points.reached("before_undo")
-            self._session.confirm_ownership()
+            self._session.confirm_ownership(required=True)
             # Once it has begun, only a person could say whether it happened.
             if cancelled := self._bridge.cancelled:
                 raise asyncio.CancelledError
@@ -122,7 +122,7 @@ class Effects:
             with self._session.lock:
                 ledger.in_flight.discard(entry.id)
                 ledger.update(entry, state, undoing=state is None and not cancelled)
-        self._session.flush(durable=True)
+        self._session.flush(durable=True, required=False)
         if notify := self.on_undone.pop(entry.id, None):
             notify()
         self._session.emit(
@@ -137,7 +137,7 @@ class Effects:
             ]
             if done:
                 self._ledger.update(done[-1], "undone")
-        self._session.flush(durable=True)
+        self._session.flush(durable=True, required=False)
 
     def _call_undo(self, entry: Entry, values: dict[str, Any]) -> None:
         function = self._undo.get((entry.kind, entry.tool)) or self._spec_of(entry).undo

@@ -96,7 +96,7 @@ class RunningStep:
         crash_points.reached("before_intent")
         session.flush(durable=durable)
         crash_points.reached("after_intent")
-        session.confirm_ownership()
+        session.confirm_ownership(required=durable)
         self.check_may_go_on()
 
     @contextmanager

@@ -317,7 +317,7 @@ class ToolCallGuard:
             ledger.in_flight.discard(entry.id)
             ledger.update(entry, state, **detail)
         try:
-            self._session.flush(durable=self._spec.guarded)
+            self._session.flush(durable=self._spec.guarded, required=False)
         except StoreError as fault:
             self.scope.stop(fault)
         crash_points.reached("after_result")

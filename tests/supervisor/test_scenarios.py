@@ -20,7 +20,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from recovery import StoreError, Supervisor, effect
+from recovery import Supervisor, effect
 from tests.supervisor.kit import Nodes, State, calls, chain, scripted, thread
 
 RULE = "the total must be 42, not 17"
@@ -242,10 +242,8 @@ def test_scenario_15_storage_fault_is_blamed_on_no_agent(supervise, nodes, tmp_p
         return {"log": ["b"]}
 
     driver = supervise(chain(nodes("a"), nodes("b", break_storage), nodes("c")), db=db)
-    with pytest.raises(StoreError):
-        driver.run({"log": []})
-    sql("drop trigger fault")
-    run = driver.resume(driver.supervisor.get_run(driver.events[0].run_id))
+    run = driver.run({"log": []})
+    assert "cannot be repaired" in run.warnings[0]
     assert (run.status, run.output, nodes.ran["a"]) == ("succeeded", {"log": ["a", "b", "c"]}, 1)
 
 
