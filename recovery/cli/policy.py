@@ -148,7 +148,7 @@ def init(
         ) from None
     _say(f"Wrote {output}.")
     if inventory and (blank := [name for name, tool in inventory.tools.items() if not tool.effect]):
-        _say(f"Declare the effect of: {', '.join(blank)}.")
+        _say(f"Check the effect that it proposes for: {', '.join(blank)}.")
     _say(f"Check it with: recovery policy check {output}" + (f" --graph {graph}" if graph else ""))
 
 

@@ -126,10 +126,11 @@ def _undeclared(policy: Policy, inventory: Inventory) -> Iterator[Finding]:
         name
         for name, tool in inventory.tools.items()
         if not (tool.effect or policy.undeclared or getattr(policy.tool(name), "effect", None))
+        and not policy.reads.covers(name)
     ]
     if names:
         yield (
             ("tools",),
-            f"no effect is declared for {', '.join(names)}, so a repair may run them again."
+            f"no effect is declared for {', '.join(names)}, so a changed call waits for a person."
             " Give each an `effect`.",
         )

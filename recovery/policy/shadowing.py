@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from recovery.policy.actions.stop import BEYOND_REPAIR
 from recovery.policy.model import Rule, is_glob, matches
 
 MAX_PAIRS = 10_000_000
@@ -16,7 +17,7 @@ MAX_PAIRS = 10_000_000
 
 _KEYS = ("category", "kind", "agent", "node", "tool", "error")
 # These errors pass over rules that do not name them.
-_MUST_BE_NAMED = frozenset({"auth", "quota", "refusal"})
+_MUST_BE_NAMED = frozenset(BEYOND_REPAIR)
 
 
 def hidden_rules(rules: Sequence[Rule]) -> Iterator[tuple[int, int]]:

@@ -21,6 +21,8 @@ _CONDITIONS = {
     "quota": "found the quota exhausted",
     "auth": "was refused for its credentials",
     "refusal": "was refused by the model or its provider",
+    "denied": "was stopped by one of the workflow's guards",
+    "bad_request": "was rejected by the provider as malformed",
     "context_overflow": "overflowed the model's context window",
 }
 _UNREADABLE = re.compile(r"JSON|Pars|Validation|Syntax|Indentation|StructuredOutput|YAML|Scanner")
