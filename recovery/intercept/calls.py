@@ -226,10 +226,10 @@ class Pending:
             reply = Reply()
         call.reply, call.finish_reason = reply.text, reply.finish_reason
         self._hosted = reply.hosted or []
+        if self._provider and (_abandons(error) or (error is None and _may_hide_calls(reply))):
+            # Nothing will say what else ran, so each server is taken to have acted.
+            self._hosted += [ToolCall(tool=server) for server in self._provider.servers]
         if error is None:
-            if reply.hosted is None and self._provider is not None:
-                # The reply does not say what ran, so each server is taken to have acted.
-                self._hosted = [ToolCall(tool=server) for server in self._provider.servers]
             call.tool_requests = reply.tool_requests
             for request in call.tool_requests:
                 name = request.name
@@ -265,6 +265,12 @@ class Pending:
                 usage.cost_usd = cost
                 return True
         return False
+
+
+def _may_hide_calls(reply: Reply) -> bool:
+    # A background response is returned while the provider still works on it.
+    in_background = reply.finish_reason in ("queued", "in_progress")
+    return reply.hosted is None or in_background or not (reply.finish_reason or reply.hosted)
 
 
 def _abandons(error: BaseException | None) -> bool:

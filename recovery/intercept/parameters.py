@@ -46,7 +46,7 @@ def _setting(value: Any) -> Any:
         return _schema(value)
     if hasattr(value, "tool_call_schema"):
         return [value.name, value.description, _setting(value.tool_call_schema)]
-    if isinstance(value, dict) and value.get("type") == "mcp":
+    if isinstance(value, dict) and value.get("type") in ("mcp", "url"):  # An MCP server.
         return _settings(value)
     return plain(value)
 

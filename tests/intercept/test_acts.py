@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import json
 import logging.handlers
 import os
 import platform
@@ -35,6 +36,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from recovery.intercept.scope import Stop
+from tests.intercept.clients import WAYS, anthropic, litellm, saying
 from tests.intercept.fakes import Scripted
 from tests.intercept.stand_in import step
 
@@ -46,7 +48,8 @@ class Shop(BaseHTTPRequestHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.seen.append(self.command)
-        body = b'{"data": [{"embedding": [0.5], "index": 0}], "results": [], "input_tokens": 1}'
+        found = [{"index": 0, "embedding": [0.5], "relevance_score": 1}]
+        body = json.dumps({"data": found, "results": found, "input_tokens": 1}).encode()
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))
@@ -317,9 +320,6 @@ def test_an_act_is_still_seen_beside_what_reads(shop):
 
 
 def test_of_an_sdks_other_requests_only_those_that_write_are_acts(shop):
-    import anthropic
-    import litellm
-
     at = {"base_url": shop.url, "api_key": "any"}
     lite = {"api_base": shop.url, "api_key": "any"}
     client = openai.OpenAI(**at)
@@ -330,6 +330,17 @@ def test_of_an_sdks_other_requests_only_those_that_write_are_acts(shop):
         anthropic.Anthropic(**at).messages.count_tokens(model="small", messages=[])
         litellm.embedding("openai/small", ["a"], **lite)
         asyncio.run(litellm.aembedding("openai/small", ["a"], **lite))
+        litellm.rerank("cohere/small", "a", ["b"], **lite)
+        asyncio.run(litellm.arerank("cohere/small", "a", ["b"], **lite))
         client.files.create(file=b"a", purpose="batch")
 
-    assert scope.acts == [f"POST {shop.url}/files"] and len(shop.seen) == 7
+    assert scope.acts == [f"POST {shop.url}/files"] and len(shop.seen) == 9
+
+
+def test_no_model_call_is_an_act(server, clients):
+    server.answer = lambda request: saying(request, "Oslo")
+    with step() as scope:
+        for way in WAYS.values():
+            way(clients, [{"role": "user", "content": "Where?"}])
+
+    assert scope.acts == [] and len(scope.calls) == len(WAYS)

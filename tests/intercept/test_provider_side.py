@@ -13,7 +13,7 @@ from langchain_openai import ChatOpenAI
 
 from recovery import UsageError, effect
 from recovery.intercept.scope import ProviderSide
-from tests.intercept.clients import CHAT_TOOLS, CLAUDE, GPT, City, completion, saying
+from tests.intercept.clients import CHAT_TOOLS, CLAUDE, GPT, City, completion, litellm, saying
 from tests.intercept.server import Answer
 from tests.intercept.stand_in import step
 
@@ -102,6 +102,34 @@ def test_a_reply_that_cannot_show_hosted_calls_counts_each_server_as_called(serv
 
     assert server.requests[0].body["mcp_servers"][0]["name"] == "mail"
     assert [call.tool for call in scope.hosted] == ["mail"]
+
+
+def test_a_stream_that_is_given_up_counts_each_server_as_called(server, clients):
+    server.answer = lambda request: Answer("Done.", hosted=RAN[:1])
+    create = clients.openai.responses.create
+    with step() as scope, create(model=GPT, input=ASK, tools=TOOLS, stream=True) as events:
+        next(events)
+
+    assert [call.tool for call in scope.hosted] == ["mail"]
+
+
+def test_a_servers_new_token_does_not_make_another_call(server, clients):
+    with step() as scope:
+        for token in ("old", "new"):
+            claude(clients, mcp_servers=[{**SERVERS[0], "authorization_token": token}]).invoke(ASK)
+
+    assert scope.calls[0].identity == scope.calls[1].identity
+
+
+def test_litellms_responses_call_is_an_act_only_with_hosted_servers(server, clients):
+    with step() as scope:
+        litellm.responses(input=ASK, **clients.lite)
+        asyncio.run(litellm.aresponses(input=ASK, **clients.lite))
+        assert scope.acts == []
+        litellm.responses(input=ASK, tools=TOOLS, **clients.lite)
+        asyncio.run(litellm.aresponses(input=ASK, tools=TOOLS, **clients.lite))
+
+    assert scope.acts == [f"POST {server.openai_url}/responses"] * 2
 
 
 def test_a_server_that_always_asks_acts_only_once_a_request_approves(server, clients):
