@@ -47,6 +47,8 @@ class Safeguards(BaseModel):
     nodes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     undeclared: str | None = None
     trust_hints: bool = False
+    reads: dict[str, list[str]] | None = None
+    """The policy's `reads`, if they are its own and not the default pack's."""
 
 
 class Progress(BaseModel):

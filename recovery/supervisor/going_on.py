@@ -82,6 +82,11 @@ def _check_resumable(
             f"Run {run.id} was only observed, and its graph has no checkpointer to resume "
             "from. Run it again."
         )
+    if progress.checkpoints_lost and (progress.turn_kept or run.status == Status.FAILED):
+        raise UsageError(
+            f"Run {run.id} lost its checkpoints ({progress.checkpoints_lost}). Invoke its thread "
+            "with None as the input, or run it again."
+        )
     if not workflow.nested and turns.has_moved(progress):
         raise UsageError(
             f"The thread {run.thread_id!r} has gone on since run {run.id} stopped, and "

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from recovery.errors import UsageError
 from recovery.intercept.decorator import find_declaration
-from recovery.policy import Policy
-from recovery.policy.model import is_glob, matches
+from recovery.policy import Policy, load_policy
+from recovery.policy.model import Reads, is_glob, matches
 from recovery.runtime.checks import name_of
 from recovery.runtime.progress import Safeguards
 from recovery.store.journal import Entry
@@ -39,7 +40,13 @@ def safeguards_of(settings: Settings) -> Safeguards:
         nodes=_declarations(policy, "nodes"),
         undeclared=policy.undeclared,
         trust_hints=policy.trust_hints,
+        reads=None if policy.reads == _default_reads() else policy.reads.model_dump(mode="json"),
     )
+
+
+@cache
+def _default_reads() -> Reads:
+    return load_policy(None).reads
 
 
 def _declarations(policy: Policy, section: str) -> dict[str, dict[str, Any]]:
@@ -103,6 +110,11 @@ def _rules_lacking(old: Safeguards, now: Safeguards, settings: Settings) -> Iter
     if now.trust_hints and not old.trust_hints:
         yield "the policy's `trust_hints: false`"
     policy = settings.policy
+    reads = Reads.model_validate(old.reads) if old.reads else _default_reads()
+    if set(policy.reads.names) - set(reads.names) or set(reads.but) - set(policy.reads.but):
+        yield (
+            f"the policy's `reads: {json.dumps(old.reads)}`" if old.reads else "the default `reads`"
+        )
     for section in ("tools", "nodes"):
         before: _Rules = getattr(old, section)
         for name in (*before, *getattr(now, section)):

@@ -41,6 +41,10 @@ class Turns:
             return last if self._retries(last) else None
         if last is None or not last.status.resumable:
             return None
+        progress = progress_of(self._journal, last.id)
+        if progress.checkpoints_lost and progress.turn_kept:
+            # The thread is further on than our database, so a new run goes on from the thread.
+            return None
         return last if self._workflow.nested or self._refers_to(last) else None
 
     def _retries(self, failed: RunSummary) -> bool:
@@ -53,6 +57,8 @@ class Turns:
         raised = failure is not None and failure.kind == "exception"
         given_up = (run.reason or "").startswith(GIVEN_UP)
         if not (stopped_by_outage(run) or (raised and progress.turn_kept and not given_up)):
+            return False
+        if progress.checkpoints_lost:
             return False
         if workflow.nested:
             return (

@@ -153,3 +153,14 @@ def test_a_crash_inside_an_effect_is_escalated_and_decided(cli):
     run = cli(*arguments, json.dumps("receipt-7"), "--json")
     assert run["output"]["answer"] == "receipt-7"
     assert executions() == ["look_up", "pay"]
+
+
+def test_the_printed_command_goes_on_after_an_outage_only_with_the_runs_checks(cli):
+    Path("down").touch()
+    with workflows.through_outage.with_options() as supervisor:
+        assert supervisor.run({"task": "a"}, run_id="r1").status == "failed"
+    Path("down").unlink()
+    assert "recovery resume r1 FILE.py:SUPERVISOR" in cli("show", "r1")
+    assert "verify=[is_loud]" in cli("resume", "r1", f"{FILE}:bare_through_outage", status=2)
+    run = cli("resume", "r1", f"{FILE}:through_outage", "--json")
+    assert (run["status"], executions()) == ("recovered", ["pay", "write", "write"])

@@ -102,6 +102,16 @@ def interrupted(state):
     raise KeyboardInterrupt
 
 
+def reach_provider(state):
+    if Path("down").exists():
+        raise ConnectionError("the provider is down")
+    return {}
+
+
+through_outage = recovery.Supervisor(
+    line(settle, reach_provider, write), verify=is_loud, sleep=lambda seconds: None
+)
+bare_through_outage = through_outage.graph
 awaiting = line(look_up, wait)
 asking = line(look_up, ask)
 paying = line(look_up, chatter, settle)

@@ -261,7 +261,7 @@ def test_a_run_rides_out_a_crash_of_the_server_and_stays_owned(own_server):
     assert (run.status, run.output, paid) == ("succeeded", {"log": [None]}, [1])
 
 
-def test_a_long_outage_stops_the_run_and_the_same_pool_resumes_it(own_server, monkeypatch):
+def test_a_run_outlives_a_long_outage_and_the_same_pool_serves_the_next(own_server, monkeypatch):
     ran = []
 
     def outage(state):
@@ -272,13 +272,14 @@ def test_a_long_outage_stops_the_run_and_the_same_pool_resumes_it(own_server, mo
 
     graph = chain(("a", lambda state: ran.append("a")), outage)
     with Supervisor(graph, db=own_server.url) as supervisor:
-        with pytest.raises(StoreError, match="cannot be reached") as fault:
-            supervisor.run({"log": []}, run_id="long")
-        assert own_server.password not in "".join(traceback.format_exception(fault.value))
+        run = supervisor.run({"log": []})
+        assert run.status == "succeeded"
+        assert "cannot be reached" in run.warnings[0]
+        assert own_server.password not in "".join(run.warnings)
         monkeypatch.undo()
         own_server.start()
-        assert supervisor.resume("long").status == "succeeded"
-    assert ran == ["a", "b", "b"]
+        assert supervisor.get_run(supervisor.run({"log": []}).id).status == "succeeded"
+    assert ran == ["a", "b", "a", "b"]
 
 
 def test_a_lost_lock_connection_never_makes_two_writers(journal, url, sql, monkeypatch):

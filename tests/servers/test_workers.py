@@ -98,6 +98,16 @@ def test_a_worker_frozen_after_its_intent_does_not_make_the_call(fleet, client):
     assert fleet.done() == WHOLE
 
 
+def test_a_run_goes_on_once_an_outage_is_over(fleet, client):
+    (fleet.folder / "down").touch()
+    fleet.start()
+    run_id = client.submit(ADA)
+    assert result(client, run_id).status == "failed"
+    (fleet.folder / "down").unlink()
+    client.resume(run_id)
+    assert (result(client, run_id).status, fleet.done()) == ("recovered", WHOLE)
+
+
 def test_a_death_inside_an_effect_asks_a_person(fleet, client):
     fleet.set_trap("kill-paying")
     fleet.start()

@@ -80,6 +80,8 @@ def settle(state):
 
 
 def write(state):
+    if Path("down").exists():
+        raise ConnectionError("the provider is down")
     reply = Scripted().invoke("Report.").content
     note(f"write {reply}")
     trap(f"writing-{reply}")
@@ -95,7 +97,9 @@ def line(*nodes):
 
 
 def supervisor():
-    return recovery.Supervisor(line(prepare, ask, settle, write), verify=is_loud)
+    return recovery.Supervisor(
+        line(prepare, ask, settle, write), verify=is_loud, sleep=lambda seconds: None
+    )
 
 
 def with_threads():

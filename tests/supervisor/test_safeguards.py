@@ -4,13 +4,14 @@ import gzip
 from pathlib import Path
 
 import pytest
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from recovery import Supervisor, UsageError, effect
 from tests.supervisor.fixtures import generate
-from tests.supervisor.kit import chain, thread
+from tests.supervisor.kit import blaming, chain, needs_hint, nothing_bad, thread
 
 PAY = {"effect": "irreversible", "key": ["id"], "check": "is_small"}
 POLICY = {
@@ -64,6 +65,7 @@ def with_tools(**tools):
         ({"policy": {**POLICY, "nodes": {}}}, "ship"),
         ({"policy": {**POLICY, "undeclared": "none"}}, "undeclared"),
         ({"policy": {**POLICY, "trust_hints": True}}, "trust_hints"),
+        ({"policy": {**POLICY, "reads": {"names": ["*"]}}}, "reads"),
         ({"policy": {**POLICY, "mode": "observe"}}, "mode: repair"),
         (with_tools(pay={**PAY, "effect": "idempotent"}), "pay"),
         (with_tools(pay={**PAY, "key": ["amount"]}), "pay"),
@@ -90,6 +92,23 @@ def test_dropping_or_loosening_is_refused_and_loses_nothing(paused, options, nam
 )
 def test_adding_is_accepted(paused, options):
     assert paused.with_options(**options).resume("r", answer="yes").status == "succeeded"
+
+
+def test_escalated_run_tries_again_under_the_line_that_settles_it(nodes):
+    quote = tool("quote", description="Quote.")(lambda word: nodes.count("quote"))
+    model = needs_hint()
+
+    def work(state):
+        word = model.invoke("Which?").text
+        quote.invoke(word)
+        return {"text": word}
+
+    options = blaming("work")
+    supervisor = Supervisor(chain(work), verify=nothing_bad, **options)
+    run = supervisor.run({"log": []})
+    assert (supervisor.resume(run.id).status, nodes.ran) == ("escalated", {"quote": 1})
+    declared = supervisor.with_options(policy={**options["policy"], "tools": {"quote": "none"}})
+    assert (declared.resume(run.id).status, nodes.ran) == ("recovered", {"quote": 2})
 
 
 def test_giving_up_needs_no_checks(paused):
