@@ -99,6 +99,8 @@ class Launcher:
         if use_async is None:
             use_async = is_async_only(self.supervisor.graph)
         function: Callable[..., Any] = getattr(self.supervisor, "a" * use_async + method)
+        # A run would go on without its store, but here a bad --db is a mistake to mend first.
+        open_journal(self.db).close()
         try:
             with self.supervisor:
                 result = function(subject, launch.config, **options)

@@ -231,9 +231,3 @@ def _is_missing(entry: Entry) -> bool:
 
 def _name(op: PutOp) -> str:
     return repr("/".join((*op.namespace, op.key)))
-
-
-def HeldStore(store: BaseStore, recorder: Any) -> Any:
-    from recovery.engines.langgraph.watched_store import WatchedStore
-
-    return WatchedStore(store, recorder)
