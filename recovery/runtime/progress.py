@@ -68,6 +68,8 @@ class Progress(BaseModel):
     """The head of the user's thread when this run last read or wrote it."""
     memory_id: str | None = None
     """Which `InMemorySaver` holds the thread, if one does."""
+    checkpointer: str | None = None
+    """Where the user's checkpointer keeps its threads, if that is known."""
     adopted: bool = False
     """The run went on with work that the bare graph had begun."""
     turn_limit: int | None = None

@@ -10,13 +10,21 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 
 from recovery.attribution import Judge
 from recovery.engines.langgraph.deploy import supervised_graph
-from recovery.engines.langgraph.workflow import Call, Graph, Source, answering, as_source
+from recovery.engines.langgraph.erasure import follow_deletions
+from recovery.engines.langgraph.workflow import (
+    Call,
+    Graph,
+    Source,
+    answering,
+    as_source,
+    default_name,
+)
 from recovery.errors import UsageError
 from recovery.policy import Policy
 from recovery.rubric import Rubric
@@ -89,6 +97,9 @@ class Supervisor:
         self._settings = Settings.of(self._options)
         self._database = _Database(db, observing=self.policy.mode == "observe")
         self._sleep = sleep
+        # A thread may be deleted before this process makes its first run.
+        if saver := getattr(self._source, "checkpointer", None):
+            follow_deletions(saver, db, name or default_name(cast(Graph, self._source)))
 
     @property
     def graph(self) -> Any:
@@ -230,7 +241,7 @@ class Supervisor:
 
     def get_run(self, run_id: str) -> Run:
         """Read a stored run without resuming it."""
-        return self._database.journal().load(run_id)
+        return self._job(Call(None, None), Bridge()).load(run_id)
 
     def close(self) -> None:
         """Close the database. The next run opens it again."""

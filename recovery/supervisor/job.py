@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from recovery.engines.langgraph.engine import LangGraphEngine
+from recovery.engines.langgraph.erasure import follow_deletions, place_of, was_deleted
 from recovery.engines.langgraph.execution import Execution
 from recovery.engines.langgraph.thread import memory_id
 from recovery.engines.langgraph.workflow import (
@@ -31,7 +32,7 @@ from recovery.runtime.ledger import Ledger
 from recovery.runtime.progress import Progress, stopped_by_outage
 from recovery.runtime.recorder import Services
 from recovery.runtime.session import Session
-from recovery.store.journal import Journal, RunWriter, check_run_id
+from recovery.store.journal import EncryptedRun, Journal, RunWriter, check_run_id
 from recovery.supervisor.controller import Controller
 from recovery.supervisor.drivers import CANCELLATIONS, Loop, Wait
 from recovery.supervisor.going_on import go_on
@@ -88,6 +89,8 @@ class Job:
     def _find_or_create(self, run_id: str | None) -> Generator[Wait, None, Controller | None]:
         self._prepare()
         yield from self._own_thread()
+        if self._thread_was_deleted():
+            self._delete_runs_of_thread()
         turns = self._turns
         if unfinished := turns.to_continue():
             self._own_run(unfinished.id)
@@ -103,8 +106,9 @@ class Job:
     def resume(self, run_id: str, decision: Any) -> Loop:
         with self._owned:
             self._journal = self._open_journal()
-            self._own_run(run_id)
-            run = self.run = self._journal.load(run_id)
+            run_lock = self._owned.enter_context(ExitStack())
+            self._own_run(run_id, run_lock)
+            run = self.run = self.load(run_id)
             has_ended = not run.status.resumable and (self._observing or not stopped_by_outage(run))
             if has_ended and decision is None and self._call.input is None:
                 return
@@ -120,14 +124,43 @@ class Job:
                     f"Run {run.id} is {run.status} and waits for no answer. Leave it out."
                 )
             yield from self._own_thread()
+            if self._thread_was_deleted():
+                run_lock.close()
+                self._delete_runs_of_thread()
+                raise UsageError(
+                    f"The thread {run.thread_id!r} was deleted from its checkpointer, so run "
+                    f"{run.id} has been deleted too. Start a new run."
+                )
             if controller := self._go_on(run, decision):
                 yield from self._supervise(controller)
+
+    def load(self, run_id: str) -> Run:
+        """A stored run. The graph is built only if the run needs its checkpointer's cipher."""
+        self._journal = self._open_journal()
+        try:
+            return self._journal.load(run_id)
+        except EncryptedRun as error:
+            config: Any = dict(self._call.config or {})
+            configurable = {"thread_id": error.thread_id, **config.get("configurable", {})}
+        graph = build(self._source, config | {"configurable": configurable}, self._bridge)
+        self._journal = self._journal.encrypted_like(getattr(graph.checkpointer, "serde", None))
+        return self._journal.load(run_id)
+
+    def _thread_was_deleted(self) -> bool:
+        last = self._turns.last
+        return last is not None and was_deleted(self._journal, last, self._workflow)
+
+    def _delete_runs_of_thread(self) -> None:
+        self._journal.delete_thread(self._name, str(self._workflow.thread_id))
+        del self._turns.last
 
     # Ownership
 
     def _prepare(self) -> None:
         self._name = self._settings.name or default_name(self._workflow.graph)
-        self._use(self._open_journal())
+        saver = self._workflow.saver
+        self._use(self._open_journal().encrypted_like(getattr(saver, "serde", None)))
+        follow_deletions(saver, self._journal.location, self._name)
 
     def _use(self, journal: Journal) -> None:
         self._journal = journal
@@ -196,6 +229,7 @@ class Job:
             base=head,
             thread_head=head,
             memory_id=memory_id(workflow.saver),
+            checkpointer=place_of(workflow.saver),
             adopted=continuing and head is not None,
         )
         # A database whose checkpointer cannot be opened is left without a run that never began.

@@ -39,6 +39,10 @@ class Claim:
     def journal(self) -> Journal:
         return cast(Journal, self)
 
+    def encrypted_like(self, serde: Any) -> Journal:
+        self._journal = self._journal.encrypted_like(serde)
+        return self.journal()
+
     def close(self) -> None:
         self._lock.release()
 

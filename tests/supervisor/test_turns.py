@@ -134,7 +134,7 @@ def test_deleted_thread_is_not_brought_back(tmp_path):
         supervisor = Supervisor(chain(ask, checkpointer=saver))
         run = supervisor.run({"text": "erase me"}, thread())
         saver.delete_thread("t")
-        with pytest.raises(UsageError, match="has gone on since"):
+        with pytest.raises(UsageError, match="has no run"):
             supervisor.resume(run.id, answer="yes")
         assert saver.get(thread()) is None
 
