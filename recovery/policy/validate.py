@@ -14,6 +14,7 @@ from recovery.policy.model import (
     Detect,
     EffectRule,
     Policy,
+    Reads,
     Registered,
     Rule,
     Store,
@@ -30,6 +31,7 @@ _SECTIONS: dict[str | int, type[BaseModel]] = {
     "detect": Detect,
     "attribution": Attribution,
     "store": Store,
+    "reads": Reads,
     "when": When,
     **{action: options for action, options in OPTIONS.items()},  # noqa: C416
 }
@@ -97,7 +99,8 @@ def _suggest_key(key: str, within: Location) -> str:
     else:
         model = _SECTIONS.get(within[-1], Rule)
     keys = [name for name in model.model_fields if name != "source"]
-    if not nearest(key, keys):
+    # A key of a section that stands at the top is misplaced, however like another it is spelt.
+    if not within or not nearest(key, keys):
         for home in ("budget", "detect", "attribution", "when"):
             if canonical(key) in _SECTIONS[home].model_fields:
                 return f"It belongs under `{home}:`."
