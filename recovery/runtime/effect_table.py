@@ -198,7 +198,9 @@ class EffectTable:
             return "and the step to repair lies inside it"
         if request.guided and old.detail.get("models"):
             return "and the model call to repair lies inside it"
-        if any(self._ledger.entries[id].state == "undone" for id in old.detail.get("inner", ())):
+        # A replay makes the call's store writes again, so only other effects count here.
+        inner = (self._ledger.entries[id] for id in old.detail.get("inner", ()))
+        if any(entry.is_effect and entry.state == "undone" for entry in inner):
             return "and an effect inside it was undone"
         if old.detail.get("history"):
             return "and its recorded result carries the messages of the failed attempt"
