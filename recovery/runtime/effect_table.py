@@ -283,6 +283,7 @@ class EffectTable:
             question = escalations.repeated_effect(old[-1], request.arguments, why)
             raise self._ask(request, old[-1], question)
         expected = gap is not None and (gap.state == "undone" or request.is_same_call(gap))
+        expected = expected or self._was_repeating_itself(request, standing)
         if self.is_steered and not expected and (like := [*filter(request.may_repeat, standing)]):
             why = "and after a repair this call may be the same one again"
             question = escalations.repeated_effect(like[-1], request.arguments, why)
@@ -290,6 +291,13 @@ class EffectTable:
         if gap is not None:
             ledger.update(gap, replaced=True)
         return self._begin(request, new=True)
+
+    def _was_repeating_itself(self, request: Request, standing: list[Entry]) -> bool:
+        """Whether the bare graph would make this call: only our loop detector held it back."""
+        failures = (attempt.failure for attempt in self._session.run.attempts[:-1])
+        unguided = [each for each in standing if each.attempt == 1 and request.is_same_call(each)]
+        only_looped = all(each and each.kind == "loop" and not each.error for each in failures)
+        return only_looped and len(unguided) > 1 and not self._is_users(request)
 
     @property
     def is_steered(self) -> bool:

@@ -67,6 +67,9 @@ class Recorder:
             tool_repeats=lambda tool: getattr(policy.tool(tool), "repeats", None),
             swallowed_errors=policy.detect.swallowed_errors,
             detectors=session.hooks.detectors,
+            attempts=session.run.attempts,
+            is_last_attempt=len(session.run.attempts) > policy.budget.repairs,
+            can_repair=lambda: session.unrepairable is None,
         )
         self.watch.seen(self.trace)
         self.unseen = UnseenCalls(session, services.ledger, services.effects)
