@@ -15,12 +15,16 @@ from types import ModuleType
 
 from recovery.intercept.decorator import effect
 from recovery.intercept.health import report_dead
+from recovery.intercept.patching import wrap_postponed
 
 __all__ = ["effect", "install"]
 
 # A library's module, and the module here whose `patch` is given it once it is imported.
 _PATCHES = {
-    "sys": "acts",
+    "os": "acts",
+    "subprocess": "acts",
+    "http.client": "acts",
+    "smtplib": "acts",
     "asyncio": "acts",
     "aiohttp": "acts",
     "aiosmtplib": "acts",
@@ -49,6 +53,7 @@ def install() -> None:
     """
     global _installed
     if _installed:
+        wrap_postponed()
         return
     with _lock:
         if _installed:

@@ -1,8 +1,10 @@
 """Tells the running step when its code is about to send mail, start a process or write over HTTP.
 
-Python's audit events show smtplib, subprocesses and http.client, on which urllib, urllib3 and
-requests are built. The other libraries are wrapped. Mail and requests are announced once their
-connection stands, so a server that could not be reached has not been acted on.
+Mail and requests are announced once their connection stands, so a server that could not be
+reached has not been acted on. urllib, urllib3 and requests all send through `http.client`.
+
+Python's audit events show much the same. But a hook for them also runs at every `id()` in the
+process, for ever, and even an empty one doubles the time of `copy.deepcopy`.
 """
 
 from __future__ import annotations
@@ -11,13 +13,14 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
 from recovery.intercept.context import Setting, calling_model, model_scope, not_acting
 from recovery.intercept.health import probe
-from recovery.intercept.patching import wrap
+from recovery.intercept.patching import real_class, wrap, wrap_everywhere
 from recovery.intercept.reads import is_exempt, is_reading_request
 from recovery.intercept.scope import Scope, Stop, current_scope
 
@@ -29,36 +32,45 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def patch(module: ModuleType) -> None:
+    real = partial(real_class, module)
     match module.__name__:
-        case "sys":
-            sys.addaudithook(_audit)
+        case "os":
+            # Each system has only some of these. `spawnl`, `execvp` and the like lead to them.
+            present = {name: around for name, around in _OS_STARTS.items() if hasattr(os, name)}
+            wrap_everywhere(os, present)
             if hasattr(os, "register_at_fork"):
                 # A forked child must not write to the journal through its parent's connection.
                 os.register_at_fork(after_in_child=lambda: not_acting.set(current_scope.get()))
+        case "subprocess":
+            wrap(real("Popen"), "__init__", _starting(_popen_program))
+        case "http.client":
+            wrap(real("HTTPConnection"), "send", _send_http_client)
+        case "smtplib":
+            wrap(real("SMTP"), "send", _send_smtplib)
         case "asyncio":
-            # uvloop starts its processes without an audit event.
+            # uvloop starts its processes without `subprocess`.
             for owner in (module, module.subprocess):
                 wrap(owner, "create_subprocess_exec", _start_program)
                 wrap(owner, "create_subprocess_shell", _start_shell)
         case "aiohttp":
-            wrap(module.ClientRequest, "send", _send_aiohttp, inherited=True)
-            probe(module.ClientSession, "_request", "send")
+            wrap(real("ClientRequest"), "send", _send_aiohttp, inherited=True)
+            probe(real("ClientSession"), "_request", "send")
         case "aiosmtplib":
-            wrap(module.SMTP, "mail", _send_aiosmtplib)
-            probe(module.SMTP, "sendmail", "mail")
+            wrap(real("SMTP"), "mail", _send_aiosmtplib)
+            probe(real("SMTP"), "sendmail", "mail")
         case "langchain_core.retrievers":
             # The stack does not show the retriever to a task or a thread that it starts.
             wrap(module.BaseRetriever, "invoke", _retrieve)
             wrap(module.BaseRetriever, "ainvoke", _aretrieve)
         case _:
-            wrap(module.HTTPTransport, "handle_request", _send_httpx)
-            wrap(module.AsyncHTTPTransport, "handle_async_request", _asend_httpx)
-            for transport in (module.WSGITransport, module.MockTransport):
+            wrap(real("HTTPTransport"), "handle_request", _send_httpx)
+            wrap(real("AsyncHTTPTransport"), "handle_async_request", _asend_httpx)
+            for transport in (real("WSGITransport"), real("MockTransport")):
                 wrap(transport, "handle_request", _send_in_process)
-            for transport in (module.ASGITransport, module.MockTransport):
+            for transport in (real("ASGITransport"), real("MockTransport")):
                 wrap(transport, "handle_async_request", _send_in_process)
-            probe(module.Client, "send", "handle_request")
-            probe(module.AsyncClient, "send", "handle_async_request")
+            probe(real("Client"), "send", "handle_request")
+            probe(real("AsyncClient"), "send", "handle_async_request")
 
 
 def _acting_scope() -> Scope | None:
@@ -90,70 +102,42 @@ def _request(method: str, scheme: str, host: str, port: int | None, target: str)
 
 
 def _program(path: Any) -> str:
-    # The arguments may hold secrets. On Windows they come in one string with the program.
+    # The arguments may hold secrets, and may come in one string with the program.
     name = os.fsdecode(path).partition(" ")[0] if isinstance(path, str | bytes | PurePath) else ""
     return f"subprocess {PurePath(name).name}".strip()
 
 
-# Audit events
+def _starting(program_of: Callable[..., Any]) -> Original:
+    """A wrapper for a function that starts the program which `program_of` finds in its call."""
+
+    def around(start: Original, /, *args: Any, **kwargs: Any) -> Any:
+        if (scope := current_scope.get()) is None:
+            return start(*args, **kwargs)
+        _announce(_program(program_of(*args, **kwargs)))
+        # One of these functions may call another.
+        with Setting(not_acting, scope):
+            return start(*args, **kwargs)
+
+    return around
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    # Python calls this for every event in the process, and it cannot be removed.
-    if event in _EVENTS and current_scope.get() is not None:
-        _EVENTS[event](*arguments)
+def _popen_program(process: Any, args: Any = None, *rest: Any, **options: Any) -> Any:
+    if options.get("shell"):
+        return "sh"
+    return args[0] if isinstance(args, list | tuple) and args else args
 
 
-def _on_http_send(connection: Any, data: Any) -> None:
-    if not isinstance(data, bytes) or not (line := _REQUEST_LINE.match(data)):
-        return
-    method, target = line[1].decode(), line[2].decode("latin-1")
-    scheme = "https" if connection.default_port == _DEFAULT_PORTS["https"] else "http"
-    host = connection._tunnel_host or connection.host
-    port = connection._tunnel_port or connection.port
-    try:
-        _announce(_request(method, scheme, host, port, target))
-    except Stop:
-        connection.close()  # Otherwise it would wait for a response, and refuse the next request.
-        raise
-
-
-def _on_smtp_send(client: Any, data: bytes) -> None:
-    if data[:10].lower() == b"mail from:":
-        _announce("mail over SMTP")
-
-
-def _on_popen(executable: Any, arguments: Any, *rest: Any) -> None:
-    _announce(_program(executable or arguments))
-
-
-def _on_spawn(path: Any, *rest: Any) -> None:
-    # `subprocess` may start its process this way, and has announced it already.
-    if sys._getframe(2).f_globals.get("__name__") != "subprocess":
-        _announce(_program(path))
-
-
-def _on_fork() -> None:
-    # On POSIX, `os.spawnv` and its kin fork, and only the child sees the `os.exec` event.
-    caller = sys._getframe(2)
-    if caller.f_globals.get("__name__") == "os":
-        _announce(_program(caller.f_locals.get("file")))
-
-
-_EVENTS: dict[str, Callable[..., None]] = {
-    "http.client.send": _on_http_send,
-    "smtplib.send": _on_smtp_send,
-    "subprocess.Popen": _on_popen,
-    "os.system": lambda command: _announce(_program("sh")),
-    "os.exec": _on_spawn,
-    "os.posix_spawn": _on_spawn,
-    "os.spawn": lambda mode, path, *rest: _announce(_program(path)),
-    "os.fork": _on_fork,
-    "pty.spawn": lambda arguments: _announce(_program(arguments[0])),
+_OS_STARTS = {
+    "system": _starting(lambda *args, **kwargs: "sh"),
+    **dict.fromkeys(
+        ("execv", "execve", "posix_spawn", "posix_spawnp", "forkpty", "startfile"),
+        _starting(lambda path=None, *args, **kwargs: path),
+    ),
+    **dict.fromkeys(
+        ("spawnv", "spawnve", "spawnvp", "spawnvpe"),
+        _starting(lambda mode=None, file=None, *args, **kwargs: file),
+    ),
 }
-
-
-# Wrappers
 
 
 async def _start_program(start: Original, /, *args: Any, **kwargs: Any) -> Any:
@@ -166,6 +150,29 @@ async def _start_shell(start: Original, /, *args: Any, **kwargs: Any) -> Any:
     _announce(_program("sh"))
     with Setting(not_acting, current_scope.get()):
         return await start(*args, **kwargs)
+
+
+def _send_http_client(send: Original, connection: Any, data: Any) -> Any:
+    watched = current_scope.get() is not None and isinstance(data, bytes)
+    if watched and (line := _REQUEST_LINE.match(data)):
+        method, target = line[1].decode(), line[2].decode("latin-1")
+        scheme = "https" if connection.default_port == _DEFAULT_PORTS["https"] else "http"
+        host = connection._tunnel_host or connection.host
+        port = connection._tunnel_port or connection.port
+        if connection.sock is None and connection.auto_open:
+            connection.connect()
+        try:
+            _announce(_request(method, scheme, host, port, target))
+        except Stop:
+            connection.close()  # Otherwise it would await a response, and refuse the next request.
+            raise
+    return send(connection, data)
+
+
+def _send_smtplib(send: Original, client: Any, s: str | bytes) -> Any:
+    if client.sock and s[:10].lower() == ("mail from:" if isinstance(s, str) else b"mail from:"):
+        _announce("mail over SMTP")
+    return send(client, s)
 
 
 def _send_aiohttp(send: Original, request: Any, /, *args: Any, **kwargs: Any) -> Any:

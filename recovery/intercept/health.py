@@ -39,8 +39,10 @@ def probe(owner: object, caller: str, *hooked: str) -> None:
     It reads the library's bytecode and runs none of it. A trial call would be seen by tracers
     that instrument the library itself, which no setting of ours can turn off.
     """
-    missing = set(hooked)
-    for name in _names_used(owner, inspect.getattr_static(owner, caller, None)):
+    missing, start = set(hooked), inspect.getattr_static(owner, caller, None)
+    if callable(start) and not isinstance(start, FunctionType):
+        return  # A mock or compiled code has no bytecode to judge by.
+    for name in _names_used(owner, start):
         missing.discard(name)
         if not missing:
             return

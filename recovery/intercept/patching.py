@@ -1,12 +1,13 @@
-"""Two ways to put a wrapper around a library's function."""
+"""Ways to put a wrapper around a library's function."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import threading
-from collections.abc import Callable
-from types import FunctionType
+from collections.abc import Callable, Mapping
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from recovery.intercept.health import name_of, report_dead
@@ -15,6 +16,7 @@ Around = Callable[..., Any]
 """Takes the original function, and then the call's own arguments."""
 
 _lock = threading.Lock()
+_postponed: list[Callable[[], None]] = []
 
 
 def wrap(owner: object, name: str, around: Around, *, inherited: bool = False) -> None:
@@ -24,8 +26,12 @@ def wrap(owner: object, name: str, around: Around, *, inherited: bool = False) -
     """
     with _lock:
         original = getattr(owner, name, None) if inherited else vars(owner).get(name)
-        if not isinstance(original, FunctionType):
+        if not callable(original):
             report_dead(name_of(owner, name), "this version of the library has no such function")
+            return
+        if not isinstance(original, FunctionType | BuiltinFunctionType):
+            # A test's mock stands there now. It will put the function back, and drop any wrapper.
+            _postponed.append(functools.partial(wrap, owner, name, around, inherited=inherited))
             return
         if getattr(original, "_around", None) is around:
             return
@@ -40,6 +46,43 @@ def wrap(owner: object, name: str, around: Around, *, inherited: bool = False) -
         functools.update_wrapper(chosen, original)
         vars(chosen)["_around"] = around
         setattr(owner, name, chosen)
+
+
+def wrap_postponed() -> None:
+    """Try again where a mock stood in for the function."""
+    if _postponed:
+        with _lock:
+            waiting, _postponed[:] = _postponed[:], []
+        for again in waiting:
+            again()
+
+
+def real_class(module: ModuleType, name: str) -> Any:
+    """A library's class, even while a test has put a mock under its name."""
+    package = module.__name__.partition(".")[0]
+    classes: list[Any] = [getattr(module, name), object]
+    for each in classes:
+        if isinstance(each, type):
+            if each.__name__ == name and str(each.__module__).partition(".")[0] == package:
+                return each
+            classes += type.__subclasses__(each)
+    return classes[0]
+
+
+def wrap_everywhere(module: ModuleType, arounds: Mapping[str, Around]) -> None:
+    """Wrap a module's functions, also in each module that has run `from module import` on them.
+
+    Unlike `wrap_in_place`, this works for functions that are written in C.
+    """
+    originals = {name: getattr(module, name) for name in arounds}
+    for name, around in arounds.items():
+        wrap(module, name, around)
+    wrappers = {id(original): getattr(module, name) for name, original in originals.items()}
+    for importer in list(sys.modules.values()):
+        if issubclass(type(importer), ModuleType):
+            # `vars` would make a lazy module load.
+            names = object.__getattribute__(importer, "__dict__")
+            names.update({k: wrappers[id(v)] for k, v in names.copy().items() if id(v) in wrappers})
 
 
 def wrap_in_place(function: FunctionType, around: Around) -> None:

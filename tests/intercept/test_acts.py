@@ -14,6 +14,7 @@ import sys
 import threading
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from os import system as imported_before_install
 
 import aiohttp
 import aiosmtplib
@@ -202,6 +203,8 @@ STARTERS = {
     "run": ("touch", lambda path: subprocess.run(["touch", path])),
     "shell": ("sh", lambda path: subprocess.run(f"touch {path}", shell=True)),
     "system": ("sh", lambda path: os.system(f"touch {path}")),
+    "imported": ("sh", lambda path: imported_before_install(f"touch {path}")),
+    "popen": ("sh", lambda path: os.popen(f"touch {path}").close()),
     "spawn": ("touch", lambda path: os.spawnlp(os.P_WAIT, "touch", "touch", path)),
     "posix": ("touch", lambda p: os.waitpid(os.posix_spawnp("touch", ["t", p], os.environ), 0)),
     "async": ("touch", waiting_for(lambda path: asyncio.create_subprocess_exec("touch", path))),

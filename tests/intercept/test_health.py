@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import subprocess
+import sys
 import textwrap
 from types import ModuleType
 from typing import TypedDict
@@ -97,6 +99,26 @@ def test_a_missing_function_and_a_failed_installation_are_dead_hooks(caplog):
 
     gone, failed = health.dead_hooks()
     assert "library.gone" in gone and "SyncAPIClient" in failed and "library.gone" in caplog.text
+
+
+def test_mocks_that_stand_at_installation_kill_no_hook():
+    script = """
+        import httpx, os, subprocess
+        from unittest.mock import patch
+        from recovery.intercept import health, install
+        with (
+            patch("smtplib.SMTP"), patch("subprocess.Popen"), patch("os.system"),
+            patch("httpx.Client"), patch("httpx.AsyncClient.send"),
+        ):
+            install()
+        from tests.intercept.stand_in import step
+        with step() as scope:
+            os.system("true")
+            subprocess.run(["true"])
+        assert health.dead_hooks() == [] and scope.acts == ["subprocess sh", "subprocess true"]
+    """
+    root = __file__.rsplit("tests", 1)[0]
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, cwd=root)
 
 
 def test_a_probe_sees_through_helpers_and_other_libraries_wrappers():
