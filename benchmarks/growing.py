@@ -1,7 +1,8 @@
-"""A graph that adds one 200-character message at each step."""
+"""Graphs whose state grows: by a message at each step, or by a reply at each turn."""
 
 from __future__ import annotations
 
+import base64
 import operator
 import random
 import string
@@ -17,21 +18,38 @@ WORKLOADS = ("messages", "agent", "strings")
 
 
 class Strings(TypedDict):
+    """A state whose history is plain text."""
+
     messages: Annotated[list[str], operator.add]
 
 
-def text(number: int) -> str:
+def text(number: int, length: int = 200) -> str:
     """Random letters, so that no store gains by compressing them."""
-    return "".join(random.Random(number).choices(string.ascii_letters, k=200))
+    return "".join(random.Random(number).choices(string.ascii_letters, k=length))
 
 
 class Scripted(BaseChatModel):
+    """A scripted model, whose reply is random letters."""
+
     @property
     def _llm_type(self) -> str:
         return "scripted"
 
     def _generate(self, messages: Any, *args: Any, **kwargs: Any) -> ChatResult:
         return ChatResult(generations=[ChatGeneration(message=AIMessage(text(len(messages))))])
+
+
+def image() -> list[dict[str, Any]]:
+    """A message's content: 5 MB of base64, of random bytes as in a compressed picture."""
+    data = base64.b64encode(random.Random(0).randbytes(3_750_000)).decode()
+    return [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}]
+
+
+def chat_graph() -> Any:
+    def reply(state: MessagesState) -> Any:
+        return {"messages": [AIMessage(text(len(state["messages"]), 490))]}
+
+    return StateGraph(MessagesState).add_node(reply).add_edge(START, "reply")
 
 
 def start(workload: str) -> Any:

@@ -1,12 +1,14 @@
 """What supervision costs, beside the bare graph on SqliteSaver at durability="sync".
 
-    python -m benchmarks.overhead [time] [rewind] [load] [cli]
+    python -m benchmarks.overhead [time] [bytes] [rewind] [load] [cli]
 
 Each timing runs in a new process, the two sides in turn, after a short warm-up run.
 
 A step adds 200 random letters: as a LangChain message (`messages`), as the reply of a scripted
 model that is sent the whole history (`agent`), or as plain text (`strings`). Creating and closing
 the database are part of the time.
+
+A turn of the `chat` adds 140 random letters and a reply of 490. The `image` is 5 MB of base64.
 """
 
 from __future__ import annotations
@@ -22,10 +24,11 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from benchmarks.growing import WORKLOADS, growing_graph, start
+from benchmarks.growing import WORKLOADS, chat_graph, growing_graph, image, start, text
 
 RECOVERY = [sys.executable, "-m", "recovery"]
 
@@ -100,6 +103,38 @@ def measure_time(repeats: int) -> None:
                 f"| {ours['peak'] / 1e6:.0f} / {theirs['peak'] / 1e6:.0f} |",
                 flush=True,
             )
+
+
+def stored_bytes(side: str, conversation: str, turns: int) -> int:
+    """The supervised graph's own thread is kept in memory, so only our store is counted."""
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    from recovery import Supervisor
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "measured.db")
+        with ExitStack() as opened:
+            if side == "supervised":
+                graph = chat_graph().compile(InMemorySaver())
+                graph = opened.enter_context(Supervisor(graph, db=file))
+            else:
+                saver = opened.enter_context(SqliteSaver.from_conn_string(str(file)))
+                graph = chat_graph().compile(saver)
+            for turn in range(turns):
+                said = image() if conversation == "image" else text(2 * turn, 140)
+                graph.invoke({"messages": [("user", said)]}, {"configurable": {"thread_id": "t"}})
+        return sum(part.stat().st_size for part in file.parent.glob("measured.db*"))
+
+
+def measure_bytes(_: int) -> None:
+    print("| conversation | turns | store MB | SqliteSaver MB |\n|---|---|---|---|")
+    for conversation, turns in (("chat", 100), ("chat", 200), ("image", 1)):
+        ours, theirs = (
+            answer_of(in_new_process("stored_bytes", side, conversation, turns)) / 1e6
+            for side in ("supervised", "baseline")
+        )
+        print(f"| {conversation} | {turns} | {ours:.1f} | {theirs:.1f} |", flush=True)
 
 
 def one_rewind(steps: int) -> dict[str, float]:
@@ -191,11 +226,12 @@ def measure_cli(repeats: int) -> None:
 
 MEASURES = {
     "time": measure_time,
+    "bytes": measure_bytes,
     "rewind": measure_rewind,
     "load": measure_load,
     "cli": measure_cli,
 }
-CHILDREN: list[Callable[..., Any]] = [one_run, one_rewind, many_runs]
+CHILDREN: list[Callable[..., Any]] = [one_run, stored_bytes, one_rewind, many_runs]
 
 
 def main() -> None:

@@ -18,6 +18,8 @@ _TRIGGERS = ("branch:to:", "join:", "__start__", "__pregel_")
 
 @dataclass
 class History:
+    """What a checkpoint's delta channels are rebuilt from."""
+
     writes: dict[str, list[Write]]
     """For each channel, newest first."""
     seeds: dict[str, bytes] = field(default_factory=dict)

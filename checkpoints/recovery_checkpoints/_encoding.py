@@ -31,6 +31,8 @@ _PLAIN_ONLY = (
 
 
 class _DumpedList(NamedTuple):
+    """A list of models as it was last dumped: their types, their packed fields and their dumps."""
+
     types: list[type]
     packed: bytes
     dumps: bytes

@@ -64,7 +64,7 @@ def _delete_unless_needed(
         f"SELECT checkpoint_id, parent_id FROM checkpoint_states WHERE {IN_NAMESPACE}",
         (thread_id, namespace),
     ).fetchall()
-    # Whatever a survivor needs, it needs through a survivor whose parent is doomed.
+    # A survivor reaches doomed ancestors only through a survivor whose own parent is doomed.
     orphans = [child for child, parent in links if parent in doomed and child not in doomed]
     for orphan in orphans:
         if row := _states.find(chunks, Key(thread_id, namespace, orphan)):

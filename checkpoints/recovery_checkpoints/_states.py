@@ -20,6 +20,8 @@ _MAX_IN_OUTLINE = 128
 
 
 class Key(NamedTuple):
+    """A checkpoint's address."""
+
     thread_id: str
     namespace: str
     checkpoint_id: str
@@ -29,6 +31,8 @@ class Key(NamedTuple):
 
 
 class Row(NamedTuple):
+    """A checkpoint's row, whose slots have not been read."""
+
     key: Key
     parent_id: str | None
     metadata: Slot
@@ -37,11 +41,15 @@ class Row(NamedTuple):
 
 
 class Outline(NamedTuple):
+    """A checkpoint's own fields, and for each channel its short value or its length in the bulk."""
+
     fields: bytes
     channels: dict[str, bytes | int]
 
 
 class Write(NamedTuple):
+    """What one task wrote to one channel."""
+
     task_id: str
     channel: str
     value: bytes
@@ -115,7 +123,7 @@ def read_values(chunks: Chunks, row: Row, outline: Outline) -> dict[str, bytes]:
 
 
 def insert_writes(chunks: Chunks, key: Key, writes: Sequence[Write], task_path: str) -> None:
-    # As in SqliteSaver: a task's first result stands, but its latest error or interrupt does.
+    # As in SqliteSaver, a task's first result is kept, while an error or interrupt is replaced.
     conflict = "REPLACE" if all(write.channel in WRITES_IDX_MAP for write in writes) else "IGNORE"
     rows = [
         (

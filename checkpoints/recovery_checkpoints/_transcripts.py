@@ -41,6 +41,8 @@ class Change(NamedTuple):
 
 
 class _Stored(NamedTuple):
+    """A transcript's entries, and where it forked from its parent."""
+
     parent_id: str | None
     fork_seq: int | None
     entries: list[Entry]

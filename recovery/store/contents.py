@@ -3,7 +3,7 @@
 Rows are only ever added, so a base stays valid however often the steps are written again.
 
 A run grows only by what is new at each step, even when up to 32 agents each send their own
-whole history on every call. Different runs share nothing.
+whole history on every call. What different runs share is up to `pieces`.
 """
 
 from __future__ import annotations
@@ -21,12 +21,14 @@ Kind = Literal["input", "output", "prompt"]
 Cells = tuple[str | None, int | None]
 """A small value's JSON, or a large value's id."""
 
-# So many separate histories of one kind can be interleaved, and each still finds its own base.
+# Up to this many histories of one kind can be interleaved, and each still finds its own base.
 _MAX_BASES = 32
 _RETRY_SEARCH_EVERY = 7
 
 
 class Content(NamedTuple):
+    """A row of `contents`: a value's JSON, or its delta from the row `base_id`."""
+
     id: int
     kind: Kind
     base_id: int | None
@@ -35,12 +37,16 @@ class Content(NamedTuple):
 
 @dataclass(slots=True)
 class _Base:
+    """A stored value that later ones may be described against, and the node that it came from."""
+
     id: int
     value: Any
     source: str
 
 
 class _Choice(NamedTuple):
+    """How to store a value: against which base, and whether it takes that base's place."""
+
     base: _Base | None
     data: str
     """Empty if the value is the base's."""
@@ -98,7 +104,7 @@ class Contents:
         best = first = _against(bases[0] if bases else None, value)
         if len(best.data) <= SMALL or len(bases) < 2:
             return best
-        # A source whose values are simply new each time is not worth a search each time.
+        # The search for a better base is rare for a source where it has seldom found one.
         fruitless = self._fruitless[kind, source]
         if fruitless < _MAX_BASES or fruitless % _RETRY_SEARCH_EVERY == 0:
             for base in bases[1:]:

@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 
 
 class HeldLock:
+    """A lock file that this process has locked. A forked child cannot release it."""
+
     def __init__(self, lock: FileLock) -> None:
         self._lock = lock
         self._pid = os.getpid()

@@ -1,8 +1,10 @@
 """What PostgreSQL adds to the store's own suite: setting up, fencing, outages and passwords."""
 
 import enum
+import json
 import math
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -19,10 +21,11 @@ from benchmarks.fleet.servers import Postgres, wait_until
 from recovery import StoreError, Supervisor, effect
 from recovery.store import open_journal
 from recovery.store.journal import Entry, branch_thread
-from recovery.store.postgres import server, transactions
+from recovery.store.postgres import schema, server, transactions
 from recovery.store.schema import RUN_TABLES
 from recovery_checkpoints import CheckpointStoreError, UnserializableValue
 from tests.store.samples import everything, full_step, repaired_run, start, store
+from tests.store.test_formats import as_known_then, unpacked
 from tests.supervisor.kit import chain
 
 pytestmark = pytest.mark.servers
@@ -57,6 +60,23 @@ def put(saver, thread, values, parent=None):
 
 
 # Setting up
+
+
+def test_a_store_of_the_first_format_is_migrated_and_reads_as_it_did(url, sql, tmp_path):
+    """Both databases hold the same cells, so the rows come from the sample SQLite store."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(schema, "_MIGRATIONS", dict(list(schema._MIGRATIONS.items())[:2]))
+        open_journal(url).close()
+    (tmp_path / "sample.db").write_bytes(unpacked("format-1.db"))
+    with closing(sqlite3.connect(tmp_path / "sample.db")) as sample:
+        for table in {"runs", *RUN_TABLES} - {"piece_roots"}:
+            for row in sample.execute(f"SELECT * FROM {table}"):
+                sql(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
+    expected = json.loads(unpacked("format-1.json"))
+    with closing(open_journal(url, create=False)) as journal:
+        runs = {run.id: journal.load(run.id).model_dump(mode="json") for run in journal.runs()}
+        assert len(journal.prune(keep=0)) == 3
+    assert as_known_then(runs, expected) == expected
 
 
 def test_replicas_that_start_together_set_up_once(url, sql):

@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from recovery.errors import StoreError
 from recovery.store import open_journal
 from recovery.store.schema import MIGRATIONS
 from tests.store.fixtures.generate import RUNS, supervisor
@@ -54,6 +56,19 @@ def test_unfinished_runs_resume(sample, run_id, reply, status):
         run = resumer.resume(run_id, **reply)
     assert (run.status, run.output["answer"], len(run.output["notes"])) == (status, "DONE", 9)
     assert [effect.tool for effect in run.effects] == ["pay"]
+
+
+@pytest.mark.sqlite
+def test_a_read_only_store_is_read_without_being_migrated(sample, monkeypatch):
+    path, expected = sample
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "access", lambda *asked: False)  # Permissions do not bind root.
+    with closing(open_journal(path, create=False)) as journal:
+        loaded = journal.load("recovered").model_dump(mode="json")
+        with pytest.raises(StoreError, match="read-only"):
+            journal.save_launch("recovered", {})
+    assert as_known_then(loaded, expected["recovered"]) == expected["recovered"]
+    assert path.read_bytes() == before
 
 
 def test_the_manuals_queries_run(sample):

@@ -48,6 +48,21 @@ def test_a_run_with_a_live_owner_stays(aged):
     lock.release()
 
 
+def test_a_run_whose_owner_died_goes_only_when_its_status_is_named(aged):
+    live = aged.try_lock("run/running-0")
+    assert "running-40" not in aged.prune(keep=0)
+    assert aged.prune(statuses=[Status.RUNNING]) == ["running-40"]
+    live.release()
+
+
+def test_a_cancelled_run_goes_like_a_finished_one_unless_it_has_gone_on(journal):
+    for run_id, cancellations in (("cancelled", [True]), ("resumed", [True, False])):
+        run, writer = start(journal, run_id)
+        for cancelled in cancellations:
+            writer.save(run, {"cancelled": cancelled})
+    assert journal.prune(keep=0) == ["cancelled"]
+
+
 def checkpoint(journal, thread):
     config = {"configurable": {"thread_id": thread, "checkpoint_ns": ""}}
     state = {"channel_values": {"data": os.urandom(300_000)}, "channel_versions": {"data": 1}}

@@ -21,6 +21,8 @@ _SECRET_OPTION = re.compile(r"password|secret|_key$")
 
 @dataclass(frozen=True)
 class Address:
+    """Where a store is: a server's database, and a schema in it."""
+
     conninfo: str = field(repr=False)
     """For libpq, and for nothing else."""
     schema: str

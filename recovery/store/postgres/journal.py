@@ -55,7 +55,8 @@ class PostgresJournal(SqlJournal):
         return view
 
     def try_lock(self, name: str) -> Lock | None:
-        # Its holder here may have lost it without knowing, and must not write under a new token.
+        # A holder in this process may have lost the lock without knowing. Taking it again would
+        # let that holder write under the new token.
         if name in self._held or not (lock := self._locks.take(name, self._precedence)):
             return None
         held = _Held(self, name, lock)
@@ -98,7 +99,7 @@ class PostgresJournal(SqlJournal):
 
     def _forget(self, held: _Held) -> None:
         if self._held.get(held.name) is held:
-            # A ranked view serves one owner, whose stragglers stay fenced.
+            # A ranked view keeps its fence, so a step that outlives the owner cannot write.
             if self._precedence is None:
                 self._fences.pop(held.name, None)
             self._held.pop(held.name, None)

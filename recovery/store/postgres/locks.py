@@ -43,6 +43,8 @@ class Precedence(NamedTuple):
 
 
 class HeldLock:
+    """A row of `locks` that this process has taken, with the token that its writes must show."""
+
     def __init__(self, locks: Locks, name: str) -> None:
         self.key = hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=16).hexdigest()
         self.token = secrets.randbits(63)
@@ -57,6 +59,8 @@ class HeldLock:
 
 
 class Locks:
+    """One journal's locks, and the connection that shows their holder to be alive."""
+
     def __init__(self, server: Server) -> None:
         self._server = server
         self._reset()

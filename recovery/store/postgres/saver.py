@@ -191,6 +191,8 @@ class FencedSaver(BaseCheckpointSaver[str]):
 
 
 class _AsIs:
+    """A serializer for values that are serialized already."""
+
     def dumps_typed(self, obj: Any) -> Blob:
         return cast(Blob, obj)
 

@@ -79,6 +79,8 @@ class _Database:
 
 
 class _Table:
+    """The part of a `sqlite_utils` table that migrations may use."""
+
     def __init__(self, database: _Database, name: str) -> None:
         self._execute = database.execute
         self._name = name
@@ -94,7 +96,7 @@ class _Table:
             parts.append(f"PRIMARY KEY ({', '.join(keys)})")
         self._execute(f"CREATE TABLE {self._name} ({', '.join(parts)})")
         if not keys:
-            # Or a database that publishes its changes would refuse to delete from it.
+            # A database that publishes its changes refuses to delete from a table without this.
             self._execute(f"ALTER TABLE {self._name} REPLICA IDENTITY FULL")
 
     def add_column(self, name: str, kind: type) -> None:

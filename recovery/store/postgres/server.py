@@ -59,6 +59,8 @@ _inherited: list[object] = []
 
 
 class Server:
+    """A pool of connections to one store, which waits out an outage and survives a fork."""
+
     def __init__(self, address: Address) -> None:
         self.address = address
         try:

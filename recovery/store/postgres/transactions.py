@@ -44,7 +44,8 @@ class Fence:
             with self._server.faults():
                 self._server.repeating(lambda link: self._send(link, fenced))
         except StoreError as error:
-            # Later writes would leave a hole. Without them it is as if the process had died here.
+            # Later writes are refused, since the record would have a gap. It then looks as if the
+            # process had died here, which a resume can handle.
             own.fault = str(error)
             raise
 
@@ -82,7 +83,7 @@ class Fence:
         except psycopg.Error as error:
             if error.sqlstate == TAKEN_OVER:
                 raise self._taken_over() from None
-            # Otherwise only the answer to an earlier try was lost.
+            # ALREADY_WRITTEN means that an earlier try was stored, and only its answer was lost.
             if error.sqlstate != ALREADY_WRITTEN:
                 raise
 
@@ -94,6 +95,8 @@ class Fence:
 
 
 class Transactions:
+    """Reads from a snapshot, and writes that are sent whole through a fence."""
+
     def __init__(self, server: Server, fence: Fence | None = None) -> None:
         self._server = server
         self._fence = fence or Fence(server)
@@ -126,6 +129,8 @@ class Transactions:
 
 
 class _Reading:
+    """A connection that takes the journal's `?` placeholders."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
 
