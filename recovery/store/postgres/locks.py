@@ -49,7 +49,7 @@ class HeldLock:
         self.key = hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=16).hexdigest()
         self.token = secrets.randbits(63)
         self.writes = itertools.count(1)
-        self.fault: str | None = None
+        self.fault: StoreError | None = None
         """Why nothing more may be written under this lock."""
         self.released = False
         self._locks = locks

@@ -10,7 +10,7 @@ from typing import Any
 
 import psycopg
 
-from recovery.errors import RecoveryError, StoreError
+from recovery.errors import OwnershipLost, RecoveryError, StoreError
 from recovery.store.postgres.locks import HeldLock
 from recovery.store.postgres.schema import ALREADY_WRITTEN, TAKEN_OVER
 from recovery.store.postgres.server import Link, Server, send
@@ -46,7 +46,7 @@ class Fence:
         except StoreError as error:
             # Later writes are refused, since the record would have a gap. It then looks as if the
             # process had died here, which a resume can handle.
-            own.fault = str(error)
+            own.fault = error
             raise
 
     def confirm(self) -> None:
@@ -74,7 +74,7 @@ class Fence:
     def _current(self) -> list[HeldLock]:
         own, *others = self._locks
         if own.fault:
-            raise StoreError(own.fault)
+            raise type(own.fault)(str(own.fault))
         return [own, *(lock for lock in others if not lock.released)]
 
     def _send(self, link: Link, statements: Statements) -> None:
@@ -87,8 +87,8 @@ class Fence:
             if error.sqlstate != ALREADY_WRITTEN:
                 raise
 
-    def _taken_over(self) -> StoreError:
-        return StoreError(
+    def _taken_over(self) -> OwnershipLost:
+        return OwnershipLost(
             f"Another owner has taken over run {self._run_id} or its thread, so this one has "
             f"stopped. See how it went on with `recovery show {self._run_id}`."
         )
