@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
-from langgraph.pregel import _loop, _runner
+from langgraph.pregel import Pregel, _loop, _runner
 
 from recovery.engines.langgraph import keys
 from recovery.engines.langgraph.execution_state import ExecutionState
@@ -23,6 +23,7 @@ from recovery.engines.langgraph.node_checks import check_node, checks_for
 from recovery.engines.langgraph.saver import AttemptSaver
 from recovery.engines.langgraph.task import TaskScope
 from recovery.engines.langgraph.timeout import arun_with_timeout, run_with_timeout
+from recovery.intercept.health import name_of, probe, report_dead
 from recovery.intercept.scope import Stop, current_scope
 from recovery.runtime.bridge import off_loop
 from recovery.runtime.checks import Check
@@ -35,17 +36,28 @@ _installing = threading.Lock()
 
 
 def install() -> None:
-    runner: Any = _runner
-    loops: Any = _loop
     with _installing:
-        if getattr(runner.run_with_retry, "supervised", False):
-            return
-        runner.arun_with_retry = _wrap_async(runner.arun_with_retry)
-        sync_loop, async_loop = loops.SyncPregelLoop, loops.AsyncPregelLoop
-        sync_loop.match_cached_writes = _wrap_cache(sync_loop.match_cached_writes)
-        async_loop.amatch_cached_writes = _wrap_async_cache(async_loop.amatch_cached_writes)
-        runner.run_with_retry = _wrap(runner.run_with_retry)
-        runner.run_with_retry.supervised = True
+        _install_once()
+
+
+@functools.cache
+def _install_once() -> None:
+    for owner, name, wrap in (
+        (_runner, "run_with_retry", _wrap),
+        (_runner, "arun_with_retry", _wrap_async),
+        (_loop.SyncPregelLoop, "match_cached_writes", _wrap_cache),
+        (_loop.AsyncPregelLoop, "amatch_cached_writes", _wrap_async_cache),
+    ):
+        if hasattr(owner, name):
+            setattr(owner, name, wrap(getattr(owner, name)))
+        else:
+            report_dead(name_of(owner, name), "this version of LangGraph has no such function")
+    probe(_runner.PregelRunner, "tick", "run_with_retry")
+    probe(_runner.PregelRunner, "atick", "arun_with_retry")
+    probe(_runner, "_call", "run_with_retry")
+    probe(_runner, "_acall", "arun_with_retry")
+    probe(Pregel, "stream", "match_cached_writes")
+    probe(Pregel, "astream", "amatch_cached_writes")
 
 
 def _execution_of(config: Any) -> ExecutionState | None:
