@@ -19,12 +19,16 @@ _REREAD = 3
 
 @dataclass(slots=True)
 class _Copy:
+    """A value as JSON data, with what it was made from."""
+
     data: Any
     source: Any = None
     """The items that a list held, or the copies of a dict's values."""
 
 
 class Snapshots:
+    """Copies the inputs and outputs of one execution's steps."""
+
     def __init__(self) -> None:
         self._last: dict[object, _Copy] = {}
 
@@ -50,7 +54,7 @@ def _copy(value: Any, last: _Copy | None, depth: int) -> _Copy:
 def _copy_fields(fields: dict[Any, Any], last: _Copy | None, depth: int) -> _Copy:
     before = last.source if last is not None and type(last.source) is dict else {}
     copies = {
-        str(key): _copy(item, before.get(str(key)), depth + 1) for key, item in dict.items(fields)
+        str(key): _copy(item, before.get(str(key)), depth + 1) for key, item in fields.items()
     }
     return _Copy({key: copy.data for key, copy in copies.items()}, copies)
 

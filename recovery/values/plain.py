@@ -55,8 +55,7 @@ def plain(value: Any, _enclosing: tuple[int, ...] = ()) -> Any:
 
 def _structure(value: Any, enclosing: tuple[int, ...]) -> Any:
     if isinstance(value, dict):
-        # dict.items keeps a state that tracks its reads from counting this one.
-        return {str(key): plain(item, enclosing) for key, item in dict.items(value)}
+        return {str(key): plain(item, enclosing) for key, item in value.items()}
     if isinstance(value, list | tuple | deque):
         return [plain(item, enclosing) for item in value]
     if isinstance(value, BaseModel):
@@ -87,6 +86,14 @@ def _opaque(value: Any) -> str:
         return text
     fields = _fields(value, _FIELD_DEPTH)
     return f"{text} #{digest(fields)[:12]}" if fields else text
+
+
+def fingerprint(value: Any) -> str:
+    """Changes when an object is changed in place, as far as its repr and its fields show."""
+    try:
+        return digest([plain(value), _fields(value, _FIELD_DEPTH + 1)])
+    except Exception:
+        return digest(plain(value))
 
 
 def _fields(value: Any, depth: int) -> Any:

@@ -3,27 +3,58 @@
 Each attempt writes to a thread of its own. Reads fall through to the attempts before it, less
 what each rewind cut off, so a rewind copies only the checkpoints that it resumes from. Task ids
 do not depend on the thread, which is why a copy's finished tasks do not run again.
+
+If our database fails, the run goes on from the spare checkpoints in memory, and is not repaired.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    CheckpointTuple,
+    copy_checkpoint,
+)
 
 from recovery.engines.langgraph import keys
+from recovery.engines.langgraph.spare import SpareCheckpoints
+from recovery.engines.langgraph.state_codec import Findings, StateCodec, through
 from recovery.engines.langgraph.thread import UserThread, parent_id, writes_by_task
 from recovery.errors import StoreError
 from recovery.runtime import crash_points
+from recovery.runtime.halt import Halt
+from recovery.runtime.running_step import Writes
 from recovery.runtime.session import Session
 from recovery.store.journal import branch_thread
-from recovery_checkpoints import CheckpointStoreError
+from recovery.values import Status, Step
+from recovery_checkpoints import CheckpointStoreError, UnserializableValue
+
+INPUT_CHANNEL = "__start__"
+ADVICE = "Pass locks, clients and other live objects in `context`, not in the state."
+
+
+class _Unreadable(Exception):
+    """Our database failed a read. A fault of the user's checkpointer is never one of these."""
+
+
+class _Found(NamedTuple):
+    """A checkpoint as an attempt sees it."""
+
+    saved: CheckpointTuple
+    holder: int
+    """The attempt that holds it, or 0 for the user's thread."""
+    unpacked: dict[str, Findings]
+    """The channels whose values or writes were packed."""
 
 
 class Branch:
+    """Reads and writes the checkpoints of a run's latest attempt."""
+
     def __init__(
         self, session: Session, saver: BaseCheckpointSaver[Any], thread: UserThread | None, ns: str
     ) -> None:
@@ -35,63 +66,269 @@ class Branch:
         """The parent of each checkpoint that this process wrote, to spare reading it again."""
         if thread is not None:
             self.saver.serde = thread.saver.serde
+        self.untracked: dict[str, Collection[str]] = {}
+        """The untracked keys of each graph that has any, by namespace."""
+        self.namespaces: dict[str, None] = {}
+        """Where this attempt has written. A subgraph may pause before any of its steps."""
+        self._codec = StateCodec(lambda: self.saver.serde)
+        self._spare = SpareCheckpoints(ns)
+        self._warned_of: set[str] = set()
+        self._may_fall_back = session.run.status == Status.PAUSED
+        """Whether memory and the user's thread hold all that the run needs to go on."""
+        self._fault: str | None = None
+        """Why nothing more is written to our database."""
+        self._is_readable = True
+        progress = session.progress
+        if progress.checkpoints_lost and progress.paused_at is not None:
+            # Our database holds older checkpoints than the pause did.
+            self._fault, self._is_readable = progress.checkpoints_lost, False
+            self._may_fall_back = True
+            session.lose_repair(self._fault)
+
+    def begin_execution(self, *, is_repair: bool) -> None:
+        self._may_fall_back = True
+        if is_repair:
+            self.namespaces.clear()
+            self._spare.forget_heads()
+            self._codec.attempt_began()
 
     def at(self, ns: str, checkpoint_id: str | None = None, attempt: int = 0) -> RunnableConfig:
-        """No more than the address: the caller's config may hold credentials."""
+        """A config with the address alone, because the caller's config may hold credentials."""
         thread_id = branch_thread(self._session.run.id, attempt or self._session.attempt.number)
         configurable = {"thread_id": thread_id, "checkpoint_ns": ns}
         if checkpoint_id:
             configurable["checkpoint_id"] = checkpoint_id
         return {"configurable": configurable}
 
-    def get(self, ns: str, checkpoint_id: str | None = None) -> CheckpointTuple | None:
-        return self._find(ns, checkpoint_id)[0]
+    # Reading
 
-    def _find(self, ns: str, checkpoint_id: str | None) -> tuple[CheckpointTuple | None, int]:
-        """The checkpoint as this attempt sees it, and the attempt that holds it (0: the user)."""
+    def get(self, ns: str, checkpoint_id: str | None = None) -> CheckpointTuple | None:
+        """None also for an old checkpoint that was lost with our database."""
+        found = self._find(ns, checkpoint_id)
+        return found.saved if found else None
+
+    def _find(self, ns: str, checkpoint_id: str | None) -> _Found | None:
+        if self._fault and (spare := self._spare.get(ns, checkpoint_id, self.task_paths)):
+            return _Found(spare, self._session.attempt.number, {})
+        if not self._is_readable:
+            return self._find_in_thread(ns, checkpoint_id, set())
+        try:
+            return self._find_stored(ns, checkpoint_id)
+        except _Unreadable as error:
+            self._fall_back(str(error))
+            self._is_readable = False
+            return self._find(ns, checkpoint_id)
+
+    def _find_stored(self, ns: str, checkpoint_id: str | None) -> _Found | None:
         cuts = self._session.progress.cuts
         dropped: set[str] = set()
         for attempt in range(len(cuts) + 1, 0, -1):
             try:
                 saved = self.saver.get_tuple(self.at(ns, checkpoint_id, attempt))
-            except CheckpointStoreError as error:
-                raise StoreError(str(error)) from error
+            except (CheckpointStoreError, StoreError) as error:
+                raise _Unreadable(str(error)) from error
             if saved is not None:
-                return _without(saved, dropped), attempt
+                return self._decoded(_without(saved, dropped), attempt)
             if attempt > 1:
                 cut = cuts[attempt - 2]
                 dropped.update(cut.reopened, cut.discarded)
                 if checkpoint_id is None and ns in cut.pins:
                     checkpoint_id = cut.pins[ns]
                     if checkpoint_id is None:
-                        return None, 0
+                        return None
                 elif checkpoint_id is None and any(task in ns for task in cut.discarded):
-                    return None, 0
-        if self.thread is None or not self._may_be_in_thread(ns):
-            return None, 0
-        saved = self.thread.get(ns, checkpoint_id)
-        return (_without(saved, dropped) if saved else None), 0
+                    return None
+        # A namespace that is named after one of this run's tasks cannot be older than the run.
+        if self.is_one_call(ns) and not self._session.progress.adopted:
+            return None
+        return self._find_in_thread(ns, checkpoint_id, dropped)
 
-    def _may_be_in_thread(self, ns: str) -> bool:
-        """A namespace named after one of this run's tasks cannot be older than the run."""
-        return self._session.progress.adopted or ":" not in ns.removeprefix(self.root)
+    def _find_in_thread(
+        self, ns: str, checkpoint_id: str | None, dropped: set[str]
+    ) -> _Found | None:
+        saved = self.thread.get(ns, checkpoint_id) if self.thread else None
+        return _Found(_without(saved, dropped), 0, {}) if saved else None
 
-    def check_out(self, ns: str, checkpoint_id: str | None) -> CheckpointTuple | None:
-        """Get a checkpoint to go on from, copying it to this attempt if it lies elsewhere."""
-        saved, holder = self._find(ns, checkpoint_id)
-        if saved is not None and holder != self._session.attempt.number:
+    def is_one_call(self, ns: str) -> bool:
+        """Whether the namespace belongs to one call of a subgraph, and not to all of its calls."""
+        return ":" in ns.removeprefix(self.root)
+
+    def _decoded(self, saved: CheckpointTuple, holder: int) -> _Found:
+        unpacked: dict[str, Findings] = {}
+
+        def decode(channel: str, stored: Any) -> Any:
+            value, findings = self._codec.decode(stored)
+            if findings and (channel not in unpacked or findings != Findings()):
+                unpacked[channel] = findings
+            return value
+
+        return _Found(_with_values(saved, decode), holder, unpacked)
+
+    def check_out(
+        self, ns: str, checkpoint_id: str | None, *, by_caller: bool
+    ) -> CheckpointTuple | None:
+        """Get a checkpoint to go on from, copying it to this attempt if it lies elsewhere.
+
+        Raises `Halt` if it cannot be restored, and `StoreError` if it cannot be read.
+        """
+        found = self._find(ns, checkpoint_id)
+        if not self._is_readable and not (found and found.holder):
+            self._check_thread_is_current(ns, by_caller=by_caller)
+        if found is None:
+            return None
+        saved, holder, unpacked = found
+        is_own = holder == self._session.attempt.number
+        self._check_restored(unpacked, is_repair=not is_own)
+        bare_graph_loads_it = by_caller or (ns, saved.checkpoint["id"]) in self.parents
+        if is_own and unpacked and self.thread is not None and bare_graph_loads_it:
+            # The bare graph would get these values from the user's checkpointer, types lost.
+            serde = self.thread.saver.serde
+            saved = _with_values(
+                saved,
+                lambda channel, value: through(serde, value) if channel in unpacked else value,
+            )
+            is_own = False
+        if is_own:
+            self._spare.check_out(ns, saved._replace(checkpoint=copy_checkpoint(saved.checkpoint)))
+        else:
             self.take_in(ns, saved)
+        if by_caller and holder and self.thread is not None:
+            # The user's checkpointer adds the config's metadata, which a stream then shows.
+            theirs = self.thread.get(ns, saved.checkpoint["id"])
+            return saved._replace(metadata=theirs.metadata) if theirs else saved
         return saved
 
+    def _check_thread_is_current(self, ns: str, *, by_caller: bool) -> None:
+        """Without our database, the user's thread stands in only for what was committed to it."""
+        if self.is_one_call(ns) and any(each == self.root for each, _ in self.parents):
+            return
+        was_paused = self._session.progress.paused_at is not None
+        if not by_caller or (was_paused and self.thread is None):
+            raise StoreError(f"The run cannot go on from its checkpoints: {self._fault}")
+
+    def _check_restored(self, unpacked: dict[str, Findings], *, is_repair: bool) -> None:
+        for channel, findings in unpacked.items():
+            what = describe_channel(channel)
+            if findings.gone:
+                raise Halt(
+                    f"{what} held a {findings.gone}, which no checkpoint can hold and which is "
+                    f"no longer in memory, so the run cannot go on. {ADVICE}"
+                )
+            if findings.changed and is_repair:
+                raise Halt(
+                    f"{what} holds a {findings.changed}, which no checkpoint can hold and which "
+                    f"the failed attempt changed in place, so no repair is safe. {ADVICE}"
+                )
+            for name in findings.classes_gone:
+                self._session.warn(
+                    f"{what} held a {name}, a class that this process has not loaded or that its "
+                    "serializer does not allow. It was restored as plain data."
+                )
+
+    # Writing
+
     def take_in(self, ns: str, saved: CheckpointTuple) -> None:
-        checkpoint = saved.checkpoint
-        paths = self.task_paths()
-        # Writes first: the copy counts only once its checkpoint is there.
+        """Copy a checkpoint and its writes to this attempt."""
+        saved = saved._replace(checkpoint=copy_checkpoint(saved.checkpoint))
+        checkpoint, paths = saved.checkpoint, self.task_paths()
+        self._spare.check_out(ns, saved)
+        # The writes go first, because the copy counts as made once its checkpoint is there.
         for task, writes in writes_by_task(saved).items():
-            self.saver.put_writes(self.at(ns, checkpoint["id"]), writes, task, paths.get(task, ""))
+            self._store_writes(ns, checkpoint["id"], writes, task, paths.get(task, ""), None)
         crash_points.reached("during_branch_copy")
-        versions = checkpoint["channel_versions"]
-        self.saver.put(self.at(ns, parent_id(saved)), checkpoint, saved.metadata, versions)
+        self._store(ns, saved, checkpoint["channel_versions"])
+
+    def put(self, ns: str, saved: CheckpointTuple, new_versions: ChannelVersions) -> None:
+        self._store(ns, saved, new_versions)
+        self._spare.put(ns, saved, keep_history=bool(self._fault and self.thread))
+        self.parents[ns, saved.checkpoint["id"]] = parent_id(saved)
+        self.namespaces[ns] = None
+        if ns == self.root:
+            self._codec.superstep_ended()
+
+    def put_writes(
+        self, ns: str, checkpoint_id: str, writes: Writes, task: str, path: str, step: Step | None
+    ) -> None:
+        """`step` is the task's step, if it has one."""
+        self._store_writes(ns, checkpoint_id, writes, task, path, step)
+        self._spare.put_writes(ns, checkpoint_id, writes, task)
+
+    def _store(self, ns: str, saved: CheckpointTuple, new_versions: ChannelVersions) -> None:
+        if self._fault:
+            return
+        stored = saved.checkpoint.copy()
+        stored["channel_values"] = {
+            channel: self._encoded(ns, channel, value, None, is_write=False)
+            for channel, value in stored["channel_values"].items()
+        }
+        at = self.at(ns, parent_id(saved))
+        self._write(self.saver.put, at, stored, saved.metadata, new_versions)
+
+    def _store_writes(
+        self, ns: str, checkpoint_id: str, writes: Writes, task: str, path: str, step: Step | None
+    ) -> None:
+        if self._fault:
+            return
+        stored = [(to, self._encoded(ns, to, value, step, is_write=True)) for to, value in writes]
+        self._write(self.saver.put_writes, self.at(ns, checkpoint_id), stored, task, path)
+
+    def _write(self, write: Callable[..., Any], *arguments: Any) -> None:
+        try:
+            write(*arguments)
+        except UnserializableValue as error:
+            if self.thread is not None:
+                raise
+            self._fall_back(f"{describe_channel(error.channel)} cannot be stored ({error.reason})")
+        except (CheckpointStoreError, StoreError) as error:
+            self._fall_back(str(error))
+
+    def _fall_back(self, fault: str) -> None:
+        session = self._session
+        if session.must_store or not self._may_fall_back:
+            raise StoreError(fault)
+        # A process that has lost its run to another must stop, and not carry on alone.
+        session.confirm_ownership()
+        self._fault = session.progress.checkpoints_lost = self._fault or fault
+        session.lose_repair(self._fault)
+
+    def _encoded(
+        self, ns: str, channel: str, value: Any, step: Step | None, *, is_write: bool
+    ) -> Any:
+        if value is None or channel in keys.CONTROL_CHANNELS:
+            return value
+        if channel == INPUT_CHANNEL:
+            stored, findings = self._codec.encode_input(value, self.untracked.get(ns, ()))
+        else:
+            series = None if is_write else channel
+            stored, findings = self._codec.encode(value, series, from_node=step is not None)
+        if findings is None:
+            return stored
+        if findings.refused and self.thread is not None:
+            # The user's checkpointer must take it too, so its serializer has the last word.
+            return value
+        if findings.new and step is not None:
+            # A repair then starts no later than this step, which makes the object anew.
+            step.site["untracked"] = True
+            self._session.touch_step(step)
+        if findings.refused and not (channel == INPUT_CHANNEL and isinstance(value, dict)):
+            self._warn_of_live_object(channel, findings.refused, step)
+        return stored
+
+    def _warn_of_live_object(self, channel: str, kind: str, step: Step | None) -> None:
+        if channel in self._warned_of:
+            return
+        self._warned_of.add(channel)
+        what = f"a {kind}, which no checkpoint can hold"
+        if step is None:
+            fact = f"The input put {what}, in {describe_channel(channel)}"
+            cost = "A repair gets the same object, or is refused if that has changed in place"
+        else:
+            node = "/".join(step.path)
+            fact = f"Node {node!r} put {what}, in {describe_channel(channel)}"
+            cost = f"A repair of any later step starts at {node!r}"
+        self._session.warn(f"{fact}. {cost}. The run cannot be resumed once it stops. {ADVICE}")
+
+    # History
 
     def task_paths(self) -> dict[str, str]:
         """Savers order a delta channel's writes by path, but do not give the paths back."""
@@ -100,11 +337,11 @@ class Branch:
 
     def lineage(self, ns: str, checkpoint_id: str | None) -> Iterator[tuple[CheckpointTuple, int]]:
         """A checkpoint and its ancestors, each with the attempt that holds it."""
-        saved, holder = self._find(ns, checkpoint_id)
-        while saved is not None:
-            yield saved, holder
-            parent = parent_id(saved)
-            saved, holder = self._find(ns, parent) if parent else (None, 0)
+        found = self._find(ns, checkpoint_id)
+        while found is not None:
+            yield found.saved, found.holder
+            parent = parent_id(found.saved)
+            found = self._find(ns, parent) if parent else None
 
     def delta_history(self, ns: str, checkpoint_id: str | None, channels: Sequence[str]) -> Any:
         """The writes that rebuild these delta channels, and the snapshots that they start from."""
@@ -131,8 +368,23 @@ class Branch:
         return history
 
 
+def describe_channel(channel: str) -> str:
+    names = {INPUT_CHANNEL: "the input", keys.TASKS: "a Send", keys.RETURN: "a task's result"}
+    return names.get(channel, f"state key {channel!r}")
+
+
+def _with_values(saved: CheckpointTuple, convert: Callable[[str, Any], Any]) -> CheckpointTuple:
+    """The checkpoint with each channel's value, and each write's, converted."""
+    checkpoint = saved.checkpoint.copy()
+    checkpoint["channel_values"] = {
+        channel: convert(channel, value) for channel, value in checkpoint["channel_values"].items()
+    }
+    writes = [(task, to, convert(to, value)) for task, to, value in saved.pending_writes or ()]
+    return saved._replace(checkpoint=checkpoint, pending_writes=writes)
+
+
 def _without(saved: CheckpointTuple, dropped: set[str]) -> CheckpointTuple:
-    """An answer addressed to no task is dropped too: it would go to whichever asks next."""
+    """Less these tasks' writes, and less an answer that any next `interrupt` would take."""
     writes = [
         (task, channel, value)
         for task, channel, value in saved.pending_writes or ()

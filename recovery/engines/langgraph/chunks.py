@@ -9,6 +9,8 @@ from recovery.engines.langgraph.workflow import Workflow
 
 
 class Chunks:
+    """One execution's stream, which also carries the `values` mode for our own use."""
+
     def __init__(self, workflow: Workflow) -> None:
         self._graph, options = workflow.graph, workflow.call.options
         default = "values" if workflow.nested else self._graph.stream_mode
@@ -39,7 +41,12 @@ class Chunks:
             self.interrupted |= in_data or bool(self._typed and chunk.get("interrupts"))
         if mode not in self._modes:
             return []
-        return [chunk if self._typed else self._shape(ns, mode, data)]
+        if not self._typed:
+            return [self._shape(ns, mode, data)]
+        # An update may be held back while LangGraph takes its interrupts out for the next chunk.
+        return [
+            {**chunk, "data": dict(data)} if mode == "updates" and type(data) is dict else chunk
+        ]
 
     def custom(self, data: Any) -> list[Any]:
         if "custom" not in self._modes:

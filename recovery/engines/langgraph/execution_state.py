@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableConfig
 
 from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.saver import AttemptSaver
+from recovery.engines.langgraph.state import untracked_keys
 from recovery.engines.langgraph.workflow import Workflow
 from recovery.intercept.scope import current_scope
 from recovery.runtime.recorder import Recorder
@@ -30,8 +31,10 @@ class ExecutionState:
         self._workflow = workflow
         self._start = start
         self.recorder = recorder
-        self.saver = AttemptSaver(branch, recorder) if branch else None
         self.by_caller = start in ("call", "answer")
+        self.saver = AttemptSaver(branch, recorder, by_caller=self.by_caller) if branch else None
+        if branch is not None:
+            branch.begin_execution(is_repair=start == "rewind")
         self.adopting = start == "call" and session.progress.adopted
         self.agent_name = workflow.agent_name
         self.step_timeout = session.policy.detect.step_timeout if branch else None
@@ -45,6 +48,25 @@ class ExecutionState:
         """A person changed the state along with the answer that this execution takes."""
         self.paused = False
         self.has_run_a_step = False
+
+    def enter_graph(self, loop: Any) -> None:
+        """Called as the graph, or a subgraph, has loaded its checkpoint and before it goes on."""
+        if self.saver is None or loop.checkpointer is not self.saver:
+            return
+        if self._workflow.thread is None:
+            _hide_checkpoints(loop)
+        if not (untracked := untracked_keys(loop.channels)):
+            return
+        ns = loop.checkpoint_config["configurable"].get("checkpoint_ns", "")
+        self.saver.branch.untracked[ns] = untracked
+        was_paused = self.recorder.session.progress.paused_at is not None
+        if self._start == "rewind" and self.saver.loaded.get(ns) and not was_paused:
+            # No checkpoint holds these. What a node wrote to them, the repair writes again.
+            is_root = ns == self.saver.branch.root
+            given = self.recorder.services.extras["inputs"] if is_root else loop.input
+            fields = given if isinstance(given, dict) else getattr(given, "__dict__", {})
+            for key in fields.keys() & untracked:
+                loop.channels[key].update([fields[key]])
 
     def expect_writes(self, step: Step, writes: Sequence[Any]) -> None:
         site = step.site
@@ -76,3 +98,14 @@ class ExecutionState:
             self._start == "takeover"
             and any(self._workflow.pauses("after", s.path) for s in before)
         )
+
+
+def _hide_checkpoints(loop: Any) -> None:
+    """A graph with no checkpointer of its own streams no checkpoints."""
+    emit = loop._emit
+
+    def emit_others(mode: str, *args: Any, **kwargs: Any) -> None:
+        if mode != "checkpoints":
+            emit(mode, *args, **kwargs)
+
+    loop._emit = emit_others

@@ -45,6 +45,7 @@ def _install_once() -> None:
     for owner, name, wrap in (
         (_runner, "run_with_retry", _wrap),
         (_runner, "arun_with_retry", _wrap_async),
+        (_loop.PregelLoop, "_first", _wrap_entry),
         (_loop.SyncPregelLoop, "match_cached_writes", _wrap_cache),
         (_loop.AsyncPregelLoop, "amatch_cached_writes", _wrap_async_cache),
     ):
@@ -61,7 +62,7 @@ def _install_once() -> None:
 
 
 def _execution_of(config: Any) -> ExecutionState | None:
-    execution: ExecutionState | None = config["configurable"].get(keys.EXECUTION)
+    execution: ExecutionState | None = config.get("configurable", {}).get(keys.EXECUTION)
     # A graph that a node runs on a thread of its own does not inherit the node's config.
     if execution is None and isinstance(scope := current_scope.get(), TaskScope):
         execution = scope.execution
@@ -179,6 +180,16 @@ def _record_cached(execution: ExecutionState, tasks: Sequence[Any]) -> None:
             scope.recorder.store_step(scope.step)
 
 
+def _wrap_entry(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def first(loop: Any, *args: Any, **kwargs: Any) -> Any:
+        if (execution := _execution_of(loop.config)) is not None:
+            execution.enter_graph(loop)
+        return original(loop, *args, **kwargs)
+
+    return first
+
+
 def _supervising(loop: Any) -> ExecutionState | None:
     """Asked before each superstep of every graph, supervised or not."""
     execution = _execution_of(loop.config)
@@ -193,7 +204,7 @@ def _supervising(loop: Any) -> ExecutionState | None:
 
 
 class _InlineSaves:
-    """A sync loop waits for each save anyway, so handing it to another thread only costs time."""
+    """Runs saves in the calling thread, since a sync loop waits for each of them anyway."""
 
     def __init__(self, loop: Any) -> None:
         self._submit = loop.submit
@@ -211,6 +222,8 @@ class _InlineSaves:
 
 
 class _NothingToSave:
+    """A finished save, for a sync or an async loop to wait for."""
+
     def result(self) -> None: ...
 
     def __await__(self) -> Iterator[None]:

@@ -23,5 +23,5 @@ CONTROL_CHANNELS = frozenset({ERROR, ERROR_HANDLED, INTERRUPT, RESUME})
 PUSH = "__pregel_push"
 NO_TASK = "00000000-0000-0000-0000-000000000000"
 
-EXECUTION = "__recovery_execution"
-"""Ours: carries the attempt to every task. LangGraph stores no key that starts with `__`."""
+EXECUTION = "__pregel_recovery_execution"
+"""Ours: carries the attempt to every task. LangGraph never stores or streams such a key."""

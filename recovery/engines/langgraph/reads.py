@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 import dis
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Literal, NamedTuple
@@ -98,7 +98,7 @@ class _Use(NamedTuple):
     name: _Op
 
 
-def _keys_of(function: Callable[..., Any], state: Any) -> list[str] | None:
+def _keys_of(function: Any, state: Any) -> list[str] | None:
     position = 0
     if type(function) is partial:
         function, position = function.func, len(function.args)

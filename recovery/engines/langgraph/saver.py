@@ -18,7 +18,7 @@ from langgraph.checkpoint.base import (
 )
 
 from recovery.engines.langgraph import keys
-from recovery.engines.langgraph.branch import Branch
+from recovery.engines.langgraph.branch import ADVICE, Branch
 from recovery.errors import StoreError
 from recovery.intercept.scope import Stop, current_scope
 from recovery.runtime import crash_points
@@ -27,12 +27,15 @@ from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder
 from recovery.runtime.running_step import Writes
 from recovery.runtime.scope import StepScope
-from recovery_checkpoints import CheckpointStoreError, UnserializableValue
+from recovery_checkpoints import UnserializableValue
 
 
 class AttemptSaver(BaseCheckpointSaver[Any]):
-    def __init__(self, branch: Branch, recorder: Recorder) -> None:
+    """Gives one execution of the graph its attempt's branch, under LangGraph's interface."""
+
+    def __init__(self, branch: Branch, recorder: Recorder, *, by_caller: bool) -> None:
         super().__init__(serde=branch.saver.serde)
+        self._by_caller = by_caller
         self.branch = branch
         self.recorder = recorder
         self.loaded: dict[str, str | None] = {}
@@ -52,11 +55,19 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         ns, checkpoint_id = _address(config)
-        with self._guard():
-            saved = self.branch.check_out(ns, checkpoint_id)
+        saved = None
+        if not self._starts_afresh(ns, config):
+            with self._guard():
+                saved = self.branch.check_out(ns, checkpoint_id, by_caller=self._by_caller)
         if checkpoint_id or ns not in self.loaded or ":" not in ns:
             self.loaded[ns] = saved.checkpoint["id"] if saved else None
         return _addressed_like(config, saved) if saved else None
+
+    def _starts_afresh(self, ns: str, config: RunnableConfig) -> bool:
+        """With no checkpointer of the user's, a subgraph forgets its earlier calls and tries."""
+        if self.branch.thread is not None or ns == self.branch.root:
+            return False
+        return ns in self.loaded or not config["configurable"].get(keys.RESUMING)
 
     def list(
         self,
@@ -91,9 +102,12 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
         ns, parent = _address(config)
         crash_points.reached("before_checkpoint")
         with self._guard():
-            stored = self._with_plain_transcripts(checkpoint)
-            self.branch.saver.put(self.branch.at(ns, parent), stored, metadata, new_versions)
-        self.branch.parents[ns, checkpoint["id"]] = parent
+            stored, at = self._with_plain_transcripts(checkpoint), self.branch.at
+            parent_config = at(ns, parent) if parent else None
+            saved = CheckpointTuple(
+                at(ns, checkpoint["id"]), stored, metadata.copy(), parent_config
+            )
+            self.branch.put(ns, saved, new_versions)
         crash_points.reached("after_checkpoint")
         if metadata.get("source") == "input":
             self._note_subgraph_entered()
@@ -108,15 +122,19 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
             # A node whose router raised has written its state, and would pass for finished.
             writes = [write for write in writes if write[0] in keys.CONTROL_CHANNELS]
         with self._guard(task_id):
-            at = self.branch.at(*_address(config))
-            self.branch.saver.put_writes(at, writes, task_id, task_path)
+            self._put_writes(config, writes, task_id, task_path)
         crash_points.reached("after_writes")
+
+    def _put_writes(self, config: RunnableConfig, writes: Writes, task: str, path: str) -> None:
+        ns, checkpoint_id = _address(config)
+        step = self.recorder.recorded(task)
+        self.branch.put_writes(ns, checkpoint_id or "", writes, task, path, step)
 
     def save_stragglers(self) -> None:
         """LangGraph can lose the writes of a task that ends while its sibling's error unwinds."""
         for task, (config, writes, path) in [*self.unsaved.items()]:
             with suppress(UnserializableValue), self._guard():
-                self.branch.saver.put_writes(self.branch.at(*_address(config)), writes, task, path)
+                self._put_writes(config, writes, task, path)
 
     def _note_subgraph_entered(self) -> None:
         """From now on, running the enclosing steps again must resume this subgraph."""
@@ -132,7 +150,7 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
             self.recorder.flush()
 
     def _with_plain_transcripts(self, checkpoint: Checkpoint) -> Checkpoint:
-        """A transcript's pointer means nothing in another thread; its channel also reads lists."""
+        """Store a transcript as a list, which its channel reads too and any thread can hold."""
         values = checkpoint["channel_values"]
         for channel, write in [*values.items()]:
             if type(write).__name__ == "_TranscriptWrite":
@@ -147,16 +165,14 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
 
     @contextmanager
     def _guard(self, task: str = "") -> Iterator[None]:
-        """A storage fault stops the attempt, so that no node catches it or is blamed for it."""
+        """A fault that the branch cannot absorb stops the attempt, and is blamed on no node."""
         if self.recorder.closed:
             raise Stop("This attempt is over.")
         try:
             yield
         except UnserializableValue as error:
             self.recorder.stop(self._unserializable(error, task))
-        except CheckpointStoreError as error:
-            self.recorder.stop(StoreError(str(error)))
-        except StoreError as error:
+        except (Halt, StoreError) as error:
             self.recorder.stop(error)
 
     def _unserializable(self, error: UnserializableValue, task: str) -> Halt:
@@ -176,10 +192,7 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
             where = "the input"
         else:
             where = f"state key {key!r}"
-        return Halt(
-            f"{where} cannot be checkpointed ({error.__cause__ or error}). Keep locks, clients and "
-            "other live objects out of the state: pass them in `context` or in `config`."
-        )
+        return Halt(f"{where} cannot be checkpointed ({error.__cause__ or error}). {ADVICE}")
 
     def _unserializable_input(self) -> str | None:
         inputs = self.recorder.services.extras["inputs"]
