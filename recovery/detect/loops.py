@@ -32,6 +32,8 @@ Call = ModelCall | ToolCall
 
 # Asking one prompt many times is also how a node samples answers for a vote.
 _SAMPLING_ALLOWANCE = 10
+# Examining a round takes time in its length, so a longer one than this is examined once a round.
+_LONG_ROUND = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +66,7 @@ class Cycles:
         self._limit = limit
         self._patience = patience
         self._entries: list[_Entry] = []
+        self._long_round_examined_at = 0
         self._places: dict[Hashable, list[int]] = defaultdict(list)
 
     def __len__(self) -> int:
@@ -114,6 +117,10 @@ class Cycles:
         places = self._places[entry.signature]
         if len(places) < 2:
             return []
+        if (length := places[-1] - places[-2]) > _LONG_ROUND:
+            if places[-1] - self._long_round_examined_at < length:
+                return []
+            self._long_round_examined_at = places[-1]
         members = []
         for at in range(places[-1], places[-2], -1):
             if len(self._places[self._entries[at].signature]) < 2:

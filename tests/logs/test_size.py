@@ -8,7 +8,7 @@ import pytest
 from benchmarks.large_inputs import LOGS, write_log
 from recovery.attribution.evidence.logs import messages
 from recovery.errors import UsageError
-from recovery.logs import diagnose, files, read_log
+from recovery.logs import diagnose, failure_of, files, read_log
 
 FAILURE = "The notes miss part 7"
 
@@ -87,3 +87,17 @@ def test_values_are_counted_before_parsing_and_only_outside_strings(tmp_path, mo
     path.write_text("a,b,c\n" * 30)
     with pytest.raises(UsageError, match="is not JSON"):
         read_log(path)
+
+
+def test_a_long_cycle_is_found_in_linear_work(tmp_path):
+    def work(length):
+        replies = (
+            {"role": "assistant", "content": f"Part {n % length}"} for n in range(6 * length)
+        )
+        write_log(path := tmp_path / "log.jsonl", replies)
+        trace, found = read_log(path), []
+        lines = lines_executed(lambda: found.append(failure_of(trace)))
+        assert found[0].kind == "loop"
+        return lines
+
+    assert work(280) < 4.6 * work(70)
