@@ -12,8 +12,8 @@ reads:
   names: [
     get, get_*, search*, "*_search", "*_search_results*", list, list_*, read, read_*, fetch, fetch_*,
     find, find_*, lookup*, look_up*, "*_lookup", retrieve*, "*retriever", describe_*, show_*,
-    view_*, count_*, check_*, poll_*, calculate*, calculator, ls, glob, grep, think, think_tool,
-    write_todos,
+    view_*, count_*, check_*, poll_*, calc, calculate*, calculator, compute_*, multiply, divide,
+    subtract, ls, glob, grep, think, think_tool, write_todos,
   ]
   but: [
     "*_and_*", "*_or_*", "*_then_*", "*_replace", "*_create", "*_delete", "*_update", "*_set",

@@ -53,20 +53,19 @@ tools:
     arguments = ("check", "p.yaml", "--graph", "policy_flow.py:graph")
     result = policy(*arguments, "--json")
     assert result.exit_code == 0
-    expected = ["Did you mean 'planner'?", "'find_*'", "'invoice_id'", "declared for search,"]
+    expected = ["Did you mean 'planner'?", "'find_*'", "'invoice_id'"]
     for warning, words in zip(json.loads(result.stdout)["warnings"], expected, strict=True):
         assert words in warning["message"]
     assert policy(*arguments, "--strict").exit_code == 2
 
 
-def test_init_lists_the_graph_and_changes_nothing_until_it_is_filled_in():
+def test_init_lists_the_graph_and_proposes_an_effect_for_every_tool():
     assert policy("init", "policy_flow.py:graph").exit_code == 0
     text = Path("policy.yaml").read_text()
     assert "# work/model:" in text
     assert "decorator declares it irreversible" in text
-    blank = load_policy("policy.yaml")
-    assert (blank.rules, blank.tool("search").effect) == (load_policy().rules, None)
-    Path("policy.yaml").write_text(text.replace("effect:  # TODO", "effect: none  #"))
+    proposed = load_policy("policy.yaml")
+    assert (proposed.rules, proposed.tool("search").effect) == (load_policy().rules, "none")
     checked = policy("check", "policy.yaml", "--graph", "policy_flow.py:graph", "--strict")
     assert checked.exit_code == 0
 

@@ -161,13 +161,18 @@ def test_a_missing_file_suggests_a_pack_or_a_neighbour(write):
 
 def test_extends_puts_own_rules_first_and_overrides_key_by_key(write):
     write("version: 1\nextends: frugal\ntools: {pay: {effect: irreversible}}", "team/base.yaml")
-    own = "extends: base.yaml\nbudget: {tokens: null}\ntools: {pay: {effect: , repeats: 9}}"
+    own = "extends: base.yaml\nbudget: {tokens: null}\ntools: {pay: {repeats: 9}}"
     policy = load_policy(write(f"version: 1\n{own}\nrules: [do: retry]", "team/p.yaml"))
     assert (policy.budget.repairs, policy.budget.tokens) == (2, None)
     assert (policy.tool("pay").effect, policy.tool("pay").repeats) == ("irreversible", 9)
     assert policy.rules[0].source == "team/p.yaml:5"
     assert policy.rules[1:] == load_policy().rules
     assert load_policy({"extends": None}).rules == ()
+
+
+def test_a_blank_effect_is_refused_with_its_line(write):
+    message = refusal(write("version: 1\ntools:\n  pay:\n    effect:  # to do"))
+    assert "p.yaml:4: tools.pay.effect: the effect is blank" in message
 
 
 def test_a_cycle_of_extends_is_named(write):

@@ -65,10 +65,10 @@ def test_a_costly_diagnosis_is_not_called_a_saving():
 def test_the_path_follows_the_data_and_not_the_order():
     nodes = Nodes()
     graph = chain(
-        nodes("source", lambda state: {"text": "0"}),
+        ("source", lambda state: {"text": "0"}),
         nodes("bystander"),
-        nodes("relay", lambda state: {"text": state["text"] + "0"}),
-        nodes("sink", lambda state: 1 / int(state["text"])),
+        ("relay", lambda state: {"text": state["text"] + "0"}),
+        ("sink", lambda state: 1 / int(state["text"])),
     )
     run = Supervisor(graph, **blaming("source", do=["abort"])).run({"log": []})
     assert cause_path(run, run.attempts[0]) == [0, 2, 3]

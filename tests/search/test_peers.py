@@ -72,7 +72,7 @@ def test_the_one_agent_that_skips_the_tool_is_repaired_alone(tmp_path):
 
 def test_a_tool_that_may_have_an_effect_is_never_urged(tmp_path):
     run, notes = desks(tmp_path, {13: lambda: "The price is 777."}, effect=None)
-    assert (run.status, compared(run)) == ("recovered", ["desk13"])
+    assert (run.escalation.kind, compared(run)) == ("changed_effect", ["desk13"])
     assert "Do not make up the price." in dict(notes)[13]
     assert not any("fare" in note for _, note in notes)
 

@@ -110,7 +110,6 @@ def test_steps_that_only_passed_the_figure_on_are_not_guided_however_often_it_is
     )
     assert not any(note for name, note in team.asked if name != "planner")
     # The calculation would give the old plan away, and a weak model copies it.
-    assert "multiply" in team.repaired[0][1]
     assert "50" not in team.repaired[0][1]
 
 

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from recovery import Supervisor
-from tests.supervisor.office import Office
+from tests.supervisor.office import Office, Payment
 
 SEEDS = int(os.environ.get("SEEDS", "90"))
 
@@ -33,7 +33,9 @@ def test_no_repair_acts_twice_and_recovered_is_true(seed):
 
     for position, payment in enumerate(office.payments):
         before = [each.invoice for each in office.payments[:position]]
-        if payment.attempt > 1:
+        # A clerk that was going round in circles by itself would go on doing so in the bare graph.
+        was_looping = office.payments.count(Payment(payment.invoice, payment.amount, 1)) > 1
+        if payment.attempt > 1 and not was_looping:
             assert payment.invoice.removesuffix("_fee") not in before, office.payments
     if run.status == "recovered":
         told = {

@@ -44,7 +44,8 @@ def test_every_client(endpoint, way):
         )
         fault = wrong_reply("choose", {"name": "Rome"} if structured else "Rome")
     graph = chain(("choose", achoose if way.is_async else choose))
-    with inject(graph, rate_limit(), fault, verify=check) as supervisor:
+    policy = {"tools": {"visit": "none"}}
+    with inject(graph, rate_limit(), fault, verify=check, policy=policy) as supervisor:
         run = asyncio.run(supervisor.arun({})) if way.is_async else supervisor.run({})
     assert_recovered(run, within=2)
     assert run.attempts[0].failure.error.condition == "rate_limit"
