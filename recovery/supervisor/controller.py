@@ -20,6 +20,7 @@ from recovery.runtime import crash_points, escalations
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder, Services
 from recovery.supervisor.settings import Settings
+from recovery.supervisor.unfinished_turn import UnfinishedTurn
 from recovery.values import Attempt, Failure, Repair, Status, plain
 
 _REMEDY = "Install the versions that agent-recovery asks for; `pip check` lists them."
@@ -47,8 +48,7 @@ class Controller:
         self.chosen: Repair | None = None
         """A repair that a person chose or approved."""
         self.giving_up = False
-        self.thread_moved = False
-        """The thread has later turns, so nothing of this run may be written to it."""
+        self.unfinished = UnfinishedTurn(services, engine)
         self._announcement: list[Any] = []
         self.execution: Execution | None = None
         self.error: Exception | None = None
@@ -188,7 +188,7 @@ class Controller:
         *earlier, attempt = session.run.attempts
         if attempt.diagnosis is not None or attempt.failure is None:
             return
-        # No judge is paid for a diagnosis that no repair can follow.
+        # A judge costs money, so it is asked only if the budget still allows a repair.
         affordable = session.observing or self._exhausted() is None
         context = Context(
             method=session.policy.attribution.method if affordable else "evidence",
@@ -201,7 +201,7 @@ class Controller:
             experience=self._experience(attempt.failure),
             **session.left(),
         )
-        # The judge's calls are not those of a supervised step that this run may be part of.
+        # If this run is a step of another, the judge's calls must stay out of that step's trace.
         token = current_scope.set(None)
         try:
             diagnosis = attempt.diagnosis = attribute(attempt.trace, attempt.failure, context)
@@ -322,40 +322,9 @@ class Controller:
             except Halt as unsettled:
                 halt = unsettled
             else:
-                self.leave_turn(keep=session.policy.on_failure == "keep_turn")
+                self.unfinished.leave(keep=session.policy.on_failure == "keep_turn")
         session.run.escalation = halt.escalation
         self.end(Status.ESCALATED if halt.escalation else Status.FAILED, halt.reason)
-
-    def cancel(self) -> None:
-        """The caller has left. The thread gets the finished steps, and the run stays resumable."""
-        session, progress = self.session, self.session.progress
-        if session.run.status != Status.RUNNING or progress.failing or progress.committing:
-            return
-        progress.cancelled = True
-        session.run.effects = self.services.ledger.effects()
-        if not session.observing:
-            self.leave_turn(keep=True)
-
-    def keep_what_stands(self) -> None:
-        """Our database has stopped the run, so only the thread can tell the next turn its acts."""
-        if self.services.ledger.standing() and not self.session.must_store:
-            self.leave_turn(keep=True)
-
-    def leave_turn(self, *, keep: bool) -> None:
-        """Make the thread and the store agree with the world, after a turn that did not finish."""
-        ledger = self.services.ledger
-        keep = keep or self.session.progress.turn_kept
-        try:
-            if self.thread_moved or not (keep or ledger.standing()):
-                self.engine.drop_turn()
-            # Dropping a turn may find a store write that can no longer be undone.
-            if not self.thread_moved and (keep or ledger.standing()):
-                self.engine.keep_turn()
-        except StoreError:
-            raise
-        except Exception as error:
-            # The caller must see why the turn ended. The thread's next turn tries this again.
-            self.session.warn(f"The thread or the store could not be updated: {error!r}")
 
     def end(self, status: Status, reason: str | None = None) -> None:
         session, run = self.session, self.session.run

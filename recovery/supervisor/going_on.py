@@ -30,7 +30,7 @@ def go_on(
     detached = _is_detached(progress, workflow)
 
     if decision is not None and decision.choice == "give_up":
-        controller.thread_moved = turns.has_moved(progress)
+        controller.unfinished.thread_moved = turns.has_moved(progress)
     else:
         now = safeguards.safeguards_of(settings)
         if decision is None and escalation and not _may_be_settled(escalation, progress, now):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import uuid
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -80,7 +80,7 @@ class Job:
             except StoreError as error:
                 if self._settings.must_store or isinstance(error, OwnershipLost):
                     raise
-                self._use(Unstored(error).as_journal())
+                self._use(self._owned.enter_context(closing(Unstored(error))).as_journal())
                 controller = self._create(run_id, self._call.input)
                 controller.session.stop_storing(error)
             if controller is not None:
@@ -232,10 +232,10 @@ class Job:
             checkpointer=place_of(workflow.saver),
             adopted=continuing and head is not None,
         )
-        # A database whose checkpointer cannot be opened is left without a run that never began.
+        # If the checkpointer cannot be opened, that must show before the run is stored.
         self._journal.checkpointer()
         inputs = None
-        # The first checkpoint will say which key cannot be stored.
+        # An input that cannot be serialised is reported at its first checkpoint.
         with suppress(Exception):
             inputs = self._serializer.dumps_typed(workflow.storable(given))
         writer = self._journal.create(run, progress.model_dump(), inputs)
@@ -272,7 +272,7 @@ class Job:
         self._owned.callback(session.close)
         ledger = Ledger(session, entries, self._serializer)
         extras = {"inputs": inputs, "config": self._call.config or {}, "context": workflow.context}
-        extras["session"] = session  # For a rubric alone, which adds to the usage.
+        extras["session"] = session  # A rubric adds what its judge spends to the run's usage.
         extras["ledger"] = ledger
         effects = Effects(session, ledger, self._bridge)
         services = Services(session, ledger, effects, self._bridge, extras)
@@ -286,7 +286,9 @@ class Job:
             controller, turns = self._reopen(self._journal.load(last.id)), self._turns
             progress = controller.session.progress
             owned.callback(controller.session.close)
-            controller.thread_moved = turns.has_moved(progress) or turns.was_edited(progress)
+            controller.unfinished.thread_moved = turns.has_moved(progress) or turns.was_edited(
+                progress
+            )
             return pass_over(controller, new_input=not continues(self._call.input))
 
     def _go_on(self, run: Run, decision: Any) -> Controller | None:
@@ -306,10 +308,10 @@ class Job:
             if isinstance(error, CANCELLATIONS):
                 # The cancellation itself must reach the caller, whatever else is being torn down.
                 with suppress(StoreError, Stop, asyncio.CancelledError):
-                    controller.cancel()
+                    controller.unfinished.cancel()
             elif isinstance(error, StoreError) and not isinstance(error, OwnershipLost):
                 with suppress(StoreError):
-                    controller.keep_what_stands()
+                    controller.unfinished.keep_what_stands()
             with suppress(StoreError):
                 controller.session.save_at_end()
             if isinstance(error, Exception):

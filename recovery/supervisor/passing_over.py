@@ -19,7 +19,7 @@ def pass_over(old: Controller, *, new_input: bool) -> str | None:
         old.end(Status.FAILED, "its thread went on with new input during the pause")
         return None
 
-    if not old.thread_moved:
+    if not old.unfinished.thread_moved:
         _update_thread(old, new_input=new_input)
     can_be_undone = any(entry.effect == "reversible" for entry in standing)
     if progress.cancelled and not can_be_undone:

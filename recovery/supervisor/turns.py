@@ -105,7 +105,7 @@ class Turns:
             return False
         head = thread.get(self._workflow.ns)
         if head is None:
-            # It was deleted, unless it only lived in the memory of a process that is gone.
+            # An empty thread was deleted, except in memory, which every new process finds empty.
             return progress.thread_head is not None and not thread.in_memory
         edited = head.metadata.get("source") == "update"
         return head.checkpoint["id"] != progress.thread_head and not edited
@@ -131,7 +131,7 @@ class Turns:
             return None
         at_its_pause = progress.thread_head != progress.base
         for entry in self._guarded_effects(last):
-            # A pause holds the results of reversible calls that the failure has since undone.
+            # A thread that is left at a pause still shows the calls that the failure undid.
             if entry.state != "undone" or (at_its_pause and not progress.turn_kept):
                 raise UsageError(
                     f"Run {last.id} on this thread failed after it had called "

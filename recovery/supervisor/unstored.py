@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NoReturn, cast
 
-from langgraph.checkpoint.memory import InMemorySaver
-
 from recovery.errors import StoreError
 from recovery.store.journal import Journal
+from recovery_checkpoints import RecoverySaver
 
 
 class Unstored:
@@ -19,13 +18,16 @@ class Unstored:
 
     def __init__(self, fault: StoreError) -> None:
         self._fault = fault
-        self._saver = InMemorySaver()
+        self._saver = RecoverySaver(":memory:")
 
     def as_journal(self) -> Journal:
         return cast(Journal, self)
 
-    def checkpointer(self) -> InMemorySaver:
+    def checkpointer(self) -> RecoverySaver:
         return self._saver
+
+    def close(self) -> None:
+        self._saver.close()
 
     def runs(self, **filters: Any) -> list[Any]:
         return []

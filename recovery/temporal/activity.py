@@ -74,7 +74,7 @@ class Advance:
                 await asyncio.wait([work], timeout=order.failover_seconds / _BEATS_PER_FAILOVER)
             return str(work.result())
         except asyncio.CancelledError:
-            # Not cancelled in turn: an effect that is cut short has an unknown outcome.
+            # The work is asked to stop, since cancelling it could cut an effect short.
             leaving.set()
             log.info("Temporal no longer wants run %s from this worker.", order.run_id)
             work.add_done_callback(
@@ -110,7 +110,7 @@ class Advance:
             "config": order.config,
             "context": order.context,
         }
-        # By Temporal's clock, so a try that it has given up on never displaces a later one.
+        # Tries rank by Temporal's clock, so an abandoned one never displaces a later one.
         rank = int(info.started_time.timestamp() * 1e6)
 
         def is_queued(run_id: str) -> bool:
@@ -140,7 +140,7 @@ class Advance:
                 raise
             return call("run", order.input, run_id=order.run_id)
         if run.status == Status.RUNNING:
-            # A decision that replies to no question gives the run up.
+            # Only `give_up` is sent without a question. Any other decision waits for its own.
             run = call("resume", run.id, decision=None if order.question else order.decision)
         if order.question is None or question_of(run) != order.question:
             return run

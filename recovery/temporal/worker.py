@@ -124,12 +124,12 @@ class Worker:
             workflows=[RunWorkflow],
             activities=[advance.advance],
             max_concurrent_activities=self._slots,
-            # A workflow that sticks to its worker would wait for a dead one.
+            # A cached workflow is sent back to the same worker, even if that one has died.
             max_cached_workflows=0,
             disable_eager_activity_execution=True,
             max_heartbeat_throttle_interval=timedelta(seconds=0.25),
             graceful_shutdown_timeout=self._grace,
-            # The default hashes every imported module.
+            # The default build id hashes every imported module, which is slow.
             build_id=f"agent-recovery-{version('agent-recovery')}",
         )
         self._announce(address_of(client))

@@ -21,7 +21,7 @@ ACTIVITY = "recovery.advance"
 DEFAULT_QUEUE = "recovery"
 
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=timedelta(seconds=15))
-# Temporal wants a limit. A run's own are its policy's.
+# Temporal requires a time limit. The limits that matter are in the run's policy.
 _LONGEST = timedelta(days=365)
 
 

@@ -15,7 +15,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 
 from recovery import Supervisor, UsageError, effect
 from recovery.store import open_journal
-from tests.supervisor.kit import State, blaming, chain, needs_hint, scripted, thread
+from tests.supervisor.kit import HINT, State, blaming, calls, chain, needs_hint, scripted, thread
 
 NO_REPAIRS = {"budget": {"repairs": 0}}
 TOOLS = {"refund": "irreversible", "book": {"effect": "reversible", "undo": "cancel"}}
@@ -193,6 +193,22 @@ def test_thread_gets_the_attempt_that_paid_and_not_the_last(supervise, nodes):
     assert (run.status, len(run.attempts)) == ("escalated", 2)
     assert driver.resume(run, decision="give_up").status == "failed"
     assert graph.get_state(thread()).values == {"log": ["read:bad", "paid"]}
+
+
+def test_thread_shows_the_calls_of_two_attempts_that_both_acted():
+    shop = Shop("refund", "mail")
+
+    def reply(text, messages):
+        name = "mail" if HINT in text else "refund"
+        return "Done." if f"{name} done" in text else calls(name, messages, order=1)
+
+    shop._reply = reply
+    options = blaming("model", tools={"refund": "irreversible", "mail": "irreversible"})
+    options["policy"]["budget"] = {"repairs": 1}
+    supervisor = Supervisor(shop.graph, verify=lambda state: False, **options)
+    run = supervisor.run(ASK, thread())
+    assert (run.status, shop.done) == ("failed", {"refund": 1, "mail": 1})
+    assert {"refund done", "mail done"} <= set(shop.on_thread())
 
 
 def test_new_input_on_an_escalated_thread_knows_of_the_refund(supervise):

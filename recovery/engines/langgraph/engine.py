@@ -166,7 +166,7 @@ class LangGraphEngine:
                 return
             self._copy_to_thread(attempt)
             if not workflow.nested:
-                results = ToolResults(attempt.trace, ledger)
+                results = ToolResults(attempt.trace, ledger, session.run.attempts)
                 mend_messages(workflow, results, with_subgraphs=bool(ledger.standing()))
             session.progress.turn_kept = True
         self._note_what_the_thread_lacks(attempt)
@@ -202,7 +202,7 @@ class LangGraphEngine:
         for entry in standing:
             if entry.id not in shown:
                 call = describe_call(entry.tool, entry.arguments)
-                session.warn(f"{call} stands, but the attempt on the thread did not make it.")
+                session.warn(f"{call} stands, but the thread's attempt did not make it.")
 
     @contextmanager
     def _committing(self) -> Iterator[None]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import uuid
+from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from recovery.runtime.ledger import Ledger
 from recovery.store.journal import Entry
-from recovery.values import Step, Trace, plain
+from recovery.values import Attempt, Step, Trace, plain
 
 _NOT_RUN = "This call has no result and changed nothing: the turn ended first."
 _UNKNOWN = "This call began, but its outcome is unknown. It may have taken effect."
@@ -19,12 +21,14 @@ _UNDONE = "This call was undone when its turn failed, and has no effect now."
 class ToolResults:
     """Finds a model's tool calls in one branch's trace and in the ledger."""
 
-    def __init__(self, trace: Trace, ledger: Ledger) -> None:
+    def __init__(self, trace: Trace, ledger: Ledger, attempts: Sequence[Attempt]) -> None:
+        self._attempts = attempts
         self._ledger = ledger
         # The thread already has the results of a step that finished.
         unfinished = [step for step in trace.steps if step.status != "ok"]
         self._calls = [call for step in unfinished for call in step.tool_calls]
         self._cut_off = self._entries(unfinished)
+        self._shown = {entry.id for entry in self._entries(trace.steps)}
         self._undone = [e for e in self._entries(trace.steps) if e.state == "undone"]
         self._replayed = {
             entry.id
@@ -67,6 +71,29 @@ class ToolResults:
             return _message(call, f"{made.error.type}: {made.error.message}", "error")
         return _message(call, made.result, "success")
 
+    def left_out(self) -> list[BaseMessage]:
+        """A request and a result for each standing call that only another attempt's model made."""
+        asked = {
+            request.name
+            for attempt in self._attempts
+            for step in attempt.trace.steps
+            for call in step.model_calls
+            for request in call.tool_requests
+        }
+        messages: list[BaseMessage] = []
+        for entry in self._ledger.standing():
+            if entry.id in self._shown or entry.kind != "tool" or entry.tool not in asked:
+                continue
+            call = {"name": entry.tool, "args": entry.arguments, "id": uuid.uuid4().hex}
+            known = entry.state != "unknown"
+            messages += [
+                AIMessage("", id=str(uuid.uuid4()), tool_calls=[call]),
+                _message(call, entry.result, "success")
+                if known
+                else _message(call, _UNKNOWN, "error"),
+            ]
+        return messages
+
     def _own_message(self, entry: Entry, call: Any) -> ToolMessage | None:
         """The message with which the entry's tool answered this call, if it is that call."""
         if entry.tool != call["name"]:
@@ -100,4 +127,6 @@ def _take(records: list[Any], found: list[Any]) -> Any:
 
 def _message(call: Any, result: Any, status: Any) -> ToolMessage:
     content = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
-    return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status=status)
+    return ToolMessage(
+        content, id=str(uuid.uuid4()), name=call["name"], tool_call_id=call["id"], status=status
+    )

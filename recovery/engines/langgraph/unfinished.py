@@ -31,8 +31,11 @@ def mend_messages(workflow: Workflow, results: ToolResults, *, with_subgraphs: b
         workflow.graph, "get_state", workflow.thread.at(""), subgraphs=with_subgraphs
     )
     changed = {}
-    for channel, messages in _conversations(state).items():
+    conversations = _conversations(state)
+    for channel, messages in conversations.items():
         mended = _paired(_furthest(state, channel, messages), results)
+        if channel == "messages" or len(conversations) == 1:
+            mended += results.left_out()
         # Results that are still pending writes would be lost to a next turn on the bare graph.
         pending = any(isinstance(t.result, dict) and channel in t.result for t in state.tasks)
         needed = mended != messages or (pending and isinstance(mended[-1], ToolMessage))
