@@ -71,7 +71,9 @@ def travel_agent(request):
 @pytest.mark.parametrize("name", WAYS)
 def test_guidance_heals_the_run_and_the_later_call_is_replayed(name, server, clients, supervise):
     server.answer, way, ran = travel_agent, WAYS[name], Counter()
-    supervisor = supervise(trip(way, clients, ran), verify=in_norway, policy=GUIDE)
+    # A tool that a reply asks for, and that is never seen to run, would count as an effect.
+    policy = {**GUIDE, "tools": {"visit": {"effect": "none"}}}
+    supervisor = supervise(trip(way, clients, ran), verify=in_norway, policy=policy)
     run = asyncio.run(supervisor.arun({})) if way.is_async else supervisor.run({})
 
     assert (run.status, run.output) == ("recovered", {"city": "Oslo", "motto": "Travel light"})
