@@ -199,13 +199,12 @@ def test_scenario_13_two_approvals_with_a_restart_between(supervise, nodes, chan
 def test_scenario_14_state_holds_a_lock(supervise, nodes, where):
     graph = chain(nodes("connect", lambda s: {"text": threading.Lock()}), nodes("after"))
     run = supervise(graph).run({"text": threading.Lock()} if where == "input" else {"log": []})
-    assert (run.status, run.repairs, nodes.ran["after"]) == ("failed", 0, 0)
-    assert "'text'" in run.reason
-    assert "`context`" in run.reason
-    assert ("'connect'" if where == "node" else "the input") in run.reason
+    assert (run.status, nodes.ran["after"]) == ("succeeded", 1)
+    assert "'text'" in run.warnings[0]
+    assert "A repair" in run.warnings[0]
+    assert ("'connect'" if where == "node" else "The input") in run.warnings[0]
 
 
-@pytest.mark.sqlite
 def test_scenario_15_processes_share_the_database_while_it_is_read(tmp_path):
     db = str(tmp_path / "shared.db")
     program = """
@@ -243,8 +242,8 @@ def test_scenario_15_storage_fault_is_blamed_on_no_agent(supervise, nodes, tmp_p
 
     driver = supervise(chain(nodes("a"), nodes("b", break_storage), nodes("c")), db=db)
     run = driver.run({"log": []})
-    assert "cannot be repaired" in run.warnings[0]
     assert (run.status, run.output, nodes.ran["a"]) == ("succeeded", {"log": ["a", "b", "c"]}, 1)
+    assert "cannot be repaired" in run.warnings[0]
 
 
 def test_scenario_16_reviewer_approves_a_wrong_draft(supervise, nodes):
