@@ -9,7 +9,7 @@ import json
 import operator
 import random
 import re
-import sys
+import subprocess
 from dataclasses import dataclass
 from itertools import count
 from typing import Annotated, TypedDict
@@ -126,8 +126,7 @@ class Office:
         agent = create_agent(model, [tool]) if way == "agent" else None
 
         def in_a_process(**arguments):
-            # What `subprocess` announces before it starts one.
-            sys.audit("subprocess.Popen", "bank", ["bank"], None, None)
+            subprocess.run("exit 0", shell=True, check=True)
             return pay(**arguments)
 
         make = {
