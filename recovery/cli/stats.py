@@ -12,7 +12,7 @@ import typer
 from rich.table import Table
 
 from recovery.cli import options
-from recovery.cli.output import console, print_json, safe
+from recovery.cli.output import console, error_console, print_json, safe
 
 if TYPE_CHECKING:
     from recovery.learning.stats import WorkflowStats
@@ -34,12 +34,17 @@ def stats(
     """
     from recovery.learning.stats import summarize
     from recovery.store import DEFAULT_DB, open_journal
+    from recovery.store.encryption import HOW_TO_READ, UNREADABLE
 
     found: list[WorkflowStats] = []
     # A store that nobody named and nobody has made yet is no mistake.
     if db or os.environ.get("RECOVERY_DB") or Path(DEFAULT_DB).exists():
         with closing(open_journal(db, create=False)) as journal:
-            found = summarize(journal.outlines(name=name))
+            outlines = journal.outlines(name=name)
+        found = summarize(outlines)
+        if unread := sum(run.reason == UNREADABLE for run in outlines):
+            note = f"Failures and repairs leave out the encrypted runs ({unread}). {HOW_TO_READ}"
+            error_console.print(safe(note), soft_wrap=True)
     if as_json:
         print_json(found)
     elif not found:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -168,6 +169,19 @@ def test_without_the_key_a_run_is_listed_and_pruned_but_not_read(encrypted, jour
     journal.save_launch(encrypted.id, {"context": SECRET})
     assert (journal.load_launch(encrypted.id), leaks(db)) == (None, False)
     assert journal.prune(keep=0) == [encrypted.id]
+
+
+def test_the_command_line_says_what_is_encrypted_and_how_to_read_it(encrypted, db):
+    def cli(*words):
+        command = [sys.executable, "-m", "recovery", *words, "--db", db]
+        done = subprocess.run(command, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    assert encrypted.id in cli("runs")[1]
+    status, _, complaint = cli("show", encrypted.id)
+    assert (status, "RECOVERY_SERDE" in complaint) == (2, True)
+    status, figures, note = cli("stats")
+    assert (status, "1 recovered" in figures, "encrypted runs (1)" in note) == (0, True, True)
 
 
 def test_the_environment_names_the_key_for_readers(encrypted, journal, db, monkeypatch):
