@@ -12,8 +12,8 @@ from recovery.errors import UsageError
 from recovery_checkpoints.storage.sealing import Cipher, aes_from_environment
 
 HOW_TO_READ = (
-    "To read it, set LANGGRAPH_AES_KEY, or set RECOVERY_SERDE=module:name to that checkpointer's "
-    "serializer."
+    "To give the key, set LANGGRAPH_AES_KEY, or set RECOVERY_SERDE=module:name to the "
+    "checkpointer's serializer."
 )
 UNREADABLE = f"Encrypted. {HOW_TO_READ}"
 """The `reason` of a run that is listed without its key."""
