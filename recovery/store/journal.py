@@ -58,6 +58,12 @@ def branch_thread(run_id: str, attempt: int) -> str:
     return f"recovery/{run_id}/{attempt}"
 
 
+def run_of_branch(thread_id: str) -> str | None:
+    """The reverse of `branch_thread`; None for any other thread."""
+    found = re.fullmatch(r"recovery/(.+)/\d+", thread_id, re.DOTALL)
+    return found[1] if found else None
+
+
 class Lock(Protocol):
     """A named lock that its holder has taken."""
 

@@ -200,10 +200,11 @@ class SqlJournal(ABC):
 
     def delete_thread(self, name: str, thread_id: str) -> list[str]:
         query = """SELECT id, thread_id FROM runs
-            WHERE name = ? AND (thread_id = ? OR substr(thread_id, 1, ?) = ?) ORDER BY number"""
-        nested = text_cell(f"{thread_id}|") or ""
+            WHERE name = ? AND (thread_id = ? OR thread_id BETWEEN ? AND ?) ORDER BY number"""
+        # The range holds all that begins with the thread and "|", which "}" follows.
+        cells = map(text_cell, (name, thread_id, f"{thread_id}|", f"{thread_id}}}"))
         with self._reading() as reader:
-            found = reader.select(query, text_cell(name), text_cell(thread_id), len(nested), nested)
+            found = reader.select(query, *cells)
         rows = [row for row in found if _is_on(from_text(row["thread_id"]), thread_id)]
         # The oldest go first, so a deletion that is killed leaves the run that shows it is due.
         if deleted := self._deletion("1 = 1").apply([from_text(row["id"]) for row in rows]):

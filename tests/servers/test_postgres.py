@@ -59,6 +59,22 @@ def put(saver, thread, values, parent=None):
     return saver.put(config, checkpoint, {"note": ["a\0b"]}, {})
 
 
+def test_turns_share_their_checkpoints_and_outlive_each_other(journal, url, sql):
+    history, addresses = [], []
+    for number in range(6):
+        start(journal, f"turn-{number}", thread_id="t", status="succeeded")
+        history = [*history, os.urandom(40_000)]
+        thread = branch_thread(f"turn-{number}", 1)
+        first = put(journal.checkpointer(), thread, {"history": history})
+        addresses.append(put(journal.checkpointer(), thread, {"history": [*history, b"!"]}, first))
+    sizes = "SELECT length(data) FROM pieces UNION ALL SELECT length(blob) FROM checkpoint_blobs"
+    assert sum(size or 0 for (size,) in sql(sizes)) < 1.6 * 6 * 40_000
+    assert len(journal.prune(keep=1)) == 5
+    with closing(open_journal(url)) as fresh:
+        stored = fresh.checkpointer().get(addresses[-1])
+    assert stored["channel_values"] == {"history": [*history, b"!"]}
+
+
 # Setting up
 
 

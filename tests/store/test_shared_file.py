@@ -219,6 +219,14 @@ def test_a_short_wait_gives_up_on_a_writer_and_still_reads(journal, path):
                 put(hasty.checkpointer(), "t")
 
 
+def test_a_transaction_inside_another_is_refused_and_the_outer_one_stays_whole(journal, path):
+    with journal._database.write() as connection:
+        connection.execute("INSERT INTO runs (id) VALUES ('outer')")
+        with pytest.raises(StoreError, match="already inside a transaction"):
+            journal.runs()
+    assert count_elsewhere(path) == 1
+
+
 def test_an_empty_file_becomes_private_with_all_beside_it(tmp_path):
     for name in ("runs.db", "runs.db-wal", "runs.db-shm"):
         (tmp_path / name).touch(0o644)

@@ -42,6 +42,8 @@ class SharedConnection:
         self.losses = 0
         """How often the file was found deleted or replaced."""
         self.is_read_only = False
+        self.is_entered = False
+        """Whether the holder of `lock` is inside a transaction."""
         self._connection: sqlite3.Connection | None = None
         self._guard = Guard(path)
         self._identity: Identity | None = None

@@ -134,7 +134,12 @@ class SqliteFile:
         deadline, pause = None, _FIRST_PAUSE
         while True:
             self._shared.lock.acquire()
+            if self._shared.is_entered:
+                # The garbage collector can close an abandoned stream in the midst of any code.
+                self._shared.lock.release()
+                raise OSError("this thread is already inside a transaction")
             try:
+                self._shared.is_entered = True
                 connection = self._connection()
                 self._shared.claim(connection, write=write, synchronous=synchronous)
                 start(connection)
@@ -151,6 +156,7 @@ class SqliteFile:
         try:
             self._shared.finish(write=write)
         finally:
+            self._shared.is_entered = False
             self._shared.lock.release()
 
     def _connection(self) -> sqlite3.Connection:

@@ -9,12 +9,13 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Self
 
 from recovery.errors import require_extra
-from recovery.store.journal import Lock
+from recovery.store.journal import Lock, run_of_branch
 from recovery.store.pieces import RunKey
 from recovery.store.postgres import schema
 from recovery.store.postgres.address import parse
 from recovery.store.postgres.locks import HeldLock, Locks, Precedence
 from recovery.store.postgres.server import Server
+from recovery.store.postgres.shared_values import SharedValues
 from recovery.store.postgres.transactions import Fence, Transactions
 from recovery.store.sql import SqlJournal
 from recovery.store.writer import SqlWriter
@@ -76,7 +77,8 @@ class PostgresJournal(SqlJournal):
                     with closing(self._server.connect()) as link:
                         schema.prepare_checkpoints(link, self._server.address, MIGRATIONS)
                     self._has_checkpoints.set()
-        self._saver = self._saver or FencedSaver(self._server, self._fence_of_thread)
+        shared = SharedValues(Transactions(self._server), self.try_lock)
+        self._saver = self._saver or FencedSaver(self._server, self._fence_of_thread, shared)
         return self._saver
 
     def close(self) -> None:
@@ -93,9 +95,7 @@ class PostgresJournal(SqlJournal):
         return _Writer(self._server, fence, run, self._cipher, self.try_lock)
 
     def _fence_of_thread(self, thread_id: str) -> Fence:
-        """The reverse of `branch_thread`."""
-        run_id = thread_id.removeprefix("recovery/").rpartition("/")[0]
-        return self._fences.get(f"run/{run_id}") or Fence(self._server)
+        return self._fences.get(f"run/{run_of_branch(thread_id)}") or Fence(self._server)
 
     def _forget(self, held: _Held) -> None:
         if self._held.get(held.name) is held:

@@ -3,7 +3,8 @@
 That saver keeps strings, numbers and metadata as JSONB, which has no NUL, NaN or enum and passes
 by an encrypting serializer. It stores any other value once per version, so it misses a change
 made in place, and it stores a growing list whole at each step. Here it is given only serialized
-pieces, whose versions are their digests.
+parts, whose versions are their digests. Where much of a value is new, the value goes to
+`SharedValues`, and its parts only point into it.
 """
 
 from __future__ import annotations
@@ -11,9 +12,11 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import islice
 from typing import Any, Self, cast
 
+import ormsgpack
 import psycopg
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -31,12 +34,16 @@ from recovery.errors import StoreError
 from recovery.store.encoding import from_text, text_cell
 from recovery.store.journal import Blob
 from recovery.store.postgres.server import Link, Server
+from recovery.store.postgres.shared_values import SharedValues
 from recovery.store.postgres.transactions import Fence, Statements
 from recovery_checkpoints import CheckpointStoreError, UnserializableValue
 
-_PIECE_BYTES = 8192
-# A list's length is at its start, in a header that grows; the pieces after it must not shift.
+_PART_BYTES = 8192
+# A list's length is at its start, in a header that grows; the parts after it must not shift.
 _HEADER_BYTES = {b"\xdc": 3, b"\xdd": 5}
+_WORTH_SHARING = 16_384
+_POINTER = "shared"
+"""The type of a part that is packed as its own type, a root, a start and an end."""
 _FIELDS, _METADATA = "__checkpoint__", "__metadata__"
 _FORMAT = 4
 _MOST_REMEMBERED = 256
@@ -45,18 +52,21 @@ MIGRATIONS = PostgresSaver.MIGRATIONS
 
 
 class FencedSaver(BaseCheckpointSaver[str]):
-    """Sync only. `fence_of` gives the fence for writes to a thread."""
+    """A checkpointer for sync graphs. `fence_of` gives the fence for writes to a thread."""
 
-    def __init__(self, server: Server, fence_of: Callable[[str], Fence]) -> None:
+    def __init__(
+        self, server: Server, fence_of: Callable[[str], Fence], shared: SharedValues
+    ) -> None:
         super().__init__()
         self._server = server
         self._fence_of = fence_of
+        self._shared = shared
         self._versions = _Statements()
         self._stored: dict[tuple[str, str], tuple[str, dict[str, str]]] = {}
-        """The last checkpoint put in each namespace, and its pieces."""
+        """The last checkpoint put in each namespace, and its parts."""
 
     def __copy__(self) -> Self:
-        saver = type(self)(self._server, self._fence_of)
+        saver = type(self)(self._server, self._fence_of, self._shared)
         saver.serde = self.serde
         return saver
 
@@ -77,26 +87,35 @@ class FencedSaver(BaseCheckpointSaver[str]):
             (_METADATA, get_checkpoint_metadata(config, metadata)),
             *values.items(),
         ]
-        pieces = {
-            f"{text_cell(channel)}#{number}": piece
-            for channel, value in whole
-            for number, piece in enumerate(_cut(self._dump(channel, value)))
+        dumped = {channel: self._dump(channel, value) for channel, value in whole}
+        by_channel = {
+            channel: {f"{text_cell(channel)}#{n}": part for n, part in enumerate(_cut(blob))}
+            for channel, blob in dumped.items()
         }
-        digests = {name: _digest(piece) for name, piece in pieces.items()}
+        parts = {name: part for named in by_channel.values() for name, part in named.items()}
+        digests = {name: _digest(part) for name, part in parts.items()}
         address = _address(config)
         place = address["thread_id"], address["checkpoint_ns"]
         last_id, last = self._stored.get(place, (None, {}))
         known = last if last_id == address.get("checkpoint_id") else {}
         new: Any = {name: digest for name, digest in digests.items() if known.get(name) != digest}
-        outline = {
-            "v": _FORMAT,
-            "id": checkpoint["id"],
-            "channel_values": pieces,
-            "channel_versions": digests,
+        large = {
+            channel: bytes(dumped[channel][1])
+            for channel, named in by_channel.items()
+            if sum(len(named[name][1]) for name in named.keys() & new.keys()) >= _WORTH_SHARING
         }
-        inner = _Statements()
-        stored = inner.put({"configurable": address}, cast(Checkpoint, outline), {}, new)
-        self._commit(address["thread_id"], inner.statements)
+        with self._faults(), self._shared.adding(address["thread_id"], large) as (roots, adding):
+            for channel, root in roots.items():
+                parts.update(_pointers(by_channel[channel], root))
+            outline = {
+                "v": _FORMAT,
+                "id": checkpoint["id"],
+                "channel_values": parts,
+                "channel_versions": digests,
+            }
+            inner = _Statements()
+            stored = inner.put({"configurable": address}, cast(Checkpoint, outline), {}, new)
+            self._commit(address["thread_id"], adding + inner.statements)
         if len(self._stored) >= _MOST_REMEMBERED:
             self._stored = {}
         self._stored[place] = checkpoint["id"], digests
@@ -158,18 +177,27 @@ class FencedSaver(BaseCheckpointSaver[str]):
             raise UnserializableValue(channel, str(error) or repr(error), task_id) from error
 
     def _load(self, saved: CheckpointTuple) -> CheckpointTuple:
-        pieces = saved.checkpoint["channel_values"]
-        if missing := saved.checkpoint["channel_versions"].keys() - pieces.keys():
+        parts = saved.checkpoint["channel_values"]
+        if missing := saved.checkpoint["channel_versions"].keys() - parts.keys():
             raise CheckpointStoreError(
                 f"{self._server.address.shown} is damaged (checkpoint {saved.checkpoint['id']} "
                 f"lacks {min(missing)}). Restore a backup."
             )
 
+        load_shared = cache(self._shared.load)
+
+        def resolved(part: Blob) -> Blob:
+            if part[0] != _POINTER:
+                return part
+            kind, root, start, end = ormsgpack.unpackb(part[1])
+            with self._faults():
+                return kind, load_shared(root)[start:end]
+
         def value(channel: str) -> Any:
-            parts: list[Blob] = []
-            while piece := pieces.get(f"{text_cell(channel)}#{len(parts)}"):
-                parts.append(piece)
-            return self.serde.loads_typed((parts[0][0], b"".join(data for _, data in parts)))
+            own: list[Blob] = []
+            while part := parts.get(f"{text_cell(channel)}#{len(own)}"):
+                own.append(resolved(part))
+            return self.serde.loads_typed((own[0][0], b"".join(data for _, data in own)))
 
         checkpoint = value(_FIELDS)
         checkpoint["channel_values"] = {name: value(name) for name in checkpoint["channel_values"]}
@@ -235,14 +263,21 @@ def _address(config: RunnableConfig) -> dict[str, Any]:
 
 
 def _cut(blob: Blob) -> list[Blob]:
-    """Pieces of a fixed size, so that a list which only grew shares all but its first and last."""
+    """Parts of a fixed size, so that a list which only grew shares all but its first and last."""
     kind, data = blob
-    if len(data) <= _PIECE_BYTES:
+    if len(data) <= _PART_BYTES:
         return [blob]
     header = _HEADER_BYTES.get(bytes(data[:1]), 1)
-    starts = range(header, len(data), _PIECE_BYTES)
-    return [(kind, data[:header]), *(("", data[at : at + _PIECE_BYTES]) for at in starts)]
+    starts = range(header, len(data), _PART_BYTES)
+    return [(kind, data[:header]), *(("", data[at : at + _PART_BYTES]) for at in starts)]
 
 
-def _digest(piece: Blob) -> str:
-    return hashlib.blake2b(piece[0].encode() + b"\0" + piece[1], digest_size=12).hexdigest()
+def _pointers(parts: dict[str, Blob], root: bytes) -> Iterator[tuple[str, Blob]]:
+    start = 0
+    for name, (kind, data) in parts.items():
+        yield name, (_POINTER, ormsgpack.packb((kind, root, start, start + len(data))))
+        start += len(data)
+
+
+def _digest(part: Blob) -> str:
+    return hashlib.blake2b(part[0].encode() + b"\0" + part[1], digest_size=12).hexdigest()

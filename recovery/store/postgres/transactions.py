@@ -135,7 +135,7 @@ class _Reading:
         self._link = link
 
     def execute(self, sql: str, cells: Sequence[Any] = (), /) -> Any:
-        return self._link.execute(_in_dialect(sql), cells)
+        return self._link.execute(in_dialect(sql), cells)
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
         for cells in rows:
@@ -151,10 +151,10 @@ class _Writing:
 
     def execute(self, sql: str, cells: Sequence[Any] = (), /) -> Any:
         if not sql.startswith("SELECT"):
-            self.statements.append((_in_dialect(sql), cells))
+            self.statements.append((in_dialect(sql), cells))
             return None
         with self._server.faults():
-            return self._server.repeating(lambda link: link.execute(_in_dialect(sql), cells))
+            return self._server.repeating(lambda link: link.execute(in_dialect(sql), cells))
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
         for cells in rows:
@@ -162,5 +162,5 @@ class _Writing:
 
 
 @lru_cache(maxsize=256)
-def _in_dialect(sql: str) -> str:
+def in_dialect(sql: str) -> str:
     return sql.replace("%", "%%").replace("?", "%s")
