@@ -224,6 +224,26 @@ def test_new_input_on_an_escalated_thread_knows_of_the_refund(supervise):
     assert shop.on_thread()[-2:] == ["Refund my order.", "All done."]
 
 
+class Crash(BaseException):
+    """Ends a run with nothing written to its thread, as the death of its process does."""
+
+
+@pytest.mark.parametrize("point", ["after_result", "before_commit", "during_commit"])
+def test_new_input_after_a_crash_knows_of_the_refund(monkeypatch, point):
+    def crash(reached):
+        if reached == point:
+            raise Crash
+
+    shop = Shop("refund")
+    supervisor = Supervisor(shop.graph, **shop.supervisor_options(**NO_REPAIRS))
+    shop.outage = ValueError("bug")
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr("recovery.runtime.crash_points.listeners", [crash])
+        supervisor.run(ASK, thread())
+    shop.outage = None
+    assert (supervisor.run(ASK, thread()).status, shop.done) == ("succeeded", {"refund": 1})
+
+
 def test_new_in_memory_saver_starts_empty_whatever_an_earlier_one_held():
     for outage in (ValueError("bug"), None):
         shop = Shop("refund")

@@ -155,6 +155,12 @@ class WatchedStore(wrapt.ObjectProxy):  # type: ignore[type-arg]
             return [_put(*args, **given)]
         return []
 
+    def __copy__(self) -> Any:
+        return copy.copy(self.__wrapped__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self.__wrapped__, memo)
+
     def batch(self, ops: Iterable[Op]) -> Any:
         listed = list(ops)
         return self._self_watcher.call(lambda: self.__wrapped__.batch(listed), listed)
