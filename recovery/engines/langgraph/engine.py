@@ -226,6 +226,7 @@ class LangGraphEngine:
             branch = Branch(session.as_of(attempt), branch.saver, workflow.thread, workflow.ns)
         namespaces = [step.site["ns"] for step in attempt.trace.steps if not step.site["unsaved"]]
         namespaces += [ns for cut in session.progress.cuts for ns in cut.pins]
+        namespaces += branch.namespaces
         Commit(branch, workflow.thread, workflow.task_ids).run(namespaces)
 
 
