@@ -38,6 +38,11 @@ class Snapshots:
         return taken.data
 
 
+def shared_prefix(items: list[Any], others: list[Any]) -> int:
+    """For how many items two lists begin with the very same objects."""
+    return next(compress(count(), map(is_not, items, others)), min(len(items), len(others)))
+
+
 def _copy(value: Any, last: _Copy | None, depth: int) -> _Copy:
     if type(value) is str:
         return last if last is not None and last.data is value else _Copy(value)
@@ -64,7 +69,7 @@ def _copy_list(items: list[Any], last: _Copy | None) -> _Copy:
     if last is None or type(last.source) is not list:
         return _Copy([plain(item) for item in items], items)
     shared = min(len(items), len(last.source))
-    same = next(compress(count(), map(is_not, items, last.source)), shared)
+    same = shared_prefix(items, last.source)
     data = last.data[: max(0, same - _REREAD)]
     for position in range(len(data), len(items)):
         item = plain(items[position])

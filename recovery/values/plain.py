@@ -21,6 +21,8 @@ from pydantic import BaseModel
 MAX_DEPTH = 40
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _FIELD_DEPTH = 3
+_SCALARS = (enum.Enum, float, str)
+_SEQUENCES = (list, tuple, deque)
 _AsText = (
     datetime.date
     | datetime.time
@@ -39,11 +41,11 @@ def plain(value: Any, _enclosing: tuple[int, ...] = ()) -> Any:
     kind = type(value)
     if kind is str or kind is int or kind is bool or value is None:
         return value
-    if isinstance(value, enum.Enum):
-        return plain(value.value, _enclosing)
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else str(value)
-    if isinstance(value, str):
+    if isinstance(value, _SCALARS):
+        if isinstance(value, enum.Enum):
+            return plain(value.value, _enclosing)
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
         return str.__str__(value[:])
     if len(_enclosing) >= MAX_DEPTH or id(value) in _enclosing:
         return "<nested too deeply>"
@@ -56,9 +58,9 @@ def plain(value: Any, _enclosing: tuple[int, ...] = ()) -> Any:
 def _structure(value: Any, enclosing: tuple[int, ...]) -> Any:
     if isinstance(value, dict):
         return {str(key): plain(item, enclosing) for key, item in value.items()}
-    if isinstance(value, list | tuple | deque):
+    if isinstance(value, _SEQUENCES):
         return [plain(item, enclosing) for item in value]
-    if isinstance(value, BaseModel):
+    if BaseModel in type(value).__mro__:
         if is_message(value):
             return _message(value, enclosing)
         return {name: plain(item, enclosing) for name, item in value}

@@ -7,7 +7,6 @@ of the state other than the few that are recognised here makes it unknown.
 
 from __future__ import annotations
 
-import copy
 import dis
 from collections.abc import Iterator
 from functools import lru_cache, partial
@@ -46,12 +45,12 @@ class NodeReads:
             # Blame takes a step that read nothing to owe nothing to the state, but its router may.
             self._keys = None
         if self._keys is not None:
-            self.runnable = copy.copy(task.proc)
+            self.runnable = _clone(task.proc)
             self.runnable.steps = [self._watched(self._node), *task.proc.steps[1:]]
 
     def keys(self) -> tuple[str, ...] | None:
         """None if unknown, as when a variable that names a key changed while the node ran."""
-        return self._keys if self._keys is not None and self._keys == self._look_up() else None
+        return self._keys if not self._keys or self._keys == self._look_up() else None
 
     def _look_up(self) -> tuple[str, ...] | None:
         node = self._node
@@ -77,10 +76,17 @@ class NodeReads:
         async def afunc(*args: Any, **kwargs: Any) -> Any:
             return note(await node.afunc(*args, **kwargs))
 
-        watched = copy.copy(node)
+        watched = _clone(node)
         watched.func = node.func and (lambda *args, **kwargs: note(node.func(*args, **kwargs)))
         watched.afunc = node.afunc and afunc
         return watched
+
+
+def _clone(runnable: Any) -> Any:
+    """As `copy.copy`, which is several times slower."""
+    clone = object.__new__(type(runnable))
+    clone.__dict__.update(runnable.__dict__)
+    return clone
 
 
 class _Op(NamedTuple):

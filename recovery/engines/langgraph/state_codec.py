@@ -7,8 +7,6 @@ import uuid
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress, count
-from operator import is_not
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -25,6 +23,7 @@ from recovery.engines.langgraph.packing import (
     unpack,
 )
 from recovery.engines.langgraph.state import without_keys
+from recovery.runtime.snapshots import shared_prefix
 from recovery.values.plain import fingerprint
 
 _RECHECKED = 3
@@ -116,8 +115,7 @@ class StateCodec:
     def _needs_packing(self, value: Any, channel: str | None) -> bool:
         if not (channel and type(value) is list and value and isinstance(value[0], BaseMessage)):
             return needs_packing(value)
-        checked = self._checked_messages.get(channel, [])
-        same = next(compress(count(), map(is_not, value, checked)), min(len(value), len(checked)))
+        same = shared_prefix(value, self._checked_messages.get(channel, []))
         if needs_packing(value[max(0, same - _RECHECKED) :]):
             return True
         self._checked_messages[channel] = value[:]
