@@ -111,6 +111,26 @@ def test_item_that_another_has_changed_is_not_overwritten(supervise, store):
     ]
 
 
+@pytest.mark.parametrize(
+    ("changes", "decision", "left"),
+    [(False, None, "theirs"), (True, "happened", "theirs"), (True, "run_anyway", "good")],
+)
+def test_repair_does_not_write_over_anothers_change_unasked(store, changes, decision, left):
+    def check(state):
+        if state["text"] == "bad":
+            store.put(("m",), "k", {"v": "theirs"})
+        nothing_bad(state)
+
+    write = guessing(lambda word: get_store().put(("m",), "k", {"v": changes and word}))
+    supervisor = Supervisor(chain(write, store=store), verify=check, **blaming("guess"))
+    run = supervisor.run({"log": []})
+    assert contents(store) == {"k": {"v": "theirs"}}
+    if changes:
+        assert run.escalation.kind == "changed_effect"
+        run = supervisor.resume(run.id, decision=decision)
+    assert (run.status, contents(store)) == ("recovered", {"k": {"v": left}})
+
+
 def test_write_inside_a_replayed_call_is_made_again(supervise, store, nodes):
     @effect("irreversible")
     def enrol():

@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
 from recovery.engines.langgraph.backends import backend_call
-from recovery.runtime import crash_points
+from recovery.runtime import crash_points, escalations
+from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Services
 from recovery.store.journal import Entry
-from recovery.values import Step, plain
+from recovery.values import Step, digest, plain
 
 Address = tuple[tuple[str, ...], str]
 """An item's namespace and key."""
@@ -61,6 +62,29 @@ class Memory:
         self._ledger.keep(entry, **op._asdict(), before=before.value)
         self._ledger.update(entry, landed=[entry.id, 0], before_at=before.updated_at)
         return entry
+
+    def already_stands(self, step: Step, op: PutOp) -> bool:
+        """Whether a rewound write that could not be undone stands for this one.
+
+        Raises `Halt` if that write had another value, as for any irreversible call that changes.
+        """
+        arguments = _arguments(op)
+        with self._session.lock:
+            rewound = [
+                entry
+                for name in ("store.put", "store.delete")
+                for entry in self._ledger.unclaimed("tool", name)
+                if entry.state == "done"
+                and {**entry.arguments, "value": arguments["value"]} == arguments
+            ]
+            for entry in rewound:
+                if digest(arguments) in (digest(entry.arguments), entry.detail.get("stands_for")):
+                    self._ledger.claim(entry, step)
+                    return True
+            if rewound:
+                self._ledger.update(rewound[0], wanted=digest(arguments))
+                raise Halt.ask(escalations.changed_effect(rewound[0], arguments, ()))
+        return False
 
     def confirm(self, entry: Entry, op: PutOp, after: Version) -> None:
         """The time of the write tells it from another writer's write of the same value."""
@@ -160,7 +184,7 @@ class Memory:
                 kind="tool",
                 tool="store.delete" if op.value is None else "store.put",
                 effect="irreversible",
-                arguments=plain({"namespace": op.namespace, "key": op.key, "value": op.value}),
+                arguments=_arguments(op),
                 state="done",
                 detail={name: entry.detail[name] for name in ("lane", "turn")},
             )
@@ -227,6 +251,10 @@ class Memory:
 def _is_missing(entry: Entry) -> bool:
     was_held = entry.state == "done" and "landed" not in entry.detail
     return was_held or entry.state == "undone" or bool(entry.detail.get("redoing"))
+
+
+def _arguments(op: PutOp) -> Any:
+    return plain({"namespace": op.namespace, "key": op.key, "value": op.value})
 
 
 def _name(op: PutOp) -> str:

@@ -15,10 +15,14 @@ from recovery.engines.langgraph.backends import backend_call, calling_scope
 from recovery.engines.langgraph.memory import Address, Memory, Version, look_up
 from recovery.runtime import crash_points
 from recovery.runtime.bridge import off_loop
+from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder
 from recovery.runtime.scope import StepScope
 from recovery.runtime.tool_guard import enclosing_calls
 from recovery.store.journal import Entry
+
+_Method = Callable[[list[PutOp]], Any]
+"""Makes the node's call on the store, leaving out the writes that it is given."""
 
 
 class _Watcher:
@@ -30,8 +34,8 @@ class _Watcher:
         self._memory = Memory(store, recorder.services)
         self._as_read: dict[Address, Version] = {}
 
-    def call(self, method: Callable[[], Any], ops: Sequence[Op] = ()) -> Any:
-        scope, writes = self._undoable(ops)
+    def call(self, method: _Method, ops: Sequence[Op]) -> Any:
+        scope, writes, skipped = self._sort(ops)
         if self._is_behind():
             self._memory.catch_up()
         reads, entries = [look_up(op) for op in writes], []
@@ -40,14 +44,14 @@ class _Watcher:
                 with self._or_lose_repair():
                     entries = self._intend(scope, writes, self._store.batch(reads))
                 self._recorder.flush()
-            result = method()
+            result = method(skipped)
             if entries:
                 with self._or_lose_repair():
                     self._confirm(entries, writes, self._store.batch(reads))
         return self._note_read(result)
 
-    async def acall(self, method: Callable[[], Any], ops: Sequence[Op] = ()) -> Any:
-        scope, writes = self._undoable(ops)
+    async def acall(self, method: _Method, ops: Sequence[Op]) -> Any:
+        scope, writes, skipped = self._sort(ops)
         if self._is_behind():
             await off_loop(self._memory.catch_up)
         reads, entries = [look_up(op) for op in writes], []
@@ -56,7 +60,7 @@ class _Watcher:
                 with self._or_lose_repair():
                     entries = self._intend(scope, writes, await self._store.abatch(reads))
                 await off_loop(self._recorder.flush)
-            result = await method()
+            result = await method(skipped)
             if entries:
                 with self._or_lose_repair():
                     self._confirm(entries, writes, await self._store.abatch(reads))
@@ -66,21 +70,26 @@ class _Watcher:
         recorder = self._recorder
         return recorder.attempt.number > 1 and not recorder.closed and bool(self._memory.owed())
 
-    def _undoable(self, ops: Sequence[Op]) -> tuple[StepScope | None, list[PutOp]]:
-        """The writes that a rewind must undo, and the step that makes them if there are any."""
+    def _sort(self, ops: Sequence[Op]) -> tuple[StepScope | None, list[PutOp], list[PutOp]]:
+        """The writing step if any, the writes to record, and those that already stand."""
         writes = [op for op in ops if isinstance(op, PutOp)]
         scope = calling_scope()
         while isinstance(scope, StepScope) and scope.recorder is not self._recorder:
             scope = scope.host
         if not writes or not isinstance(scope, StepScope) or scope.outlived:
-            return None, []
+            return None, [], []
         scope.check_may_go_on()
         exempts = self._recorder.session.policy.store.exempts
         writes = [op for op in writes if not exempts(op.namespace)]
-        return scope if writes else None, writes
+        scope.enlist()
+        try:
+            skipped = [op for op in writes if self._memory.already_stands(scope.step, op)]
+        except Halt as halt:
+            scope.stop(halt)
+        writes = [op for op in writes if op not in skipped]
+        return scope if writes else None, writes, skipped
 
     def _intend(self, scope: StepScope, writes: list[PutOp], items: list[Any]) -> list[Entry]:
-        scope.enlist()
         entries = []
         with self._recorder.session.lock:
             for op, item in zip(writes, items, strict=True):
@@ -138,12 +147,20 @@ class WatchedStore(wrapt.ObjectProxy):  # type: ignore[type-arg]
         found = getattr(self.__wrapped__, name)
         if name.removeprefix("a") not in ("get", "search", "list_namespaces", "put", "delete"):
             return found
-        watch = self._self_watcher.acall if name.startswith("a") else self._self_watcher.call
 
         def method(*args: Any, **kwargs: Any) -> Any:
-            return watch(lambda: found(*args, **kwargs), self._self_writes(name, args, kwargs))
+            def make(skipped: list[PutOp]) -> Any:
+                return None if skipped else found(*args, **kwargs)
 
-        return method
+            return self._self_watcher.call(make, self._self_writes(name, args, kwargs))
+
+        async def amethod(*args: Any, **kwargs: Any) -> Any:
+            async def make(skipped: list[PutOp]) -> Any:
+                return None if skipped else await found(*args, **kwargs)
+
+            return await self._self_watcher.acall(make, self._self_writes(name, args, kwargs))
+
+        return amethod if name.startswith("a") else method
 
     def _self_writes(self, method: str, args: Any, kwargs: dict[str, Any]) -> list[PutOp]:
         """What a call of this method writes. The store itself refuses bad arguments."""
@@ -163,8 +180,24 @@ class WatchedStore(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def batch(self, ops: Iterable[Op]) -> Any:
         listed = list(ops)
-        return self._self_watcher.call(lambda: self.__wrapped__.batch(listed), listed)
+
+        def make(skipped: list[PutOp]) -> list[Any]:
+            made = self.__wrapped__.batch([op for op in listed if op not in skipped])
+            return _in_place(listed, skipped, made)
+
+        return self._self_watcher.call(make, listed)
 
     async def abatch(self, ops: Iterable[Op]) -> Any:
         listed = list(ops)
-        return await self._self_watcher.acall(lambda: self.__wrapped__.abatch(listed), listed)
+
+        async def make(skipped: list[PutOp]) -> list[Any]:
+            made = await self.__wrapped__.abatch([op for op in listed if op not in skipped])
+            return _in_place(listed, skipped, made)
+
+        return await self._self_watcher.acall(make, listed)
+
+
+def _in_place(ops: list[Op], skipped: list[PutOp], results: list[Any]) -> list[Any]:
+    """A result for each op. That of a write is None, whether it was made or not."""
+    remaining = iter(results)
+    return [None if op in skipped else next(remaining) for op in ops]
