@@ -10,7 +10,7 @@ If our database fails, the run goes on from the spare checkpoints in memory, and
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -22,20 +22,21 @@ from langgraph.checkpoint.base import (
 )
 
 from recovery.engines.langgraph import keys
+from recovery.engines.langgraph.checkpoint_values import (
+    CheckpointValues,
+    describe_channel,
+    with_values,
+)
 from recovery.engines.langgraph.spare import SpareCheckpoints
 from recovery.engines.langgraph.state_codec import Findings, StateCodec, through
 from recovery.engines.langgraph.thread import UserThread, parent_id, writes_by_task
 from recovery.errors import StoreError
 from recovery.runtime import crash_points
-from recovery.runtime.halt import Halt
 from recovery.runtime.running_step import Writes
 from recovery.runtime.session import Session
 from recovery.store.journal import branch_thread
 from recovery.values import Status, Step
 from recovery_checkpoints import CheckpointStoreError, UnserializableValue
-
-INPUT_CHANNEL = "__start__"
-ADVICE = "Pass locks, clients and other live objects in `context`, not in the state."
 
 
 class _Unreadable(Exception):
@@ -66,13 +67,11 @@ class Branch:
         """The parent of each checkpoint that this process wrote, to spare reading it again."""
         if thread is not None:
             self.saver.serde = thread.saver.serde
-        self.untracked: dict[str, Collection[str]] = {}
-        """The untracked keys of each graph that has any, by namespace."""
         self.namespaces: dict[str, None] = {}
         """Where this attempt has written. A subgraph may pause before any of its steps."""
-        self._codec = StateCodec(lambda: self.saver.serde)
+        codec = StateCodec(lambda: self.saver.serde)
+        self.values = CheckpointValues(session, codec, has_thread=thread is not None)
         self._spare = SpareCheckpoints(ns)
-        self._warned_of: set[str] = set()
         self._may_fall_back = session.run.status == Status.PAUSED
         """Whether memory and the user's thread hold all that the run needs to go on."""
         self._fault: str | None = None
@@ -90,7 +89,7 @@ class Branch:
         if is_repair:
             self.namespaces.clear()
             self._spare.forget_heads()
-            self._codec.attempt_began()
+            self.values.codec.attempt_began()
 
     def at(self, ns: str, checkpoint_id: str | None = None, attempt: int = 0) -> RunnableConfig:
         """A config with the address alone, because the caller's config may hold credentials."""
@@ -128,7 +127,8 @@ class Branch:
             except (CheckpointStoreError, StoreError) as error:
                 raise _Unreadable(str(error)) from error
             if saved is not None:
-                return self._decoded(_without(saved, dropped), attempt)
+                saved, unpacked = self.values.decode(_without(saved, dropped))
+                return _Found(saved, attempt, unpacked)
             if attempt > 1:
                 cut = cuts[attempt - 2]
                 dropped.update(cut.reopened, cut.discarded)
@@ -153,17 +153,6 @@ class Branch:
         """Whether the namespace belongs to one call of a subgraph, and not to all of its calls."""
         return ":" in ns.removeprefix(self.root)
 
-    def _decoded(self, saved: CheckpointTuple, holder: int) -> _Found:
-        unpacked: dict[str, Findings] = {}
-
-        def decode(channel: str, stored: Any) -> Any:
-            value, findings = self._codec.decode(stored)
-            if findings and (channel not in unpacked or findings != Findings()):
-                unpacked[channel] = findings
-            return value
-
-        return _Found(_with_values(saved, decode), holder, unpacked)
-
     def check_out(
         self, ns: str, checkpoint_id: str | None, *, by_caller: bool
     ) -> CheckpointTuple | None:
@@ -178,12 +167,12 @@ class Branch:
             return None
         saved, holder, unpacked = found
         is_own = holder == self._session.attempt.number
-        self._check_restored(unpacked, is_repair=not is_own)
+        self.values.check_restored(unpacked, is_repair=not is_own)
         bare_graph_loads_it = by_caller or (ns, saved.checkpoint["id"]) in self.parents
         if is_own and unpacked and self.thread is not None and bare_graph_loads_it:
             # The bare graph would get these values from the user's checkpointer, types lost.
             serde = self.thread.saver.serde
-            saved = _with_values(
+            saved = with_values(
                 saved,
                 lambda channel, value: through(serde, value) if channel in unpacked else value,
             )
@@ -206,25 +195,6 @@ class Branch:
         if not by_caller or (was_paused and self.thread is None):
             raise StoreError(f"The run cannot go on from its checkpoints: {self._fault}")
 
-    def _check_restored(self, unpacked: dict[str, Findings], *, is_repair: bool) -> None:
-        for channel, findings in unpacked.items():
-            what = describe_channel(channel)
-            if findings.gone:
-                raise Halt(
-                    f"{what} held a {findings.gone}, which no checkpoint can hold and which is "
-                    f"no longer in memory, so the run cannot go on. {ADVICE}"
-                )
-            if findings.changed and is_repair:
-                raise Halt(
-                    f"{what} holds a {findings.changed}, which no checkpoint can hold and which "
-                    f"the failed attempt changed in place, so no repair is safe. {ADVICE}"
-                )
-            for name in findings.classes_gone:
-                self._session.warn(
-                    f"{what} held a {name}, a class that this process has not loaded or that its "
-                    "serializer does not allow. It was restored as plain data."
-                )
-
     # Writing
 
     def take_in(self, ns: str, saved: CheckpointTuple) -> None:
@@ -244,7 +214,7 @@ class Branch:
         self.parents[ns, saved.checkpoint["id"]] = parent_id(saved)
         self.namespaces[ns] = None
         if ns == self.root:
-            self._codec.superstep_ended()
+            self.values.codec.superstep_ended()
 
     def put_writes(
         self, ns: str, checkpoint_id: str, writes: Writes, task: str, path: str, step: Step | None
@@ -258,7 +228,7 @@ class Branch:
             return
         stored = saved.checkpoint.copy()
         stored["channel_values"] = {
-            channel: self._encoded(ns, channel, value, None, is_write=False)
+            channel: self.values.encode(ns, channel, value, None, is_write=False)
             for channel, value in stored["channel_values"].items()
         }
         at = self.at(ns, parent_id(saved))
@@ -269,7 +239,9 @@ class Branch:
     ) -> None:
         if self._fault:
             return
-        stored = [(to, self._encoded(ns, to, value, step, is_write=True)) for to, value in writes]
+        stored = [
+            (to, self.values.encode(ns, to, value, step, is_write=True)) for to, value in writes
+        ]
         self._write(self.saver.put_writes, self.at(ns, checkpoint_id), stored, task, path)
 
     def _write(self, write: Callable[..., Any], *arguments: Any) -> None:
@@ -290,43 +262,6 @@ class Branch:
         session.confirm_ownership()
         self._fault = session.progress.checkpoints_lost = self._fault or fault
         session.lose_repair(self._fault)
-
-    def _encoded(
-        self, ns: str, channel: str, value: Any, step: Step | None, *, is_write: bool
-    ) -> Any:
-        if value is None or channel in keys.CONTROL_CHANNELS:
-            return value
-        if channel == INPUT_CHANNEL:
-            stored, findings = self._codec.encode_input(value, self.untracked.get(ns, ()))
-        else:
-            series = None if is_write else channel
-            stored, findings = self._codec.encode(value, series, from_node=step is not None)
-        if findings is None:
-            return stored
-        if findings.refused and self.thread is not None:
-            # The user's checkpointer must take it too, so its serializer has the last word.
-            return value
-        if findings.new and step is not None:
-            # A repair then starts no later than this step, which makes the object anew.
-            step.site["untracked"] = True
-            self._session.touch_step(step)
-        if findings.refused and not (channel == INPUT_CHANNEL and isinstance(value, dict)):
-            self._warn_of_live_object(channel, findings.refused, step)
-        return stored
-
-    def _warn_of_live_object(self, channel: str, kind: str, step: Step | None) -> None:
-        if channel in self._warned_of:
-            return
-        self._warned_of.add(channel)
-        what = f"a {kind}, which no checkpoint can hold"
-        if step is None:
-            fact = f"The input put {what}, in {describe_channel(channel)}"
-            cost = "A repair gets the same object, or is refused if that has changed in place"
-        else:
-            node = "/".join(step.path)
-            fact = f"Node {node!r} put {what}, in {describe_channel(channel)}"
-            cost = f"A repair of any later step starts at {node!r}"
-        self._session.warn(f"{fact}. {cost}. The run cannot be resumed once it stops. {ADVICE}")
 
     # History
 
@@ -366,21 +301,6 @@ class Branch:
             if not wanted:
                 break
         return history
-
-
-def describe_channel(channel: str) -> str:
-    names = {INPUT_CHANNEL: "the input", keys.TASKS: "a Send", keys.RETURN: "a task's result"}
-    return names.get(channel, f"state key {channel!r}")
-
-
-def _with_values(saved: CheckpointTuple, convert: Callable[[str, Any], Any]) -> CheckpointTuple:
-    """The checkpoint with each channel's value, and each write's, converted."""
-    checkpoint = saved.checkpoint.copy()
-    checkpoint["channel_values"] = {
-        channel: convert(channel, value) for channel, value in checkpoint["channel_values"].items()
-    }
-    writes = [(task, to, convert(to, value)) for task, to, value in saved.pending_writes or ()]
-    return saved._replace(checkpoint=checkpoint, pending_writes=writes)
 
 
 def _without(saved: CheckpointTuple, dropped: set[str]) -> CheckpointTuple:

@@ -58,7 +58,7 @@ class ExecutionState:
         if not (untracked := untracked_keys(loop.channels)):
             return
         ns = loop.checkpoint_config["configurable"].get("checkpoint_ns", "")
-        self.saver.branch.untracked[ns] = untracked
+        self.saver.branch.values.untracked[ns] = untracked
         was_paused = self.recorder.session.progress.paused_at is not None
         if self._start == "rewind" and self.saver.loaded.get(ns) and not was_paused:
             # No checkpoint holds these. What a node wrote to them, the repair writes again.
@@ -67,6 +67,21 @@ class ExecutionState:
             fields = given if isinstance(given, dict) else getattr(given, "__dict__", {})
             for key in fields.keys() & untracked:
                 loop.channels[key].update([fields[key]])
+
+    def begin_superstep(self, loop: Any) -> None:
+        """The writes of a superstep's only task are in the next checkpoint, a moment later.
+
+        They need no record of their own, unless a thread's history or a delta channel is made of
+        them, or the caller may stop reading a stream in between.
+        """
+        self.loop = self.loop or loop
+        workflow, saver = self._workflow, self.saver
+        if saver is None or loop.checkpointer is not saver or len(loop.tasks) != 1:
+            return
+        has_deltas = getattr(loop, "_delta_channel_names", True)
+        if workflow.thread is None and not workflow.call.streaming and not has_deltas:
+            ns = loop.checkpoint_config["configurable"].get("checkpoint_ns", "")
+            [saver.only_tasks[ns]] = loop.tasks
 
     def expect_writes(self, step: Step, writes: Sequence[Any]) -> None:
         site = step.site

@@ -195,7 +195,7 @@ def _supervising(loop: Any) -> ExecutionState | None:
     execution = _execution_of(loop.config)
     if execution is None:
         return None
-    execution.loop = execution.loop or loop
+    execution.begin_superstep(loop)
     if loop.checkpointer is None:
         # At the durability that we ask for, a subgraph with `checkpointer=False` waits for a
         # save that it never began, and raises AttributeError.

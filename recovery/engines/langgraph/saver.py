@@ -18,7 +18,9 @@ from langgraph.checkpoint.base import (
 )
 
 from recovery.engines.langgraph import keys
-from recovery.engines.langgraph.branch import ADVICE, Branch
+from recovery.engines.langgraph.branch import Branch
+from recovery.engines.langgraph.checkpoint_values import ADVICE
+from recovery.engines.langgraph.packing import needs_packing
 from recovery.errors import StoreError
 from recovery.intercept.scope import Stop, current_scope
 from recovery.runtime import crash_points
@@ -41,7 +43,9 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
         self.loaded: dict[str, str | None] = {}
         """The checkpoint that each graph found on entry, by namespace."""
         self.unsaved: dict[str, tuple[RunnableConfig, Writes, str]] = {}
-        """Writes of finished tasks that LangGraph has yet to hand over."""
+        """Writes of finished tasks that are not stored yet."""
+        self.only_tasks: dict[str, str] = {}
+        """By namespace, the running task whose writes can wait for the next checkpoint."""
         self._transcripts: dict[str, list[Any]] = {}
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> AttemptSaver:
@@ -108,6 +112,8 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
                 at(ns, checkpoint["id"]), stored, metadata.copy(), parent_config
             )
             self.branch.put(ns, saved, new_versions)
+        if metadata.get("source") == "loop":
+            self.unsaved.pop(self.only_tasks.pop(ns, ""), None)
         crash_points.reached("after_checkpoint")
         if metadata.get("source") == "input":
             self._note_subgraph_entered()
@@ -116,8 +122,17 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
     def put_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
-        self.unsaved.pop(task_id, None)
         channels = {channel for channel, _ in writes}
+        is_only_task = self.only_tasks.get(_address(config)[0]) == task_id
+        # A live object is traced to the node that wrote it only through that node's writes.
+        if (
+            is_only_task
+            and task_id in self.unsaved
+            and channels.isdisjoint(keys.CONTROL_CHANNELS)
+            and not needs_packing([value for _, value in writes])
+        ):
+            return
+        self.unsaved.pop(task_id, None)
         if keys.ERROR in channels and keys.ERROR_HANDLED not in channels:
             # A node whose router raised has written its state, and would pass for finished.
             writes = [write for write in writes if write[0] in keys.CONTROL_CHANNELS]
