@@ -5,6 +5,7 @@ import dataclasses
 import random
 import re
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.types import Command
 from pydantic import BaseModel
 
@@ -36,6 +37,16 @@ def comparable(value):
     return comparable(repr(value))
 
 
+class Tracer(BaseCallbackHandler):
+    """Notes each runnable that starts, with what it is told of it."""
+
+    def __init__(self):
+        self.started = []
+
+    def on_chain_start(self, serialized, inputs, *, name=None, tags=None, metadata=None, **_):
+        self.started.append(comparable([name, type(inputs).__name__, sorted(tags), metadata]))
+
+
 def call_options(rng):
     options = {"version": rng.choice(["v1", "v2"])}
     if rng.random() < 0.7:
@@ -61,16 +72,18 @@ def call(runner, workflow, given, config, options):
 def converse(runner, workflow, seed):
     """Two turns, with each pause answered. Yields a label and an observation at a time."""
     rng, graph = random.Random(f"calls {seed}"), workflow.graph
-    config = CONFIG if workflow.saver or rng.random() < 0.3 else None
+    config = CONFIG if workflow.saver or rng.random() < 0.3 else {}
     for turn in range(2 if workflow.saver else 1):
         given = workflow.input(turn)
         for pause in range(MOST_PAUSES):
             options = call_options(rng)
             at = f"turn {turn}, call {pause} with {options}"
-            result = call(runner, workflow, given, config, options)
+            traced = Tracer()
+            result = call(runner, workflow, given, {**config, "callbacks": [traced]}, options)
             # Parallel nodes end in any order, and `test_promises` compares the order of the rest.
             yield f"{at}: result", sorted(result, key=repr) if "stream_mode" in options else result
             yield f"{at}: executions", dict(workflow.seen)
+            yield f"{at}: callbacks", sorted(traced.started, key=repr)
             notes = workflow.store.search(("notes",), limit=1000)
             yield f"{at}: store", {item.key: item.value for item in notes}
             if workflow.saver is None:

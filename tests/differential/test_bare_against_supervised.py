@@ -31,7 +31,8 @@ def first_difference(bare, ours, path=""):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_workflow(seed):
     bare, ours, events = Workflow(seed), Workflow(seed), []
-    with Supervisor(ours.graph, on_event=events.append) as supervisor:
+    policy = "observe" if seed % 10 == 9 else "default"
+    with Supervisor(ours.graph, policy=policy, on_event=events.append) as supervisor:
         pairs = zip(converse(bare.graph, bare, seed), converse(supervisor, ours, seed), strict=True)
         for (label, expected), (_, found) in pairs:
             if difference := first_difference(expected, found):
