@@ -2,7 +2,8 @@
 
 Two shapes are left out, because LangGraph mishandles them and a supervised run does not:
 
-- After a static pause, a subgraph with `checkpointer=True` returns its last turn's result.
+- A subgraph with `checkpointer=True` that is first called as a pause is resumed, as after a static
+  pause, goes on from its last turn and ignores its input.
 - A subgraph with `checkpointer=False` that asks twice forgets the first answer, and never ends.
 """
 

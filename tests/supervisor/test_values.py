@@ -15,6 +15,8 @@ from typing import Annotated, Any, NamedTuple, TypedDict
 from zoneinfo import ZoneInfo
 
 import pytest
+from langchain.agents import AgentState, create_agent
+from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.channels import UntrackedValue
 from langgraph.checkpoint.memory import InMemorySaver
@@ -24,7 +26,7 @@ from pydantic import BaseModel, Field, PrivateAttr, RootModel, field_validator
 
 from recovery import Supervisor
 from recovery.engines.langgraph.packing import TAG
-from tests.supervisor.kit import blaming, chain, needs_hint, thread
+from tests.supervisor.kit import blaming, calls, chain, needs_hint, scripted, thread
 
 PARIS = ZoneInfo("Europe/Paris")
 
@@ -298,6 +300,40 @@ def test_an_untracked_value_reaches_the_repair_and_is_never_stored(tmp_path, sou
         run = supervisor.run(given if source == "node" else given | secret, thread())
         assert "hunter2" not in supervisor.get_run(run.id).model_dump_json()
     assert (run.status, seen, run.output["value"]) == ("recovered", ["hunter2"] * 2, "hunter2")
+    assert b"visible" in stored_in(tmp_path)
+    assert b"hunter2" not in stored_in(tmp_path)
+
+
+def test_an_untracked_value_in_a_send_reaches_the_repair(tmp_path):
+    inner, seen = failing_once(state=WithToken)
+    builder = StateGraph(WithToken).add_node("use", inner.builder.nodes["use"].runnable)
+    builder.add_node("a", lambda s: {}).add_edge(START, "a")
+    graph = builder.add_conditional_edges("a", lambda s: Send("use", s)).compile()
+    with Supervisor(graph, db=tmp_path / "runs.db", verify=is_good, **blaming("use")) as supervisor:
+        run = supervisor.run({"value": "hunter2"})
+    assert (run.status, seen) == ("recovered", ["hunter2"] * 2)
+    assert b"hunter2" not in stored_in(tmp_path)
+
+
+def test_an_untracked_value_that_a_tool_or_an_effect_uses_is_never_stored(tmp_path):
+    class Signed(AgentState):
+        token: Annotated[str, UntrackedValue]
+
+    used = []
+
+    @tool
+    def send(runtime: ToolRuntime) -> str:
+        """Send."""
+        used.append(runtime.state["token"])
+        return "sent"
+
+    model = scripted(lambda prompt, messages: "ok" if "sent" in prompt else calls("send", messages))
+    agent = create_agent(model, [send], state_schema=Signed)
+    graph = chain(("agent", agent), ("pay", lambda s: used.append(s["token"])), state=Signed)
+    policy = {"version": 1, "nodes": {"pay": {"effect": "irreversible"}}}
+    with Supervisor(graph, db=tmp_path / "runs.db", policy=policy) as supervisor:
+        run = supervisor.run({"messages": [("user", "visible")], "token": "hunter2"})
+    assert (run.status, used) == ("succeeded", ["hunter2"] * 2)
     assert b"visible" in stored_in(tmp_path)
     assert b"hunter2" not in stored_in(tmp_path)
 

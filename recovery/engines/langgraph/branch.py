@@ -78,8 +78,8 @@ class Branch:
         """Why nothing more is written to our database."""
         self._is_readable = True
         progress = session.progress
-        if progress.checkpoints_lost and progress.paused_at is not None:
-            # Our database holds older checkpoints than the pause did.
+        if progress.checkpoints_lost and (progress.paused_at is not None or progress.verified):
+            # Our database holds only checkpoints from before the pause, or the end.
             self._fault, self._is_readable = progress.checkpoints_lost, False
             self._may_fall_back = True
             session.lose_repair(self._fault)

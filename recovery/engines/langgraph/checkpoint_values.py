@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
@@ -27,6 +27,17 @@ class CheckpointValues:
         self.codec = codec
         self.untracked: dict[str, Collection[str]] = {}
         """The untracked keys of each graph that has any, by namespace."""
+        self._untracked_in_sends: dict[str, list[str]] = {}
+
+    def keep_sends_whole(self, ns: str, tasks: Iterable[Any], channels: Mapping[str, Any]) -> None:
+        """LangGraph stores a `Send` without its untracked keys. A repair gets them back."""
+        for task in tasks:
+            if task.path[0] != keys.PUSH or type(task.input) is not dict:
+                continue
+            given = [key for key in self.untracked[ns] if key in task.input]
+            for key in self._untracked_in_sends.setdefault(task.id, given):
+                if key not in task.input and channels[key].is_available():
+                    task.input[key] = channels[key].get()
 
     def encode(
         self, ns: str, channel: str, value: Any, step: Step | None, *, is_write: bool
@@ -57,7 +68,8 @@ class CheckpointValues:
         self._warned_of.add(channel)
         what = f"a {kind}, which no checkpoint can hold"
         if step is None:
-            fact = f"The input put {what}, in {describe_channel(channel)}"
+            place = "the state" if channel == INPUT_CHANNEL else describe_channel(channel)
+            fact = f"The input put {what}, in {place}"
             cost = "A repair gets the same object, or is refused if that has changed in place"
         else:
             node = "/".join(step.path)

@@ -57,7 +57,7 @@ class ExecutionState:
             _hide_checkpoints(loop)
         if not (untracked := untracked_keys(loop.channels)):
             return
-        ns = loop.checkpoint_config["configurable"].get("checkpoint_ns", "")
+        ns = _namespace(loop)
         self.saver.branch.values.untracked[ns] = untracked
         was_paused = self.recorder.session.progress.paused_at is not None
         if self._start == "rewind" and self.saver.loaded.get(ns) and not was_paused:
@@ -69,18 +69,19 @@ class ExecutionState:
                 loop.channels[key].update([fields[key]])
 
     def begin_superstep(self, loop: Any) -> None:
-        """The writes of a superstep's only task are in the next checkpoint, a moment later.
-
-        They need no record of their own, unless a thread's history or a delta channel is made of
-        them, or the caller may stop reading a stream in between.
-        """
+        """Called as the graph, or a subgraph, has chosen its next tasks."""
         self.loop = self.loop or loop
         workflow, saver = self._workflow, self.saver
-        if saver is None or loop.checkpointer is not saver or len(loop.tasks) != 1:
+        if saver is None or loop.checkpointer is not saver:
             return
+        ns = _namespace(loop)
+        if ns in saver.branch.values.untracked:
+            saver.branch.values.keep_sends_whole(ns, loop.tasks.values(), loop.channels)
+        # The writes of a superstep's only task are in the next checkpoint, a moment later. They
+        # need no record of their own, unless a thread's history or a delta channel is made of
+        # them, or the caller may stop reading a stream in between.
         has_deltas = getattr(loop, "_delta_channel_names", True)
-        if workflow.thread is None and not workflow.call.streaming and not has_deltas:
-            ns = loop.checkpoint_config["configurable"].get("checkpoint_ns", "")
+        if len(loop.tasks) == 1 and not (workflow.thread or workflow.call.streaming or has_deltas):
             [saver.only_tasks[ns]] = loop.tasks
 
     def expect_writes(self, step: Step, writes: Sequence[Any]) -> None:
@@ -113,6 +114,10 @@ class ExecutionState:
             self._start == "takeover"
             and any(self._workflow.pauses("after", s.path) for s in before)
         )
+
+
+def _namespace(loop: Any) -> str:
+    return str(loop.checkpoint_config["configurable"].get("checkpoint_ns", ""))
 
 
 def _hide_checkpoints(loop: Any) -> None:

@@ -3,6 +3,7 @@
 LangGraph's serializer turns a tuple into a list, a `Counter` into a dict and a zoned time into a
 fixed offset. Such a value is packed as `{TAG: [kind, *parts]}`, which any serializer keeps whole.
 A value that needs no packing is stored as it is, as all values were in version 1 of the journal.
+One type is still lost: a `bytearray` among plain data comes back as `bytes`.
 
 Unpacking imports nothing and runs no constructor of the user's. It makes an empty instance of a
 container, dataclass or model class that the process already has, and fills it in.
