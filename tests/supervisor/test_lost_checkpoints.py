@@ -62,7 +62,9 @@ def converse(runner, graph, outage=None):
     for given in ({"log": ["hi"]}, Command(resume="yes")):
         output = runner.invoke(given, thread())
         state = graph.get_state(thread())
-        seen.append((output["log"], state.values, state.next, len(state.interrupts)))
+        # Older savers replay the writes of parallel tasks to a delta channel in any order.
+        held = sorted(state.values["log"])
+        seen.append((output["log"], held, state.next, len(state.interrupts)))
         if outage and outage.struck:
             outage.begin_at(float("inf"))
     return seen
