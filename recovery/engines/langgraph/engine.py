@@ -12,6 +12,7 @@ from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.commit import Commit
 from recovery.engines.langgraph.execution import Execution
 from recovery.engines.langgraph.execution_state import Start
+from recovery.engines.langgraph.inventory import tool_names
 from recovery.engines.langgraph.memory import Memory
 from recovery.engines.langgraph.rewind import plan_rewind
 from recovery.engines.langgraph.tool_results import ToolResults
@@ -38,6 +39,7 @@ class LangGraphEngine:
 
     def execution(self, start: Start, input: Any) -> Execution:
         recorder = Recorder(self._services)
+        recorder.unseen.graph_tools = lambda: tool_names(self._workflow.graph)
         if self._session.observing:
             return Execution(self._workflow, recorder, None, input, start)
         self._rewind_memory()
