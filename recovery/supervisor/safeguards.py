@@ -74,10 +74,15 @@ def require(
 ) -> None:
     """Raise `UsageError` if these settings drop or loosen anything that guarded the run."""
     now = safeguards_of(settings)
+    # An escalation's own policy line may call its tool idempotent.
+    asked = run.escalation
+    offered = asked.tool if asked and "idempotent}" in (asked.policy_line or "") else None
+    entries = [entry for entry in entries if entry.tool != offered]
     if began_with is None:
         lacking = [*_checks_seen_and_lacking(run, settings)]
     else:
-        lacking = [*_checks_lacking(began_with, now), *_rules_lacking(began_with, now, settings)]
+        rules = _rules_lacking(began_with, now, settings, offered)
+        lacking = [*_checks_lacking(began_with, now), *rules]
     if not lacking:
         lacking = [*_effects_lacking(entries, settings.policy, unrecorded=began_with is None)]
     if lacking:
@@ -102,7 +107,9 @@ def _checks_lacking(old: Safeguards, now: Safeguards) -> Iterator[str]:
         yield f"detectors=[{names}]"
 
 
-def _rules_lacking(old: Safeguards, now: Safeguards, settings: Settings) -> Iterator[str]:
+def _rules_lacking(
+    old: Safeguards, now: Safeguards, settings: Settings, offered: str | None
+) -> Iterator[str]:
     if now.observing and not old.observing:
         yield "the policy's `mode: repair`"
     if _CAUTION[now.undeclared] < _CAUTION[old.undeclared]:
@@ -121,7 +128,8 @@ def _rules_lacking(old: Safeguards, now: Safeguards, settings: Settings) -> Iter
             rule = policy.tool(name) if section == "tools" else policy.node(tuple(name.split("/")))
             fields = rule.model_dump(mode="json") if rule else {}
             for pattern, was in _governing(before, name):
-                if _is_looser(fields, was):
+                taken_up = name == offered and fields.get("effect") == "idempotent"
+                if _is_looser(fields, {**was, "effect": "idempotent"} if taken_up else was):
                     yield _policy_line(section, pattern, was)
 
 
