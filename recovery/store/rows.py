@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -84,7 +84,7 @@ def usage_row(usage: Usage) -> Row:
 def step_row(step: Step, input_: Cells, output: Cells) -> Row:
     return {
         "node": text_cell(step.node),
-        "path": to_json(step.path),
+        "path": _names(tuple(step.path)),
         "agent": text_cell(step.agent),
         "parent": step.parent,
         "lane": text_cell(step.lane),
@@ -96,8 +96,8 @@ def step_row(step: Step, input_: Cells, output: Cells) -> Row:
         "kept": int(step.kept),
         "cached": int(step.cached),
         "seconds": real_cell(step.seconds),
-        "reads": json_cell(step.reads),
-        "goto": json_cell(step.goto or None),
+        "reads": None if step.reads is None else _names(tuple(step.reads)),
+        "goto": _names(tuple(step.goto)) if step.goto else None,
         "error": model_cell(step.error),
         "input": input_[0],
         "input_id": input_[1],
@@ -166,6 +166,12 @@ def entry_row(entry: Entry) -> Row:
         "payload": payload,
         "extra": _extra(entry, Entry),
     }
+
+
+@lru_cache(maxsize=1024)
+def _names(names: tuple[str, ...]) -> str:
+    """The same few lists of nodes and keys come back at every step."""
+    return to_json(names)
 
 
 def _ranges(indexes: Sequence[int]) -> list[list[int]]:

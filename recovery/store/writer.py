@@ -236,7 +236,9 @@ class _ReportingCipher:
 
 def put(table: str, row: Row) -> Statement:
     """Insert the row; in a table whose rows change, replace the one with its key."""
-    return _insert_sql(table, tuple(row)), tuple(row.values())
+    # Python's sqlite3 is slow to bind None, and a column that is left out is NULL too.
+    given = {column: cell for column, cell in row.items() if cell is not None}
+    return _insert_sql(table, tuple(row), tuple(given)), tuple(given.values())
 
 
 def _update(table: str, row: Row, key: Row) -> Statement:
@@ -244,8 +246,8 @@ def _update(table: str, row: Row, key: Row) -> Statement:
 
 
 @cache
-def _insert_sql(table: str, columns: tuple[str, ...]) -> str:
-    sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+def _insert_sql(table: str, columns: tuple[str, ...], given: tuple[str, ...]) -> str:
+    sql = f"INSERT INTO {table} ({', '.join(given)}) VALUES ({', '.join('?' * len(given))})"
     if key := _KEYS.get(table):
         changes = ", ".join(f"{name} = excluded.{name}" for name in columns if name not in key)
         sql += f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
