@@ -254,6 +254,14 @@ def test_a_supervised_node_of_a_bare_graph_goes_with_the_outer_thread(db):
     assert not leaks(db)
 
 
+def test_a_db_that_is_refused_does_not_keep_a_thread_from_being_deleted():
+    saver = InMemorySaver()
+    supervisor = recovery.Supervisor(asking(saver), db=["runs.db"])
+    saver.delete_thread("u")
+    with pytest.raises(UsageError, match="db is a list"):
+        supervisor.run({"messages": []}, THREAD)
+
+
 def on_file(path):
     return SqliteSaver.from_conn_string(str(path))
 

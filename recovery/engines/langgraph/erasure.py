@@ -20,7 +20,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from recovery.engines.langgraph.saver import AttemptSaver
 from recovery.engines.langgraph.workflow import Workflow
-from recovery.errors import StoreError
+from recovery.errors import StoreError, UsageError
 from recovery.runtime.progress import Progress
 from recovery.store import locate, open_journal
 from recovery.store.journal import EncryptedRun, Journal
@@ -49,6 +49,10 @@ def follow_deletions(saver: object, db: _Db, name: str) -> None:
         saver = saver.branch.thread.saver if saver.branch.thread else None
     if not isinstance(saver, BaseCheckpointSaver):
         return
+    try:
+        locate(db)
+    except UsageError:
+        return  # No run can be stored there, as the first one will say.
     with _lock:
         if id(saver) not in _watched:
             _watched[id(saver)] = set()
