@@ -41,6 +41,8 @@ class Workflow(Protocol):
 
 @dataclass(frozen=True)
 class Demo:
+    """One demo: a workflow, its scripted agents, and what its policy declares."""
+
     name: str
     """What the demo shows. The supervisor is never told."""
     title: str

@@ -52,6 +52,8 @@ print(json.dumps(rows, default=repr))
 
 @dataclass(frozen=True)
 class Finished:
+    """How a process ended, and what it printed."""
+
     status: int | None
     """The exit status; None if the time limit ended the process."""
     output: str

@@ -36,6 +36,8 @@ from recovery.values import Choice
 
 
 class Refund(TypedDict, total=False):
+    """The workflow's state."""
+
     order: str
     amount: int
     approved: bool
@@ -64,15 +66,21 @@ graph = builder.compile()
 
 
 class Order(BaseModel):
+    """The body of a request for a refund."""
+
     order: str
     amount: int = Field(gt=0)
 
 
 class Answer(BaseModel):
+    """The body of an answer to a pause."""
+
     answer: bool
 
 
 class Ruling(BaseModel):
+    """The body of a decision on an escalation."""
+
     choice: Choice
     guidance: str | None = None
     result: Any = None

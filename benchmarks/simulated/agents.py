@@ -34,6 +34,8 @@ Fields = dict[str, str]
 
 @dataclass(frozen=True)
 class Reply:
+    """What a simulated agent answers."""
+
     text: str = ""
     lookup: str | None = None
     """The reference that it asks the tool for."""
@@ -77,6 +79,8 @@ _VALUE = re.compile(r'(?: is |: |": ")([\w-]+)')
 
 
 class Agent:
+    """A simulated agent, which does one job and may have a planted fault."""
+
     def __init__(self, case: Case, job: Job, *, task: int, healthy: bool) -> None:
         self.case, self.job, self.task = case, job, task
         faults = () if healthy else case.faults

@@ -39,6 +39,8 @@ class Result:
 
 
 class Trial:
+    """One simulated workflow, with a method for each arm that can be tried on it."""
+
     def __init__(self, case: Case, db: Path) -> None:
         self.case, self._db = case, db
         self._workflow = Workflow(World(case))

@@ -49,6 +49,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Fault:
+    """A mistake that is planted in one job."""
+
     job: str
     category: str
     mistake: str
@@ -59,6 +61,8 @@ class Fault:
 
 @dataclass(frozen=True)
 class Case:
+    """One random workflow and its faults."""
+
     seed: int
     shape: str
     layers: tuple[tuple[Job, ...], ...]

@@ -28,6 +28,8 @@ class OutOfTokens(BaseException):
 
 
 class World:
+    """What one run of a case acts on, with counts of its calls and effects."""
+
     def __init__(self, case: Case, *, task: int = 0, healthy: bool = False) -> None:
         self.case, self.task_number = case, task
         salts = {name: number(case.seed, task, name) for name in case.requirements}
@@ -149,6 +151,8 @@ class World:
 
 
 class SimulatedChat(BaseChatModel):
+    """A chat model that puts each prompt to the simulated agent it is meant for."""
+
     world: Any
 
     @property

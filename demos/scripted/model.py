@@ -26,6 +26,8 @@ Agent = Callable[[str], str | Call]
 
 
 class ScriptedChat(ToolCallingChat):
+    """A chat model whose replies come from scripted agents."""
+
     model: str = "scripted"
     agents: Mapping[str, Agent]
     """By the role that a prompt opens with: "You are the <role>"."""

@@ -55,6 +55,8 @@ class Review(BaseModel):
 
 
 class State(TypedDict):
+    """A ticket, and the source that is being mended for it."""
+
     ticket: str
     source: str
     rounds: int

@@ -37,6 +37,8 @@ class Plan(BaseModel):
 
 
 class State(TypedDict):
+    """A requested migration, and its plan."""
+
     request: str
     schema: str
     plan: list[str]

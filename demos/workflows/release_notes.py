@@ -43,6 +43,8 @@ class Assignment(BaseModel):
 
 
 class State(TypedDict):
+    """A request for release notes, and the work done on it so far."""
+
     request: str
     task: NotRequired[str]
     findings: NotRequired[str]

@@ -28,6 +28,8 @@ CONCIERGE = "You are the concierge. Tell the traveller in one sentence what was 
 
 
 class State(MessagesState):
+    """A requested trip, and what has been found and planned for it."""
+
     request: str
     hotels: str
     itinerary: str

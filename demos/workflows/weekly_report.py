@@ -31,16 +31,22 @@ WRITER = "You are the report writer. Put the findings in a short report. Keep ev
 
 
 class Findings(TypedDict):
+    """What the analysts hand back."""
+
     findings: Annotated[list[str], operator.add]
 
 
 class Analysis(Findings):
+    """One analyst's work on one question."""
+
     messages: Annotated[list[AnyMessage], add_messages]
     question: str
     schema: str
 
 
 class State(Findings):
+    """The report's questions, and the report."""
+
     questions: dict[str, str]
     schema: str
     report: str

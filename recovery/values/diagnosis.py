@@ -10,6 +10,8 @@ from recovery.values.trace import Error, Usage, Value
 
 
 class Category(StrEnum):
+    """The kind of mistake, which picks a rule of the policy."""
+
     PLANNING = "planning"
     COORDINATION = "coordination"
     TOOL_CALL = "tool_call"
@@ -34,6 +36,8 @@ class Failure(Value):
 
 
 class Suspect(Value):
+    """A step that may have caused the failure, and why."""
+
     step: int
     """An index into the trace."""
     agent: str
@@ -57,6 +61,8 @@ class Suspect(Value):
 
 
 class Diagnosis(Value):
+    """The suspects of one attempt's failure."""
+
     suspects: list[Suspect] = Field(default_factory=list)
     """Best first. Empty when the method abstains."""
     method: str = "evidence"

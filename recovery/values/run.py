@@ -117,6 +117,8 @@ class RunSummary(Value):
 
 
 class Run(RunSummary):
+    """One supervised call of a workflow, with all its attempts."""
+
     output: Any = None
     """What the graph returned: the live object, or JSON data when read from the store."""
     attempts: list[Attempt] = Field(default_factory=list)

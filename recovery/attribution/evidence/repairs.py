@@ -17,6 +17,8 @@ _DIGITS = re.compile(r"\d+")
 
 @dataclass(frozen=True)
 class Lesson:
+    """What earlier repairs of one step say about its guilt."""
+
     factor: float
     """Multiplies the step's odds."""
     note: str

@@ -13,6 +13,8 @@ from recovery.values import Repair, Step, Trace
 
 @dataclass(frozen=True)
 class Rewind:
+    """The steps that a repair keeps, and where its branch resumes."""
+
     kept: tuple[int, ...]
     cut: RewindPoint
     notes: list[str]
