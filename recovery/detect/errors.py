@@ -44,15 +44,6 @@ _STATUSES: dict[int, Condition] = {
     429: "rate_limit",
     **dict.fromkeys((408, 425, 500, 502, 503, 504, 520, 522, 524, 529), "transient"),
 }
-_NOT_CONNECTED = {
-    "ConnectionRefusedError",
-    "ConnectError",
-    "ConnectTimeout",
-    "ClientConnectorError",
-    "NewConnectionError",
-    "SMTPConnectError",
-    "gaierror",
-}
 _OVERFLOW = re.compile(
     r"context_length_exceeded|maximum context length|prompt is too long|input is too long"
     r"|exceed\w* (?:the |its )?(?:\w+ |model's ){0,2}context (?:window|size|length|limit)"
@@ -86,6 +77,11 @@ _DEPENDENCY_GONE = re.compile(
     r"|UNAVAILABLE|DEADLINE_EXCEEDED",
     re.I,
 )
+_UNREACHABLE = re.compile(
+    r"connection ?(?:is |was )?(?:closed|refused|reset|lost|failed|error)|service unavailable"
+    r"|(?:could not|can't|cannot|failed to|unable to) connect|session (?:terminated|not found)",
+    re.I,
+)
 _PER_MINUTE = re.compile(r"per[_ ]?(?:minute|second)", re.I)
 _WAIT = re.compile(r"(?:try again|retry) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s|m)", re.I)
 _SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0}
@@ -98,11 +94,14 @@ _MACHINERY = re.compile(
 def describe_error(exc: BaseException) -> Error:
     """Describe `exc`. Its condition may come from its cause, or from a member of its group."""
     condition, retry_after = None, None
-    for link in _chain(exc):
+    for link in causes(exc):
         if condition := _condition(link):
             if condition in ("rate_limit", "transient"):
                 retry_after = _retry_after(link)
             break
+    # A guard's word stands, whatever it is wrapped in or grouped with.
+    if any(_condition(link) == "denied" for link in (*causes(exc), *_handled(exc))):
+        condition, retry_after = "denied", None
     return Error(
         type=type(exc).__name__,
         message=_shorten(_message(exc)),
@@ -144,6 +143,11 @@ def _is_the_providers(error: Error, step: Step | None) -> bool:
     return error.condition == "auth" and not from_plain_http
 
 
+def says_unreachable(text: str) -> bool:
+    """Whether an error's text tells of a server that is not there."""
+    return _UNREACHABLE.search(text) is not None
+
+
 def summary(error: Error) -> str:
     return f"{error.type}: {error.message}" if error.message else error.type
 
@@ -154,12 +158,12 @@ def _led_to(inner: Error, outer: Error) -> bool:
     return bool(inner.message) and inner.message[:200] in outer.message + outer.traceback
 
 
-def _chain(exc: BaseException) -> Iterator[BaseException]:
+def causes(exc: BaseException) -> Iterator[BaseException]:
     """`exc`, then what it wraps."""
     found = [exc]
     for link in found:
         yield link
-        inner: list[object] = [link.__cause__, _get(link, "reason")]
+        inner: list[object] = [link.__cause__, attribute_of(link, "reason")]
         if isinstance(link, BaseExceptionGroup):
             inner += link.exceptions
         # A bug in an `except` block is not the error that it was handling; a wrapper quotes it.
@@ -172,15 +176,11 @@ def _chain(exc: BaseException) -> Iterator[BaseException]:
                 found.append(other)
 
 
-def never_arrived(exc: BaseException) -> bool:
-    """Whether `exc` shows that a request did not reach its server, or was turned away there."""
-    for link in _chain(exc):
-        status = _status(link)
-        if status is not None:
-            return status in (503, 529) or (status < 500 and status != 408)
-        if {base.__name__ for base in type(link).__mro__} & _NOT_CONNECTED:
-            return True
-    return False
+def _handled(exc: BaseException) -> list[BaseException]:
+    """The errors that were being handled when `exc` was raised, and that it does not wrap."""
+    wrapped = list(causes(exc))
+    handled = (link.__context__ for link in wrapped if link.__context__ is not None)
+    return [each for each in handled if not any(each is link for link in wrapped)]
 
 
 def _condition(exc: BaseException) -> Condition | None:
@@ -190,8 +190,8 @@ def _condition(exc: BaseException) -> Condition | None:
         return named
     if any(_GUARD.search(name) for name in names):
         return "denied"
-    status = _status(exc)
-    text = f"{_text(exc)[:_MAX_MESSAGE]} {_get(exc, 'code') or ''}"
+    status = status_of(exc)
+    text = f"{_text(exc)[:_MAX_MESSAGE]} {attribute_of(exc, 'code') or ''}"
     if _OVERFLOW.search(text):
         return "context_overflow"
     # Google words its per-minute limits as an exceeded quota.
@@ -212,16 +212,16 @@ def _condition(exc: BaseException) -> Condition | None:
         return _STATUSES[status]
     if names & _CLIENT_ERRORS and _DEPENDENCY_GONE.search(text):
         return "transient"
-    return "transient" if _get(exc, "is_retryable") is True else named
+    return "transient" if attribute_of(exc, "is_retryable") is True else named
 
 
-def _status(exc: BaseException) -> int | None:
-    response = _get(exc, "response")
+def status_of(exc: BaseException) -> int | None:
+    response = attribute_of(exc, "response")
     for value in (
-        _get(exc, "status_code"),
-        _get(response, "status_code"),
-        _get(exc, "status"),
-        _get(exc, "code"),
+        attribute_of(exc, "status_code"),
+        attribute_of(response, "status_code"),
+        attribute_of(exc, "status"),
+        attribute_of(exc, "code"),
     ):
         if isinstance(value, int) and 400 <= value < 600:
             return int(value)
@@ -229,14 +229,14 @@ def _status(exc: BaseException) -> int | None:
 
 
 def _retry_after(exc: BaseException) -> float | None:
-    if (seconds := _seconds(_get(exc, "retry_after"))) is not None:
+    if (seconds := _seconds(attribute_of(exc, "retry_after"))) is not None:
         return seconds
     for source in (
-        _get(_get(exc, "response"), "headers"),
-        _get(exc, "headers"),
-        _get(exc, "litellm_response_headers"),
+        attribute_of(attribute_of(exc, "response"), "headers"),
+        attribute_of(exc, "headers"),
+        attribute_of(exc, "litellm_response_headers"),
     ):
-        if not callable(_get(source, "items")):
+        if not callable(attribute_of(source, "items")):
             continue
         headers = {str(name).lower(): value for name, value in source.items()}
         if (milliseconds := _seconds(headers.get("retry-after-ms"))) is not None:
@@ -262,7 +262,7 @@ def _seconds(value: object) -> float | None:
     return max(seconds, 0.0) if math.isfinite(seconds) else None
 
 
-def _get(owner: object, name: str) -> Any:
+def attribute_of(owner: object, name: str) -> Any:
     # Clients have properties that raise when unset.
     try:
         return getattr(owner, name, None)
@@ -280,7 +280,7 @@ def _text(exc: BaseException) -> str:
 def _message(exc: BaseException) -> str:
     if not isinstance(exc, BaseExceptionGroup):
         return _text(exc)
-    members = [link for link in _chain(exc) if not isinstance(link, BaseExceptionGroup)]
+    members = [link for link in causes(exc) if not isinstance(link, BaseExceptionGroup)]
     return f"{exc.message}: " + "; ".join(f"{type(m).__name__}: {_text(m)}" for m in members)
 
 
@@ -299,6 +299,6 @@ def _traceback(exc: BaseException) -> str:
         f'File "{frame.filename}", line {frame.lineno}, in {frame.name}\n  {frame.line!s:.200}'
         for frame in frames[-_MAX_FRAMES:]
     ]
-    causes = list(_chain(exc))[1:4]
-    lines += [f"Caused by {type(cause).__name__}: {_text(cause)[:300]}" for cause in causes]
+    for how, others in (("Caused by", list(causes(exc))[1:]), ("While handling", _handled(exc))):
+        lines += [f"{how} {type(other).__name__}: {_text(other)[:300]}" for other in others[:3]]
     return "\n".join(lines)

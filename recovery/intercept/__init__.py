@@ -38,6 +38,7 @@ _PATCHES = {
     "langchain_core.language_models.chat_models": "chat_models",
     "langchain_core.tools.base": "tools",
     "langgraph.prebuilt.chat_agent_executor": "resending",
+    "mcp.client.session": "mcp_calls",
     "litellm": "litellm_calls",
     "openai._base_client": "sdk_calls",
     "anthropic._base_client": "sdk_calls",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,6 +11,9 @@ from recovery.intercept.scope import Scope, current_scope
 
 calling_model: ContextVar[Scope | None] = ContextVar("recovery_calling_model", default=None)
 """The scope for which an outer layer is already handling a model call."""
+
+calling_tool: ContextVar[Scope | None] = ContextVar("recovery_calling_tool", default=None)
+"""The scope for which an outer layer is already handling a tool call."""
 
 not_acting: ContextVar[Scope | None] = ContextVar("recovery_not_acting", default=None)
 """The scope that need not hear of what is sent now: it only reads, or was announced already."""
@@ -31,6 +36,13 @@ class Setting:
 
     def __exit__(self, *exception: object) -> None:
         self._variable.reset(self._token)
+
+
+@contextmanager
+def inside_tool() -> Iterator[None]:
+    """A tool's model calls are its own, even if a model call's wrapper is what runs the tool."""
+    with Setting(calling_tool, current_scope.get()), Setting(calling_model, None):
+        yield
 
 
 def active_scope() -> Scope | None:

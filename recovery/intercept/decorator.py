@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from recovery.errors import UsageError
-from recovery.intercept.context import Setting, active_scope, calling_model
+from recovery.intercept.context import Setting, active_scope, inside_tool
 from recovery.intercept.scope import Declaration, ToolInvocation, ToolReport
 
 if TYPE_CHECKING:
@@ -217,11 +217,11 @@ def _decorate_function(function: Callable[..., Any], mark: Mark) -> Callable[...
         return ToolInvocation(name, arguments, mark.declaration, report=_report, owner=owner)
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        with Setting(entered, _besides(mark)), Setting(calling_model, None):
+        with Setting(entered, _besides(mark)), inside_tool():
             return function(*args, **kwargs)
 
     async def arun(*args: Any, **kwargs: Any) -> Any:
-        with Setting(entered, _besides(mark)), Setting(calling_model, None):
+        with Setting(entered, _besides(mark)), inside_tool():
             return await function(*args, **kwargs)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -51,6 +51,10 @@ _EXEMPT_MODULES = _modules(
     "ddtrace.internal.writer",
     "posthog.request",
     "sentry_sdk.transport",
+    # An MCP session's transport. Its tool calls are seen one by one.
+    "mcp.client.sse",
+    "mcp.client.stdio",
+    "mcp.client.streamable_http",
     # Access tokens.
     "azure.identity",
     "botocore.credentials",

@@ -16,7 +16,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel, TypeAdapter
 
-from recovery.intercept.context import Setting, active_scope, calling_model
+from recovery.intercept.context import Setting, active_scope, inside_tool
 from recovery.intercept.decorator import MARK, Mark, entered, is_command, is_handoff
 from recovery.intercept.health import probe
 from recovery.intercept.patching import wrap
@@ -58,7 +58,7 @@ def _run(run: Callable[..., Any], tool: BaseTool, /, *args: Any, **kwargs: Any) 
     call = _Call(tool, args, kwargs)
 
     def enter() -> Any:
-        with Setting(_running, call), Setting(entered, call.marks), Setting(calling_model, None):
+        with Setting(_running, call), Setting(entered, call.marks), inside_tool():
             return run(tool, *args, **kwargs)
 
     return scope.call_tool(call.invocation(), enter)
@@ -70,7 +70,7 @@ async def _arun(arun: Callable[..., Any], tool: BaseTool, /, *args: Any, **kwarg
     call = _Call(tool, args, kwargs)
 
     async def enter() -> Any:
-        with Setting(_running, call), Setting(entered, call.marks), Setting(calling_model, None):
+        with Setting(_running, call), Setting(entered, call.marks), inside_tool():
             return await arun(tool, *args, **kwargs)
 
     return await scope.acall_tool(call.invocation(), enter)
@@ -120,7 +120,7 @@ class _Call:
             name=(mark and mark.name) or self.tool.name,
             arguments=_arguments(self.tool, self.input, key),
             declaration=mark.declaration if mark else None,
-            hints=_hints(self.tool.metadata or {}),
+            hints=hints_of(self.tool),
             report=self.report,
             started=lambda error: error is not self.refusal,
             restore=self.restore,
@@ -221,7 +221,9 @@ def _restamp(value: Any, old: str, new: str) -> Any:
     return value
 
 
-def _hints(metadata: Mapping[str, Any]) -> dict[str, bool]:
+def hints_of(tool: BaseTool) -> dict[str, bool]:
+    """Its MCP annotations. If it has any at all, `readOnlyHint` is among these."""
+    metadata = tool.metadata or {}
     # langchain-mcp-adapters spreads annotations over the metadata; langchain.mcp nests them.
     nested: Any = metadata
     for key in ("mcp", "tool", "annotations"):
@@ -244,6 +246,7 @@ def _arguments(tool: BaseTool, given: Any, key: tuple[str, ...]) -> dict[str, An
     schema = tool.args_schema or _inferred_schema(tool)
     injected = getattr(tool, "_injected_args_keys", ())
     if isinstance(schema, dict):
+        order = list(schema.get("properties", {}))
         properties = schema.get("properties", {}).items()
         defaults = {
             n: p["default"] for n, p in properties if isinstance(p, dict) and "default" in p
@@ -251,10 +254,12 @@ def _arguments(tool: BaseTool, given: Any, key: tuple[str, ...]) -> dict[str, An
         adapters: Mapping[str, TypeAdapter[Any]] = {}
     else:
         hidden, defaults, adapters = _parameters(schema)
-        injected = {*injected, *hidden}
+        injected, order = {*injected, *hidden}, list(getattr(schema, "model_fields", ()))
     arguments = {
         name: value
         for name, value in {
+            # A model writes the arguments in any order, and the first one names the subject.
+            **{n: given[n] for n in order if n in given},
             **given,
             **{n: v for n, v in defaults.items() if n not in given},
         }.items()

@@ -16,6 +16,8 @@ class ToolFacts:
     """None where they cannot be told."""
     effect: Effect | None = None
     """As its decorator declares."""
+    read_only: bool | None = None
+    """As its MCP annotations say. None if it has none."""
 
 
 @dataclass

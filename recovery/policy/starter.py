@@ -33,7 +33,7 @@ extends: default  # or cautious, frugal, observe, or another file
 #       - revise_prompt: {guidance: "The last call failed: {failure}. Check its arguments."}
 #       - escalate
 
-# What each tool does to the world. These are proposed from the names, so check them.
+# What each tool does to the world. Check these: they come from names and MCP annotations.
 #   none          it only reads
 #   idempotent    a second call does no harm
 #   reversible    add `undo: NAME`, a function given to Supervisor(undo=...)
@@ -72,7 +72,8 @@ def _tool(name: str, facts: ToolFacts) -> str:
     about = _comment(f"{name}({', '.join(facts.arguments or ())})  {summary}")
     if facts.effect:
         return f"  # {about}\n  #   Its decorator declares it {facts.effect}.\n"
-    effect = "none" if load_policy().reads.covers(name) else "irreversible"
+    reads = load_policy().reads.covers(name) if facts.read_only is None else facts.read_only
+    effect = "none" if reads else "irreversible"
     return f"  # {about}\n  {_key(name)}: {{effect: {effect}}}\n"
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from recovery.detect.errors import describe_error, never_arrived
 from recovery.intercept.scope import Declaration
 from recovery.policy import EffectRule
 from recovery.policy.model import matches
@@ -55,11 +54,6 @@ class EffectSpec:
         """Whether `did_not_happen` lists one of these exception classes."""
         listed = [pattern.rpartition(".")[2] for pattern in self.did_not_happen]
         return any(matches(pattern, name) for name in classes for pattern in listed)
-
-
-def was_turned_away(error: BaseException) -> bool:
-    """Whether a request that raised this did nothing. A timeout leaves that open."""
-    return never_arrived(error) or describe_error(error).condition != "transient"
 
 
 def tool_spec(

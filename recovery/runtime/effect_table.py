@@ -96,6 +96,9 @@ class EffectTable:
 
     def _is_control_flow(self, request: Request) -> bool:
         made = [e for e in self._ledger.named(request.kind, request.name) if e.state != "void"]
+        if any(entry.detail.get("writes_state") for entry in made):
+            # A file tool may keep some paths in the state and others on disk.
+            return all(is_control_flow(entry) for entry in made if entry.state == "done")
         known = any(map(is_control_flow, made))
         return known and not any(entry.detail.get("acted") for entry in made)
 
@@ -116,6 +119,7 @@ class EffectTable:
     def _begin(self, request: Request, *, new: bool) -> Admission:
         step = request.step
         detail = {"lane": step.lane, "turn": self._outer_superstep(step), "new": new}
+        detail["round"] = _round(step)
         if request.owner:
             detail["owner"] = request.owner
         if request.spec.source in ("undeclared", "hints"):
@@ -136,7 +140,7 @@ class EffectTable:
         if same is None:
             return self._begin(request, new=True)
         self._ledger.update(same, repeated=True)
-        return self._begin(request, new=self.acted_anew_since(same) is not None)
+        return self._begin(request, new=self._acted_anew(same, request) is not None)
 
     def _replay(self, request: Request, entry: Entry) -> Admission:
         if not self._ledger.is_claimed(entry):
@@ -146,7 +150,7 @@ class EffectTable:
         return Admission(entry, replayed=True)
 
     def _ask(self, request: Request, entry: Entry, question: Escalation) -> Halt:
-        self._ledger.update(entry, wanted=request.fingerprint)
+        self._ledger.update(entry, wanted=request.fingerprint, **{"for": request.name})
         if not request.replayable or not self._has_result(entry):
             question.choices.pop("happened", None)
         return Halt.ask(question)
@@ -163,10 +167,12 @@ class EffectTable:
         raise Halt.ask(question)
 
     def _as_a_person_decided(self, request: Request) -> Admission | None:
-        for entry in self._ledger.named(request.kind, request.name):
-            if request.is_named_by(entry.detail.get("allowed")):
+        for entry in self._ledger.entries.values():
+            allowed = entry.detail.get("allowed")
+            if request.is_named_by(allowed) and request.name == entry.detail.get("for", entry.tool):
                 self._ledger.update(entry, allowed=None)
                 return self._begin(request, new=True)
+        for entry in self._ledger.named(request.kind, request.name):
             stands = request.is_named_by(entry.detail.get("stands_for"))
             if stands and request.replayable and entry.state in ("done", "abandoned"):
                 return self._replay(request, entry)
@@ -184,7 +190,7 @@ class EffectTable:
         if request.spec.effect == "reversible" and same.state == "done":
             return [same]
         if differences:
-            question = escalations.changed_effect(same, request.arguments, differences)
+            question = _changed(same, request)
         else:
             question = escalations.repeated_effect(same, request.arguments, why or "")
         raise self._ask(request, same, question)
@@ -204,18 +210,22 @@ class EffectTable:
             return "and an effect inside it was undone"
         if old.detail.get("history"):
             return "and its recorded result carries the messages of the failed attempt"
-        if request.spec.effect is None and (newer := self.acted_anew_since(old)):
+        if request.spec.effect is None and (newer := self._acted_anew(old, request)):
             return f"and its recorded result may be stale, since {newer.tool} has run anew"
         return None
 
     def _has_result(self, entry: Entry) -> bool:
         return "result" in self._ledger.values(entry)
 
-    def acted_anew_since(self, old: Entry) -> Entry | None:
+    def _acted_anew(self, old: Entry, request: Request) -> Entry | None:
+        """A new act since `old`. One of a parallel step does not come before this request."""
         for entry in reversed(self._ledger.entries.values()):
             if entry.attempt <= old.attempt:
                 return None
-            if entry.detail.get("new") and self._ledger.may_have_acted(entry):
+            beside = entry.detail.get("round") == _round(request.step) and (
+                entry.detail["lane"] != request.step.lane
+            )
+            if entry.detail.get("new") and not beside and self._ledger.may_have_acted(entry):
                 return entry
         return None
 
@@ -237,14 +247,15 @@ class EffectTable:
         own = [entry for entry in unmatched if not self._is_parallel(entry, request.step)]
         if request.spec.effect == "reversible":
             return own[::-1] or self._decide_further(request)
+        if not rewound and (answer := self._in_place_of_another(request, patience)) is not None:
+            return answer
         if not unmatched or self._is_in_place_of_refusal(request, rewound):
             return self._decide_further(request)
         if not own and patience > 0:
             self._ledger.changed.wait(patience)
             return []
         old = (own or unmatched)[0]
-        question = escalations.changed_effect(old, request.arguments, request.differences(old))
-        raise self._ask(request, old, question)
+        raise self._ask(request, old, _changed(old, request))
 
     def _unknown_outcome(self, request: Request, rewound: list[Entry]) -> Entry | None:
         """A call that may have happened, and that this one would replace or repeat."""
@@ -260,23 +271,62 @@ class EffectTable:
         return None
 
     def _is_in_place_of_refusal(self, request: Request, rewound: list[Entry]) -> bool:
-        refused = [entry for entry in rewound if _left_a_gap(entry)]
-        done = [entry for entry in rewound if entry.state == "done"]
-        return bool(refused) and not any(map(request.may_repeat, done))
+        """Whether the rewound call that this step would have come to next was refused."""
+        calls = [entry for entry in rewound if entry.state == "done" or _left_a_gap(entry)]
+        own = [entry for entry in calls if not self._is_parallel(entry, request.step)]
+        done = [entry for entry in calls if entry.state == "done"]
+        due = [e for e in calls if not own or e.detail.get("round") == own[0].detail.get("round")]
+        return any(map(_left_a_gap, due)) and not any(map(request.may_repeat, done))
+
+    def _in_place_of_another(self, request: Request, patience: float) -> Answer | None:
+        """Asks if this new call stands where another tool or node had acted, as after a block."""
+        if not request.arguments and _HANDOFF_NAME.search(request.name):
+            return None
+        ledger, step = self._ledger, request.step
+        turn, lanes = self._outer_superstep(step), self._lanes_at_work()
+        for old in sorted(ledger.rewound(), key=lambda entry: entry.id):
+            lasting = old.effect in (None, "irreversible") and old.state in ("done", "unknown")
+            settled = old.detail.get("repeated") or old.detail.get("accepted")
+            if not lasting or settled or not ledger.may_have_acted(old) or "rerun_in" in old.detail:
+                continue
+            lane = old.detail["lane"]
+            still_to_come = old.detail["turn"] > turn or _outermost(lane) in lanes
+            if lane != step.lane and still_to_come:
+                continue
+            if old.kind == "tool" and self._is_still_asked_for(old):
+                continue
+            if lane != step.lane and patience > 0:
+                ledger.changed.wait(patience)
+                return []
+            if old.state == "unknown":
+                return self._wait_or_ask(request, old, patience)
+            new = escalations.describe_call(request.name, request.arguments)
+            raise self._ask(request, old, escalations.replaced_effect(old, new, request.arguments))
+        return None
+
+    def _lanes_at_work(self) -> set[str]:
+        steps = self._session.attempt.trace.steps
+        return {step.lane for step in steps if step.parent is None and step.status == "running"}
+
+    def _is_still_asked_for(self, old: Entry) -> bool:
+        """Whether the latest reply asks for that tool too, beside the new one."""
+        steps = reversed(self._session.attempt.trace.steps)
+        reply = next((step.model_calls[-1] for step in steps if step.model_calls), None)
+        return reply is not None and any(each.name == old.tool for each in reply.tool_requests)
 
     def _decide_further(self, request: Request) -> Admission:
         """A call that replaces nothing that stands. It may still add to what has happened."""
         ledger, attempts = self._ledger, self._session.run.attempts
         made = ledger.named(request.kind, request.name)
-        gaps = [entry for entry in made if _left_a_gap(entry)]
-        gap = next(filter(request.is_same_call, gaps), gaps[0] if gaps else None)
         standing = [
             entry
             for entry in made
             if ledger.may_have_acted(entry)
-            and not entry.detail.get("repeated")
+            and (entry.state == "abandoned" or not entry.detail.get("repeated"))
             and not self.bare_graph_repeats(entry)
         ]
+        gaps = [each for each in made if _left_a_gap(each) and _is_open(each, request, standing)]
+        gap = next(filter(request.is_same_call, gaps), gaps[0] if gaps else None)
         ended = max((each.number for each in attempts[:-1] if ran_to_its_end(each)), default=0)
         if gap is None and (old := [entry for entry in standing if entry.attempt <= ended]):
             why = "and the failed attempt ran to its end without another such call"
@@ -302,7 +352,10 @@ class EffectTable:
     @property
     def is_steered(self) -> bool:
         """Whether a repair has done more than wait for a provider or the network."""
-        failures = (attempt.failure for attempt in self._session.run.attempts[:-1])
+        attempts = self._session.run.attempts
+        if any(each.repair and each.repair.changes for each in attempts):
+            return True
+        failures = (attempt.failure for attempt in attempts[:-1])
         waited = (each and each.error and each.error.condition for each in failures)
         return any(condition not in ("transient", "rate_limit") for condition in waited)
 
@@ -313,6 +366,33 @@ class EffectTable:
         """Whether a step beside this one may yet make that call again."""
         detail = entry.detail
         return bool(detail["lane"] != step.lane and detail["turn"] == self._outer_superstep(step))
+
+
+def _is_open(gap: Entry, request: Request, standing: list[Entry]) -> bool:
+    """False if the workflow may itself have made good the call that it saw refused."""
+    later = [
+        entry
+        for entry in standing
+        if entry.id > gap.id and entry.attempt == gap.attempt and gap.state == "void"
+    ]
+    if any(map(request.may_repeat, later)):
+        return False
+    after = [entry for entry in later if entry.detail.get("round") != gap.detail.get("round")]
+    return not after or request.may_repeat(gap)
+
+
+def _changed(old: Entry, request: Request) -> Escalation:
+    differences = request.differences(old)
+    return escalations.changed_effect(old, request.arguments, differences, request.spec.ignore)
+
+
+def _outermost(lane: str) -> str:
+    return lane.partition("/")[0]
+
+
+def _round(step: Step) -> list[int | None]:
+    """Equal for the calls of one reply, and for those of one superstep's parallel steps."""
+    return [step.attempt, step.parent, step.turn, len(step.model_calls)]
 
 
 def _left_a_gap(entry: Entry) -> bool:

@@ -45,10 +45,9 @@ class Effects:
         spec = self._spec_of(entry)
         if entry.state == "unknown" and spec.names_refusal(entry.detail.get("raised", ())):
             self._ledger.update(entry, "void")
-        guessed = entry.effect is None or (
-            entry.detail.get("assumed") and spec.source == "declared"
-        )
-        if guessed and spec.effect is not None:
+        # `resume` has refused any looser declaration but the one that its question offered.
+        declared = spec.source == "declared" and (entry.detail.get("assumed") or not spec.acts)
+        if (entry.effect is None or declared) and spec.effect is not None:
             entry.effect = spec.effect
             self._ledger.update(entry)
 

@@ -48,7 +48,7 @@ def _about(
     """`remedy` has a condition, and what to declare if it holds."""
     if entry.effect is None or entry.detail.get("assumed"):
         remedy = (
-            "it only reads (or `idempotent`, if a second call is harmless)",
+            f"{entry.tool} only reads (or, with `idempotent` for `none`, may safely run twice)",
             {"effect": "none"},
         )
     line = None
@@ -90,7 +90,9 @@ def unknown_outcome(entry: Entry) -> Escalation:
     )
 
 
-def changed_effect(old: Entry, arguments: Any, differences: Sequence[str]) -> Escalation:
+def changed_effect(
+    old: Entry, arguments: Any, differences: Sequence[str], ignored: Sequence[str]
+) -> Escalation:
     asked = (
         "it again, with another input"
         if old.detail.get("own")
@@ -102,7 +104,9 @@ def changed_effect(old: Entry, arguments: Any, differences: Sequence[str]) -> Es
         f"{describe_entry(old)} already happened and {_nature(old)}. The workflow now asks for "
         f"{asked}. Should that run as well?",
         _SECOND_CALL,
-        ("the difference does not matter", {"ignore": list(differences)}) if differences else None,
+        ("the difference does not matter", {"ignore": [*ignored, *differences]})
+        if differences
+        else None,
     )
     escalation.arguments = arguments
     return escalation
@@ -121,6 +125,20 @@ def repeated_effect(old: Entry, arguments: Any, why: str) -> Escalation:
         f"{asked}, {why}. Should that run as well?",
         _SECOND_CALL,
         ("a second call is harmless", {"effect": "idempotent"}),
+    )
+    escalation.arguments = arguments
+    return escalation
+
+
+def replaced_effect(old: Entry, new: str, arguments: Any) -> Escalation:
+    """`new` describes a call of another tool, or the act of another node."""
+    escalation = _about(
+        old,
+        "changed_effect",
+        f"{describe_entry(old)} already happened and {_nature(old)}. The workflow now asks for "
+        f"{new}, which may be meant to take its place. Should that run as well?",
+        {"run_anyway": _SECOND_CALL["run_anyway"], "guidance": _GUIDANCE},
+        ("the earlier call may stand whatever follows", {"effect": "idempotent"}),
     )
     escalation.arguments = arguments
     return escalation

@@ -152,9 +152,10 @@ class Ledger:
 
 
 def is_control_flow(entry: Entry) -> bool:
-    """An agent, a hand-off or a memory tool, whose every act passes the ledger by itself."""
+    """An agent, a hand-off, or a tool that writes to memory or the state: a rewind covers those."""
     detail = entry.detail
-    routes = entry.kind == "tool" and any(map(detail.get, ("steps", "handoff", "remembers")))
+    signs = ("steps", "handoff", "remembers", "writes_state")
+    routes = entry.kind == "tool" and any(map(detail.get, signs))
     declared = entry.effect is not None and not detail.get("assumed")
     return bool(routes) and not (declared or detail.get("acted"))
 

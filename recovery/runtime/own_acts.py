@@ -6,9 +6,10 @@ import threading
 from functools import cached_property
 from typing import Any
 
-from recovery.detect.errors import describe_error, never_arrived
+from recovery.detect.errors import describe_error
 from recovery.runtime.effect_spec import EffectSpec, node_spec
 from recovery.runtime.halt import Halt
+from recovery.runtime.outcomes import refuses_act, was_cut_off
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
 from recovery.runtime.tool_guard import enclosing_calls
@@ -149,9 +150,9 @@ class OwnActs:
             "raised": raised,
             "error": f"it raised {raised[0]}: {described.message[:300]}",
         }
-        if self._spec.names_refusal(raised) or (acts == 1 and never_arrived(error)):
+        if self._spec.names_refusal(raised) or (acts == 1 and refuses_act(error)):
             return "void", detail
-        return ("unknown" if described.condition == "transient" else "done"), detail
+        return ("unknown" if was_cut_off(described) else "done"), detail
 
     def _conclude(self, entry: Entry, state: str, **detail: Any) -> None:
         with self._services.session.lock:

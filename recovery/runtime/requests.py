@@ -14,9 +14,10 @@ from recovery.values import Step, digest
 
 _QUANTITY_OR_TEXT = re.compile(
     r"(?<![a-z])(?:amount|total|price|cents|cost|sum|value|quantity|qty|count|text|body|message"
-    r"|content)",
+    r"|content|memo|note|title|subject|summary|description|reason|comment)",
     re.I,
 )
+_MADE_UP_FOR_THE_CALL = re.compile(r"idempoten|nonce|(?:request|call|correlation)_?id", re.I)
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ class Request:
             return bool(entry.detail["lane"] == self.step.lane)
         name, subject = next(iter(_by_name(entry.arguments).items()), ("", None))
         now = _by_name(self.arguments).get(name)
-        if _QUANTITY_OR_TEXT.search(name) and not name.lower().endswith("id"):
+        is_text = _QUANTITY_OR_TEXT.search(name) and not name.lower().endswith("id")
+        if is_text or _MADE_UP_FOR_THE_CALL.search(name):
             return True
         return not (_is_id(subject) and _is_id(now)) or _bare(subject) == _bare(now)
 

@@ -17,16 +17,16 @@ from recovery.intercept.scope import Declaration, Stop, ToolInvocation
 from recovery.runtime import crash_points, escalations
 from recovery.runtime.bridge import submit
 from recovery.runtime.checks import Check
-from recovery.runtime.effect_spec import EffectSpec, tool_spec, was_turned_away
+from recovery.runtime.effect_spec import EffectSpec, tool_spec
 from recovery.runtime.effect_table import is_plain_handoff
 from recovery.runtime.halt import Halt
+from recovery.runtime.outcomes import is_accident, never_arrived, refuses_act, was_cut_off
 from recovery.runtime.recorder import Recorder
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
 from recovery.store.journal import Entry
 from recovery.values import Error, Failure, ToolCall, digest, plain
 
-_BUGS = {"LookupError", "TypeError", "AttributeError", "NameError", "JSONDecodeError"}
 _MEMORY_NAME = re.compile(r"memor(y|ies|i[sz]e)|remember|forget", re.I)
 _open_calls: ContextVar[tuple[ToolCallGuard, ...]] = ContextVar("recovery_open_calls", default=())
 
@@ -66,6 +66,7 @@ class ToolCallGuard:
             self._session, self.name, invocation.declaration, invocation.hints
         )
         self._entry: Entry | None = None
+        self._acts = 0
         self._call = ToolCall(
             tool=invocation.name,
             arguments=plain(invocation.arguments),
@@ -194,6 +195,7 @@ class ToolCallGuard:
             _open_calls.reset(token)
 
     def note(self, **detail: Any) -> None:
+        self._acts += bool(detail.get("acted"))
         if self._entry is not None:
             with self._session.lock:
                 self._services.ledger.update(self._entry, **detail)
@@ -253,11 +255,13 @@ class ToolCallGuard:
             call.outcome = "rejected"
         self._record()
         if report.error is not None or not report.started:
-            refused = report.error is not None and report.error.condition != "transient"
+            refused = report.error is not None and not was_cut_off(report.error)
             self._conclude(self._after_error(started=report.started, refused=refused))
         else:
             undoable = {"value": report.result} if self._spec.effect == "reversible" else {}
             self._keep(result=result, **undoable)
+            if self.state_writes and self._kind == "tool":
+                self.note(writes_state=True)
             self._conclude("done", **self._routing(result) if report.handoff else {})
 
     def fail(self, error: BaseException) -> None:
@@ -277,16 +281,22 @@ class ToolCallGuard:
             call.error = describe_error(error)
             call.outcome = "ran" if started else "rejected"
             self._record()
-            self._conclude(self._after_error(started=started, refused=was_turned_away(error)))
+            self._conclude(
+                self._after_error(started=started, refused=self._is_refusal(error, call.error))
+            )
+
+    def _is_refusal(self, error: Exception, described: Error) -> bool:
+        """A tool that raises has refused, unless no answer came or it was seen to act first."""
+        if not self._acts:
+            return never_arrived(error) or not was_cut_off(described)
+        if never_arrived(error):
+            return self._acts == 1 and refuses_act(error)
+        return not (was_cut_off(described) or is_accident(error))
 
     def _after_error(self, *, started: bool, refused: bool) -> str:
-        """An undeclared tool that raises has refused, unless it timed out or was cut off."""
-        classes = _classes(self._call.error)
-        if not started or self._spec.names_refusal(classes):
+        if not started or self._spec.names_refusal(_classes(self._call.error)):
             return "void"
-        # Such an error after a request went out is the tool's own bug, and no refusal.
-        crashed = self._entry and self._entry.detail.get("acted") and _BUGS.intersection(classes)
-        return "void" if self._spec.effect is None and refused and not crashed else "unknown"
+        return "void" if self._spec.effect is None and refused else "unknown"
 
     def _routing(self, result: Any) -> dict[str, bool]:
         if is_plain_handoff(self.name, self._call.arguments):

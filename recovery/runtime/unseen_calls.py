@@ -16,10 +16,11 @@ from recovery.runtime.effect_spec import EffectSpec, tool_spec
 from recovery.runtime.effects import Effects
 from recovery.runtime.halt import Halt
 from recovery.runtime.ledger import Ledger
+from recovery.runtime.outcomes import was_cut_off
 from recovery.runtime.requests import Request
 from recovery.runtime.session import Session
 from recovery.store.journal import Entry
-from recovery.values import Message, ModelCall, Step, ToolRequest, Trace, digest
+from recovery.values import Error, Message, ModelCall, Step, ToolRequest, Trace, digest
 
 _CARRIES_REQUEST = re.compile(r'"(?:tool_calls": \[\{|tool_use"|function_call",)')
 _CARRIES_RESULT = re.compile(r'"role": "tool"|"type": "(?:tool_result|function_call_output)"')
@@ -51,7 +52,7 @@ class UnseenCalls:
         self._all_seen: set[tuple[str, int]] = set()
         """The model calls, by task and order, that need no second look."""
         self.graph_tools: Callable[[], Collection[str]] = frozenset
-        """The names of the graph's tools whose calls we would see."""
+        """The tools whose calls we would see, each after the path of its graph."""
 
     def _entries(self) -> list[Entry]:
         return [entry for entry in self._ledger.entries.values() if "asked" in entry.detail]
@@ -85,7 +86,7 @@ class UnseenCalls:
                 if where in self._all_seen or call.order == step.site.get("unused_reply"):
                     continue
                 asks = [_Ask(step, call, *each) for each in self._may_act(call)]
-                unseen = [ask for ask in asks if not _was_seen(trace, ask)]
+                unseen = [ask for ask in asks if not _was_seen(trace, ask, self._ledger)]
                 if not unseen:
                     self._all_seen.add(where)
                 for ask in asks:
@@ -100,7 +101,8 @@ class UnseenCalls:
         reader, result = _answer(trace, step, call, asked)
         if result is None and spec.source != "declared" and _is_schema(asked, step):
             return
-        if (result is None or result.get("error")) and asked.name in self.graph_tools():
+        in_graph = "/".join((*step.path[:-1], asked.name))
+        if (result is None or result.get("error")) and in_graph in self.graph_tools():
             return
         runners = _runners(trace, step, reader, cut_short=cut_short)
         if not runners:
@@ -115,13 +117,12 @@ class UnseenCalls:
         detail["runners"] = [[each.lane, each.visit] for each in runners if each is not step]
         state, error = "done", runners[-1].error if result is None else None
         if result and result.get("error"):
-            state, detail["error"] = (
-                "unknown" if spec.effect else "void",
-                "it answered with an error",
-            )
+            said = Error(type="ToolError", message=str(result["content"]))
+            state = "unknown" if spec.effect or was_cut_off(said) else "void"
+            detail["error"] = f"it answered with an error: {said.message[:300]}"
         elif error and f", in {asked.name}\n" in error.traceback:
             raised = [error.type, *error.bases]
-            refused = spec.effect is None and error.condition != "transient"
+            refused = spec.effect is None and not was_cut_off(error)
             state = "void" if refused or spec.names_refusal(raised) else "unknown"
             detail |= {"error": f"it raised {error.type}: {error.message[:300]}", "raised": raised}
         self._ledger.update(entry, state, **detail)
@@ -165,7 +166,7 @@ class UnseenCalls:
                     raise Halt.ask(question)
 
 
-def _was_seen(trace: Trace, ask: _Ask) -> bool:
+def _was_seen(trace: Trace, ask: _Ask, ledger: Ledger) -> bool:
     """Whether a tool ran for it before the same agent's model was next asked."""
     asker, asked = ask.step, ask.request
     if any(call.order > ask.call.order for call in asker.model_calls):
@@ -177,6 +178,12 @@ def _was_seen(trace: Trace, ask: _Ask) -> bool:
             break
         calls = (c for c in step.tool_calls if step is not asker or c.order > ask.call.order)
         ran = any(c.tool == asked.name or asked.arguments == (c.arguments or ()) for c in calls)
+        # A call that is under way, or was cut off, is in the ledger but not on the trace.
+        entries = (ledger.entries[id] for id in step.site.get("entries", ()))
+        begun = sum(
+            e.tool == asked.name and "asked" not in e.detail for e in entries if e.state != "void"
+        )
+        ran = ran or begun > sum(c.tool == asked.name for c in step.tool_calls)
         if ran and _follows(trace, step, asker):
             return True
     return False

@@ -63,7 +63,7 @@ def _settle(controller: Controller, entry: Entry, asked: Escalation, decision: D
         ledger.update(entry, stands_for=entry.detail["wanted"])
     elif asked.kind != "unknown_outcome":
         # The new call takes the place of a rewound one, which no later call must be answered from.
-        replaced = not ledger.is_claimed(entry)
+        replaced = not ledger.is_claimed(entry) and entry.detail.get("for") in (None, entry.tool)
         state = "abandoned" if replaced else None
         ledger.update(entry, state, allowed=entry.detail.get("wanted"), repeated=replaced)
     elif happened:

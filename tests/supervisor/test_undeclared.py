@@ -11,7 +11,7 @@ import httpx
 import openai
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolCallLimitMiddleware, wrap_tool_call
+from langchain.agents.middleware import AgentMiddleware, ToolCallLimitMiddleware
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -115,12 +115,21 @@ def test_scenario_26_a_sites_403_is_no_fault_of_our_credentials(supervise, serve
     assert run.attempts[0].diagnosis.suspects[0].category == "tool_call"
 
 
-@wrap_tool_call
-def errors_as_results(request, handler):
-    try:
-        return handler(request)
-    except Exception as error:
-        return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
+class ErrorsAsResults(AgentMiddleware):
+    def wrap_tool_call(self, request, handler):
+        try:
+            return handler(request)
+        except Exception as error:
+            return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
+
+    async def awrap_tool_call(self, request, handler):
+        try:
+            return await handler(request)
+        except Exception as error:
+            return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
+
+
+errors_as_results = ErrorsAsResults()
 
 
 @pytest.mark.parametrize("caught", [False, True])

@@ -21,6 +21,7 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from recovery.intercept.decorator import MARK
+from recovery.intercept.tools import hints_of
 from recovery.policy.names import Inventory, ToolFacts
 from recovery.values.signature import signature_of
 
@@ -37,8 +38,11 @@ def take_inventory(graph: Pregel[Any, Any, Any, Any]) -> Inventory:
 
 
 def tool_names(graph: Pregel[Any, Any, Any, Any]) -> Collection[str]:
+    """The tools that a `ToolNode` runs, each after the path of its graph: `team/send_mail`."""
     if graph not in _tool_names:
-        _tool_names[graph] = frozenset(take_inventory(graph).tools)
+        search = _Search()
+        search.graph(graph, (), ())
+        _tool_names[graph] = search.in_tool_nodes
     return _tool_names[graph]
 
 
@@ -47,6 +51,7 @@ class _Search:
 
     def __init__(self) -> None:
         self.found = Inventory()
+        self.in_tool_nodes: set[str] = set()
 
     def graph(self, graph: Any, path: tuple[str, ...], around: tuple[int, ...]) -> None:
         if id(graph) in around:
@@ -56,6 +61,8 @@ class _Search:
             if name.startswith("__"):
                 continue
             self.found.nodes.append((*path, name))
+            tools = getattr(node.bound, "tools_by_name", ())
+            self.in_tool_nodes.update("/".join((*path, tool)) for tool in tools)
             self._visit(node.bound, (*path, name), (*around, id(graph)), {}, 0)
 
     def _visit(
@@ -101,7 +108,8 @@ def _tool_facts(tool: BaseTool) -> ToolFacts:
     # An argument's type may have no JSON Schema.
     with suppress(Exception):
         arguments = tuple(tool.args)
-    return ToolFacts(tool.description, arguments, mark.declaration.effect if mark else None)
+    effect = mark.declaration.effect if mark else None
+    return ToolFacts(tool.description, arguments, effect, hints_of(tool).get("readOnlyHint"))
 
 
 def _references(value: Any) -> Iterable[Any]:
