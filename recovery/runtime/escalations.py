@@ -91,7 +91,7 @@ def unknown_outcome(entry: Entry) -> Escalation:
 
 
 def changed_effect(
-    old: Entry, arguments: Any, differences: Sequence[str], ignored: Sequence[str]
+    old: Entry, arguments: Any, differences: Sequence[str], ignored: Sequence[str] = ()
 ) -> Escalation:
     asked = (
         "it again, with another input"
