@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from recovery.intercept import prices
+from recovery.detect import describe_error
+from recovery.intercept import endpoints, prices
 from recovery.intercept.answers import forced_answer
 from recovery.intercept.context import Setting, calling_model
 from recovery.intercept.hosted import provider_side
@@ -19,6 +21,8 @@ from recovery.values import Message, ModelCall, ToolCall, ToolRequest, Usage, pl
 
 T = TypeVar("T")
 _CHARACTERS_PER_TOKEN = 4
+sending: ContextVar[Pending | None] = ContextVar("recovery_sending", default=None)
+"""The model call whose request is being made."""
 
 
 @dataclass
@@ -82,6 +86,11 @@ class Pending:
         self.call.tools = tuple(name for name in self.call.tools if name not in plan.blocked_tools)
         self.has_price = True
         """False for a client whose model has no name to look up."""
+        self.address: Callable[[], Hashable] = lambda: endpoints.of_settings(parameters)
+        """Where the client sends its calls, and as whom."""
+        self._model = plan.model or model
+        is_sent = self.plan.recording is None and plan.error is None
+        self._pacer = plan.pacer if is_sent else None
         self._switched = False
         self._finished = False
         if plan.recording is not None and "switched_to" in plan.recording:
@@ -103,6 +112,22 @@ class Pending:
         """Makes the layers beneath this one pass the call through."""
         return Setting(calling_model, self.scope)
 
+    def _endpoint(self) -> Hashable:
+        return self.address(), self._model
+
+    def hold(self) -> None:
+        """Wait while the endpoint is throttled."""
+        if self._pacer is not None:
+            self._pacer.hold(self._endpoint)
+
+    async def ahold(self) -> None:
+        if self._pacer is not None:
+            await self._pacer.ahold(self._endpoint)
+
+    def note_client_retry(self, cause: BaseException | None) -> None:
+        if self._pacer is not None and cause is not None:
+            self._pacer.report(self._endpoint, describe_error(cause))
+
     def _raise_injected(self) -> None:
         if self.plan.error is not None:
             raise self.plan.error
@@ -114,7 +139,8 @@ class Pending:
         """
         try:
             self._raise_injected()
-            with self.outermost():
+            self.hold()
+            with self.outermost(), Setting(sending, self):
                 try:
                     return request()
                 except Exception as refusal:
@@ -130,7 +156,8 @@ class Pending:
     ) -> T:
         try:
             self._raise_injected()
-            with self.outermost():
+            await self.ahold()
+            with self.outermost(), Setting(sending, self):
                 try:
                     return await request()
                 except Exception as refusal:
@@ -149,8 +176,9 @@ class Pending:
         chunks = start()
         try:
             self._raise_injected()
+            self.hold()
             while True:
-                with self.outermost():
+                with self.outermost(), Setting(sending, self):
                     try:
                         seen.append(next(chunks))
                     except StopIteration:
@@ -176,8 +204,9 @@ class Pending:
         chunks = start()
         try:
             self._raise_injected()
+            await self.ahold()
             while True:
-                with self.outermost():
+                with self.outermost(), Setting(sending, self):
                     try:
                         seen.append(await anext(chunks))
                     except StopAsyncIteration:
@@ -238,9 +267,9 @@ class Pending:
             if self._switched and call.recording is not None:
                 call.recording = {**call.recording, "switched_to": call.model}
         elif isinstance(error, Exception):
-            from recovery.detect import describe_error
-
             call.error = describe_error(error)
+        if self._pacer is not None and not _abandons(error):
+            self._pacer.report(self._endpoint, call.error)
         if call.replayed:
             return True
         call.usage = Usage(model_calls=1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,6 +13,17 @@ if TYPE_CHECKING:
 
 class Stop(BaseException):
     """Ends an attempt from inside a step. No `Exception`, so that workflows let it pass."""
+
+
+class Pacer(Protocol):
+    """Holds one model call back while its endpoint is throttled. `locate` names the endpoint."""
+
+    def hold(self, locate: Callable[[], Hashable]) -> None: ...
+
+    async def ahold(self, locate: Callable[[], Hashable]) -> None: ...
+
+    def report(self, locate: Callable[[], Hashable], error: Error | None) -> None:
+        """The call was answered, or failed with `error`."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,7 @@ class ModelPlan:
     """An injected reply: makes a recording from the client's name and the call's parameters."""
     error: Exception | None = None
     """An injected error, raised in place of the request."""
+    pacer: Pacer | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from recovery.policy.model import Policy
 from recovery.policy.search.choose import decide
 from recovery.policy.situation import Action, Situation
 from recovery.values import Failure, Repair, Run, Suspect
+from recovery.values.budget import Balance, in_allowance
 from recovery.values.trace import Value
 
 
@@ -62,24 +63,26 @@ def _explain(
             for rung in (rule.do if rule else ())
         ]
         matches.append(Match(suspect=suspect, rule=str(rule) if rule else None, ladder=ladder))
-    repair = decide(policy, attempts, actions=actions, effects=effects)
+    balance = Balance.of(policy.budget, attempts)
+    counted = in_allowance(attempts)
+    repair = decide(policy, counted, actions=actions, effects=effects, balance=balance)
     return Explanation(
         attempt=number,
         failure=failure,
         matches=matches,
         repair=repair,
-        withheld=_withheld(policy, repair, sum(each.repair is not None for each in attempts)),
+        withheld=_withheld(policy, repair, balance.refusal_of(repair, failure)),
         actual=run.attempts[count].repair if count < len(run.attempts) else None,
     )
 
 
-def _withheld(policy: Policy, repair: Repair, spent: int) -> str | None:
+def _withheld(policy: Policy, repair: Repair, refusal: str | None) -> str | None:
     if policy.mode == "observe":
         return "The mode is observe, so nothing would be done."
     if repair.action in ("escalate", "abort"):
         return None
-    if spent >= policy.budget.repairs:
-        return f"The budget of {policy.budget.repairs} repairs is spent, so the run would fail."
+    if refusal:
+        return f"The run would fail: {refusal}."
     return "The mode is approve, so a person would be asked." if policy.mode == "approve" else None
 
 

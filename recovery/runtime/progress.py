@@ -75,7 +75,7 @@ class Progress(BaseModel):
     turn_limit: int | None = None
     """The last superstep that the caller's recursion limit allows."""
     seconds: float = 0.0
-    """Time spent on repairs."""
+    """Time spent on repairs and diagnoses."""
     metered: dict[str, Usage] = Field(default_factory=dict)
     """By attempt, what a repair had spent at its pause. What follows the answer is not charged."""
     paused_at: list[int] | None = None
@@ -98,7 +98,5 @@ class Progress(BaseModel):
     """The attempt whose writes the long-term store holds; 0 if it is none in particular."""
     committed_writes: list[int] = Field(default_factory=list)
     """Ledger ids of the store writes that were in force when the thread was last written."""
-    allowance_from: int = 1
-    """The attempt from which repairs are counted. Going on after an outage moves it."""
     failing: str | None = None
     """Set once the run is bound to fail, while its effects are undone."""

@@ -23,6 +23,8 @@ from recovery.runtime.session import Session
 from recovery.runtime.snapshots import Snapshots
 from recovery.runtime.unseen_calls import UnseenCalls
 from recovery.values import Failure, Step
+from recovery.values.budget import Cost
+from recovery.values.waits import faulted_steps, is_wait, may_pass, without_waits
 
 Cause = Halt | Failure | StoreError
 
@@ -67,8 +69,8 @@ class Recorder:
             tool_repeats=lambda tool: getattr(policy.tool(tool), "repeats", None),
             swallowed_errors=policy.detect.swallowed_errors,
             detectors=session.hooks.detectors,
-            attempts=session.run.attempts,
-            is_last_attempt=len(session.run.attempts) > policy.budget.repairs,
+            attempts=without_waits(session.run.attempts),
+            is_last_attempt=not session.balance().repairs,
             can_repair=lambda: session.unrepairable is None,
         )
         self.watch.seen(self.trace)
@@ -85,6 +87,21 @@ class Recorder:
     def has_kept(self, task: str) -> bool:
         step = self.recorded(task)
         return step is not None and step.status == "ok" and step.kept
+
+    def is_new_fault(self, step: Step) -> bool:
+        """Whether, in an attempt that a wait began, this step met a passing fault of its own."""
+        if self._retried is None or step.status != "error" or not may_pass(step.error):
+            return False
+        return (step.lane, step.visit) not in self._retried
+
+    @cached_property
+    def _retried(self) -> set[tuple[str, int]] | None:
+        """The steps that this attempt waited for, and those around them. None if it is no wait."""
+        failed = self.session.run.attempts[max(self.attempt.number - 2, 0)]
+        if not is_wait(failed.failure, self.attempt.repair):
+            return None
+        lineages = ((step, *failed.trace.enclosing(step)) for step in faulted_steps(failed))
+        return {(step.lane, step.visit) for lineage in lineages for step in lineage}
 
     # Stopping
 
@@ -106,7 +123,7 @@ class Recorder:
             self.stop(cause)
 
     def check_budget(self) -> None:
-        if self.session.repairing and (reason := self.session.overdrawn()):
+        if self.session.repairing and (reason := self.session.balance().refusal(Cost())):
             self.stop(Halt(reason))
 
     def flush(self, *, durable: bool = False) -> None:

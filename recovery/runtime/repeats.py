@@ -22,6 +22,7 @@ from recovery.policy import decide
 from recovery.runtime.active_changes import ActiveChanges, Target, plan_for
 from recovery.runtime.session import Session
 from recovery.values import Attempt, Failure, Step, Trace
+from recovery.values.budget import in_allowance
 
 UNREACHED = "unreached"
 """In the `site` of a step taken over: the index of the step from which it can be reached."""
@@ -143,12 +144,10 @@ class Repeats:
     def _another_repair_follows(self) -> bool:
         """A run's last attempt goes to its end, in case code or a check is not deterministic."""
         session = self._session
-        attempts = session.run.attempts
-        tokens = session.left()["tokens"]
-        whole_run = attempts[0].usage.tokens
-        if len(attempts) > session.policy.budget.repairs or (
-            tokens is not None and tokens < whole_run
-        ):
+        attempts, left = in_allowance(session.run.attempts), session.balance()
+        # What was not charged is the workflow's own work, over however many waits.
+        whole_run = sum(each.usage.tokens for each in session.run.attempts) - left.spent.tokens
+        if not left.repairs or (left.tokens is not None and left.tokens < whole_run):
             return False
         again = self._failed.model_copy(update={"repair": self._attempt.repair})
         return decide(session.policy, [*attempts[:-1], again]).action not in ("abort", "escalate")

@@ -10,6 +10,7 @@ from typing import Any
 
 from recovery.intercept.scope import ModelPlan, ProviderSide, ToolInvocation
 from recovery.runtime.active_changes import plan_for
+from recovery.runtime.backoff import PacedCall
 from recovery.runtime.bridge import off_loop
 from recovery.runtime.effect_spec import EffectSpec
 from recovery.runtime.halt import Halt
@@ -58,11 +59,18 @@ class StepScope(RunningStep):
         self.check_may_go_on(paying=True)
         if acts is not None:
             acts.before_request()
+        if backoff := self.recorder.session.backoff:
+            plan = replace(plan, pacer=PacedCall(backoff, self.step, self._while_held))
         injector = self.recorder.session.hooks.injector
         if injector is None:
             return plan
         steps = [each.step for each in self.lineage()]
         return injector.model_call(self.recorder.session.run.id, steps, call, plan)
+
+    def _while_held(self) -> None:
+        self.check_may_go_on()
+        # A step that stands in a queue has not hung.
+        self.idle_since = self.recorder.session.hooks.clock()
 
     def finish_model_call(
         self, call: ModelCall, *, priced: bool = True, hosted: Sequence[ToolCall] = ()
@@ -88,7 +96,7 @@ class StepScope(RunningStep):
                 acts.finish(hosted)
         blocked = {tool for change in self.changes for tool in change.blocked_tools}
         self.recorder.blocked_requests |= blocked & {each.name for each in call.tool_requests}
-        paid_by_repair = self.recorder.attempt.number > 1 and not call.replayed
+        paid_by_repair = self.recorder.session.repairing and not call.replayed
         limited = self.recorder.session.policy.budget.cost_usd is not None
         if paid_by_repair and limited and not priced:
             name = call.model or "the workflow's model"

@@ -12,10 +12,12 @@ from typing import Any
 from recovery.errors import OwnershipLost, StoreError
 from recovery.masking import mask
 from recovery.policy import Policy
+from recovery.runtime.backoff import Backoff
 from recovery.runtime.hooks import Hooks
 from recovery.runtime.progress import Progress, RewindPoint
 from recovery.store.journal import Entry, RunWriter
 from recovery.values import Attempt, Event, Run, Step, Usage
+from recovery.values.budget import Balance, is_charged
 
 log = logging.getLogger("recovery")
 log.addHandler(logging.NullHandler())
@@ -46,6 +48,9 @@ class Session:
         """Why this run can no longer be repaired, if a limit of ours has cost it that."""
         self.must_store = False
         """Whether any fault of the database stops the run."""
+        self.backoff: Backoff | None = None
+        """None for a run that neither holds others up nor is held."""
+        self._is_waiting = False
         self._is_storing = True
         self._was_taken_over = False
         self._writer: RunWriter | None = writer
@@ -71,6 +76,8 @@ class Session:
         """Stop writing: a step that lives on in its thread must not touch the next owner's run."""
         with self._write_lock:
             self._writer = None
+        if self.backoff is not None:
+            self.backoff.close()
         if self._under_way:
             self.emit("run_stopped", "stopped before its end; it can be resumed")
 
@@ -123,7 +130,7 @@ class Session:
 
             if steps or entries:
                 self._write(record, required=required)
-            if attempt.number > 1 and self.hooks.clock() - self._timed_at > 1:
+            if self.repairing and self.hooks.clock() - self._timed_at > 1:
                 self._save_run(())
 
     def save(self) -> None:
@@ -156,14 +163,15 @@ class Session:
     def begin_attempt(self, attempt: Attempt, cut: RewindPoint) -> None:
         with self._write_lock:
             self.flush()
+            self._bank_time()
+            self._is_waiting = False
             self.run.attempts.append(attempt)
             self.progress.cuts.append(cut)
             self.save()
 
     def _save_run(self, attempts: Sequence[Attempt]) -> None:
         run = self.run
-        self.progress.seconds = self._seconds()
-        self._timed_at = self.hooks.clock()
+        self._bank_time()
         run.repairs = len(run.attempts) - 1
         run.usage = Usage.total(attempt.usage for attempt in run.attempts)
         run.updated_at = datetime.now(UTC)
@@ -187,51 +195,39 @@ class Session:
     # Budget
 
     def start_clock(self) -> None:
-        """Repairs are timed from the first failure."""
-        if not self.repairing:
-            self._timed_at = self.hooks.clock()
+        """Call before the attempt is given a failure, whose diagnosis is timed."""
+        self._bank_time()
+
+    def begin_wait(self, seconds: float) -> None:
+        """Stop the clock until the next attempt, and have other runs back off too."""
+        self._bank_time()
+        self._is_waiting = True
+        if self.backoff is not None:
+            self.backoff.begin_wait(seconds)
 
     def stop_metering(self) -> None:
         """A repair that has reached a person is done; what follows is the workflow's own work."""
-        if self.attempt.number > 1:
-            self.progress.metered.setdefault(str(self.attempt.number), self.attempt.usage)
+        if is_charged(self.run.attempts, self.progress.metered):
+            self.progress.metered[str(self.attempt.number)] = self.attempt.usage
 
     @property
     def repairing(self) -> bool:
-        attempt = self.attempt
-        is_repair = attempt.number > 1 and str(attempt.number) not in self.progress.metered
-        return is_repair or attempt.failure is not None
+        """Whether what the run does now is charged to its budget."""
+        if self.attempt.failure is not None:
+            return not self._is_waiting
+        return is_charged(self.run.attempts, self.progress.metered)
 
     def _seconds(self) -> float:
         running = self.hooks.clock() - self._timed_at if self.repairing else 0.0
         return self.progress.seconds + running
 
-    def left(self) -> dict[str, Any]:
-        """What remains of the budget's `tokens`, `cost_usd` and `seconds`; None is no limit."""
-        metered, usages = {**self.progress.metered, "1": Usage()}, []
-        for attempt in self.run.attempts:
-            if (part := metered.get(str(attempt.number))) is None:
-                usages.append(attempt.usage)
-            else:
-                usages += [part, attempt.diagnosis.usage] if attempt.diagnosis else [part]
-        spent = {
-            "tokens": sum(usage.tokens for usage in usages),
-            "cost_usd": sum(usage.cost_usd for usage in usages),
-            "seconds": self._seconds(),
-        }
-        limits = {name: getattr(self.policy.budget, name) for name in spent}
-        return {
-            name: None if limit is None else max(0, limit - spent[name])
-            for name, limit in limits.items()
-        }
+    def _bank_time(self) -> None:
+        self.progress.seconds = self._seconds()
+        self._timed_at = self.hooks.clock()
 
-    def overdrawn(self, *, after_seconds: float = 0.0) -> str | None:
-        """Why nothing more may be spent on repairs, if so."""
-        for name, left in self.left().items():
-            if left is not None and left <= (after_seconds if name == "seconds" else 0):
-                limit = getattr(self.policy.budget, name)
-                return f"the repair budget is spent (budget.{name} is {limit:g})"
-        return None
+    def balance(self) -> Balance:
+        attempts, metered = self.run.attempts, self.progress.metered
+        return Balance.of(self.policy.budget, attempts, seconds=self._seconds(), metered=metered)
 
     # Events
 

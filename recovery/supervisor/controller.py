@@ -21,7 +21,9 @@ from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder, Services
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.unfinished_turn import UnfinishedTurn
-from recovery.values import Attempt, Failure, Repair, Status, plain
+from recovery.values import Failure, Repair, Status, plain
+from recovery.values.budget import Cost, in_allowance
+from recovery.values.waits import RESUMED, is_wait, without_waits
 
 _REMEDY = "Install the versions that agent-recovery asks for; `pip check` lists them."
 
@@ -94,11 +96,8 @@ class Controller:
             if step.index == failure.step
             or any(entries[id].state == "undone" for id in step.site.get("entries", ()))
         ]
-        rule = "resumed by the caller"
-        self.chosen = Repair(action="retry", rule=rule, steps=tuple(steps), restart=not steps)
-        progress = session.progress
-        progress.failing, progress.seconds = None, 0.0
-        progress.allowance_from = session.attempt.number + 1
+        self.chosen = Repair(action="retry", rule=RESUMED, steps=tuple(steps), restart=not steps)
+        session.progress.failing, session.progress.seconds = None, 0.0
 
     def _position(self) -> list[int]:
         """Changes once an answer is used or a step finishes."""
@@ -185,26 +184,30 @@ class Controller:
 
     def attribute(self) -> None:
         session, settings = self.session, self._settings
-        *earlier, attempt = session.run.attempts
+        attempt = session.attempt
         if attempt.diagnosis is not None or attempt.failure is None:
             return
+        *earlier, whole = without_waits(session.run.attempts)
+        left = session.balance()
         # A judge costs money, so it is asked only if the budget still allows a repair.
-        affordable = session.observing or self._exhausted() is None
+        affordable = session.observing or left.refusal(Cost(repairs=1)) is None
         context = Context(
             method=session.policy.attribution.method if affordable else "evidence",
             judge=settings.judge if affordable else None,
             earlier=earlier,
-            repair=attempt.repair,
+            repair=whole.repair,
             planner=session.policy.planner,
             coverage=session.policy.attribution.coverage,
             attributors=settings.attributors,
             experience=self._experience(attempt.failure),
-            **session.left(),
+            tokens=left.tokens,
+            cost_usd=left.cost_usd,
+            seconds=left.seconds,
         )
         # If this run is a step of another, the judge's calls must stay out of that step's trace.
         token = current_scope.set(None)
         try:
-            diagnosis = attempt.diagnosis = attribute(attempt.trace, attempt.failure, context)
+            diagnosis = attempt.diagnosis = attribute(whole.trace, attempt.failure, context)
         finally:
             current_scope.reset(token)
         attempt.usage += diagnosis.usage
@@ -219,20 +222,6 @@ class Controller:
     def _experience(self, failure: Failure) -> RunHistory:
         learning = self.session.policy.attribution.learn
         return self._history.recall(failure) if learning else RunHistory()
-
-    def _counted_attempts(self) -> list[Attempt]:
-        """The attempts since the run's allowance of repairs began. The first is no repair."""
-        attempts, start = self.session.run.attempts, self.session.progress.allowance_from
-        if start == 1:
-            return attempts
-        first, *later = attempts[start - 1 :] or attempts[-1:]
-        return [first.model_copy(update={"repair": None}), *later]
-
-    def _exhausted(self) -> str | None:
-        limit = self.session.policy.budget.repairs
-        if len(self._counted_attempts()) > limit:
-            return f"the repair budget is spent (budget.repairs is {limit})"
-        return self.session.overdrawn()
 
     def decide(self) -> Repair:
         """The next repair. Raises `Halt` when there is none, or a person must choose."""
@@ -252,11 +241,11 @@ class Controller:
         try:
             repair = decide(
                 session.policy,
-                self._counted_attempts(),
+                in_allowance(session.run.attempts),
                 actions=self._settings.actions,
                 effects=self.services.ledger.effects(),
                 worked=self._experience(failure).worked,
-                tokens=session.left()["tokens"],
+                balance=session.balance(),
             )
         except Exception as error:
             raise Halt(f"choosing a repair raised {type(error).__name__}: {error}") from error
@@ -264,11 +253,17 @@ class Controller:
             raise Halt.ask(escalations.by_policy(repair))
         if repair.action == "abort":
             raise Halt(repair.reason or _describe(failure))
-        if spent := self._exhausted() or session.overdrawn(after_seconds=repair.wait):
+        if spent := session.balance().refusal_of(repair, failure):
             raise Halt(f"{spent}. The last failure: {_describe(failure)}")
         if session.policy.mode == "approve":
             raise Halt.ask(escalations.approval(repair, self._agents(repair)))
         return repair
+
+    def begin_wait(self, repair: Repair) -> float:
+        """The seconds to let pass before this repair."""
+        if is_wait(self.failure, repair):
+            self.session.begin_wait(repair.wait)
+        return repair.wait
 
     def _agents(self, repair: Repair) -> list[str]:
         steps = self.session.attempt.trace.steps

@@ -27,7 +27,7 @@ def supervise(run: Controller) -> Generator[Work, None, None]:
                     return run.win()
             run.attribute()
             repair = run.decide()
-            yield Wait(repair.wait)
+            yield Wait(run.begin_wait(repair))
             yield Emit(run.rewind(repair))
     except Halt as halt:
         return run.stop(halt)

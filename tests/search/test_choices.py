@@ -4,7 +4,9 @@ import pytest
 
 from recovery.attribution import attribute
 from recovery.policy import decide, load_policy
+from recovery.policy.model import Budget
 from recovery.values import Failure
+from recovery.values.budget import Balance
 from tests.policy.runs import attempt, call, play, step, suspect, trace
 
 DEFAULT = load_policy()
@@ -77,7 +79,7 @@ def test_a_labelled_value_is_followed_across_hand_offs(later, message, words):
 @pytest.mark.parametrize(("tokens", "start"), [(None, 0), (300, 0), (150, 2), (10, 0)])
 def test_a_repair_that_can_finish_on_the_tokens_left_goes_first(tokens, start):
     failed = attempt(trace("a", "b", "c"), [suspect(0, 0.9), suspect(2, 0.05)])
-    assert decide(DEFAULT, [failed], tokens=tokens).steps == (start,)
+    assert decide(DEFAULT, [failed], balance=Balance(Budget(tokens=tokens))).steps == (start,)
 
 
 def test_a_hint_is_given_only_to_a_step_whose_input_stays_the_same():

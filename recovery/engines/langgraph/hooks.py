@@ -21,6 +21,7 @@ from recovery.engines.langgraph import keys
 from recovery.engines.langgraph.execution_state import ExecutionState
 from recovery.engines.langgraph.node_checks import check_node, checks_for
 from recovery.engines.langgraph.saver import AttemptSaver
+from recovery.engines.langgraph.siblings import tolerate, wrap_stop
 from recovery.engines.langgraph.task import TaskScope
 from recovery.engines.langgraph.timeout import arun_with_timeout, run_with_timeout
 from recovery.intercept.health import name_of, probe, report_dead
@@ -45,6 +46,7 @@ def _install_once() -> None:
     for owner, name, wrap in (
         (_runner, "run_with_retry", _wrap),
         (_runner, "arun_with_retry", _wrap_async),
+        (_runner, "_should_stop_others", wrap_stop),
         (_loop.PregelLoop, "_first", _wrap_entry),
         (_loop.SyncPregelLoop, "match_cached_writes", _wrap_cache),
         (_loop.AsyncPregelLoop, "amatch_cached_writes", _wrap_async_cache),
@@ -88,6 +90,7 @@ def _wrap(original: Callable[..., Any]) -> Callable[..., Any]:
         except BaseException as error:
             if scope.end(error):
                 scope.recorder.store_step(scope.step)
+            tolerate(scope.recorder, scope.step, error)
             raise
         finally:
             current_scope.reset(token)
@@ -120,7 +123,9 @@ def _wrap_async(original: Callable[..., Any]) -> Callable[..., Any]:
             if scope.end(error):
                 await off_loop(scope.recorder.store_step, scope.step)
             done.set()
-            if scope.step.status in ("error", "stopped") and not scope.is_called:
+            queued = task.config.get("max_concurrency")
+            goes_on = queued and tolerate(scope.recorder, scope.step, error)
+            if scope.step.status in ("error", "stopped") and not (scope.is_called or goes_on):
                 await _let_finish(execution, siblings)
             raise
         else:

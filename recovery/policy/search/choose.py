@@ -25,6 +25,8 @@ from recovery.policy.search.rewind import (
 )
 from recovery.policy.situation import Action, Situation
 from recovery.values import Attempt, Category, Diagnosis, EffectRecord, Repair, Suspect
+from recovery.values.budget import Balance
+from recovery.values.waits import can_wait_out, without_waits
 
 # Even a suspect with no confidence gets its turn once the others have failed.
 _LEAST_CONFIDENCE = 0.03
@@ -38,19 +40,22 @@ def decide(
     actions: Mapping[str, Action] | None = None,
     effects: Sequence[EffectRecord] = (),
     worked: Mapping[tuple[str, int], str] | None = None,
-    tokens: float | None = None,
+    balance: Balance | None = None,
 ) -> Repair:
     """The repair for the last attempt's failure, under a policy from `load_policy`.
 
     It runs nothing and remembers nothing: what was tried is read from `attempts`. When nothing
     is left to try, the action is `abort`. The caller enforces the budget and the mode.
     `worked` has, by lane and visit, the action that mended a step's failure in an earlier run.
-    `tokens` is what is left to spend; a repair that can finish on it goes before one that cannot.
+    A repair that can finish on the `balance`, by default that of `attempts`, goes first.
     """
     if not attempts or attempts[-1].failure is None:
         raise UsageError("There is nothing to decide: the last attempt did not fail.")
-    diagnosis = attempts[-1].diagnosis or Diagnosis()
-    overall = Situation(policy, attempts, attempts[-1].failure, None, effects)
+    failure, diagnosis = attempts[-1].failure, attempts[-1].diagnosis or Diagnosis()
+    balance = balance or Balance.of(policy.budget, attempts)
+    if not can_wait_out(failure):
+        attempts = without_waits(attempts)
+    overall = Situation(policy, attempts, failure, None, effects)
     if _beyond_rewinding(overall, diagnosis):
         why = f"No rewind can mend this: {remark(diagnosis.abstained or '')}"
         return Repair(action="escalate", reason=stop_reason(overall, why))
@@ -67,8 +72,7 @@ def decide(
     if is_bug(overall) and all(each.rule.source.startswith("default.yaml") for _, each in ladders):
         why = f"{BUG_REPAIRS} repairs left the exception as it was, so it looks like a bug in code"
         return Repair(action="abort", reason=stop_reason(overall, why))
-    left = policy.budget.repairs - sum(attempt.repair is not None for attempt in attempts)
-    repair = _pick(ladders, overall, left, tokens)
+    repair = _pick(ladders, overall, balance)
     if repair is None:
         why = "No repair is left to try" if ladders else "No rule of the policy matches"
         why = BEYOND_REPAIR.get(overall.condition or "", why)
@@ -128,14 +132,12 @@ def _where_it_surfaced(overall: Situation, index: int, suspects: list[Suspect]) 
     )
 
 
-def _pick(
-    ladders: list[tuple[float, Ladder]], overall: Situation, left: int, tokens: float | None
-) -> Repair | None:
+def _pick(ladders: list[tuple[float, Ladder]], overall: Situation, left: Balance) -> Repair | None:
     proposals = [(priority, found) for priority, ladder in ladders if (found := ladder.climb())]
     if not proposals:
         return None
     stops = [found.repair for _, found in proposals if found.repair.action in STOPS]
-    if left <= 0 and stops:
+    if stops and not left.repairs:
         # The other suspects will never be tried, so there is nothing to wait for.
         return stops[0]
     turn = min(found.turn for _, found in proposals)
@@ -150,7 +152,7 @@ def _pick(
         ranked = [pair for pair in ranked if not crosses(pair[1], overall)]
     if turn != Turn.STOP and ranked[0][1].action not in STOPS:
         overdue = [(1.0, due) for _, ladder in ladders if (due := ladder.overdue_restart())]
-        ranked = affordable([*overdue[:1], *ranked], overall.trace, tokens)
+        ranked = affordable([*overdue[:1], *ranked], overall.trace, left.tokens)
         if overdue and ranked[0] is overdue[0]:
             return ranked[0][1]
-    return combine(ranked, overall.trace, left=left, made=len(overall.attempts) - 1)
+    return combine(ranked, overall.trace, left=left.repairs, made=left.spent.repairs)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from recovery.values import Attempt, Failure, Step, digest
+from recovery.values.waits import can_wait_out, is_wait, last_progress
 
 WHOLE_RUN = "run"
 # What a failed repair leaves of a suspect's priority. A changed failure may be progress.
@@ -31,6 +32,8 @@ def marks(place: str, keys: Iterable[str]) -> str:
 
 def _family(failure: Failure) -> tuple[str | None, ...]:
     error = failure.error
+    if can_wait_out(failure):
+        return ("passing",)
     return (failure.kind, error.condition or error.type if error else None)
 
 
@@ -38,6 +41,16 @@ def _wording(failure: Failure) -> tuple[str | None, str]:
     """The message without numbers, ids, times and temporary paths."""
     words = failure.message[:2000].split()
     return (failure.tool, " ".join(_VOLATILE.sub("#", word[:200]) for word in words))
+
+
+def _waits_settled(attempts: Sequence[Attempt]) -> int:
+    """The position of the attempt before which no wait counts against a rung."""
+    # The fault that those waits were for had passed, or the run could not have failed otherwise.
+    others = (at for at, attempt in enumerate(attempts) if not can_wait_out(attempt.failure))
+    # Calls under one rate limit stand in a queue, and a queue that moves is no outage.
+    progress = last_progress(attempts)
+    moved = progress and is_wait(attempts[progress - 1].failure, attempts[progress].repair)
+    return max([*others, progress if moved else 0])
 
 
 @dataclass(frozen=True)
@@ -52,12 +65,17 @@ class History:
 
     def __init__(self, attempts: Sequence[Attempt], failure: Failure) -> None:
         self._past = []
-        for failed, following in pairwise(attempts):
+        settled = _waits_settled(attempts)
+        for at, (failed, following) in enumerate(pairwise(attempts)):
             if failed.failure is None or following.repair is None:
+                continue
+            if at < settled and is_wait(failed.failure, following.repair):
                 continue
             parts = (mark.rpartition("@") for mark in following.repair.rung.split())
             family = _family(failed.failure) == _family(failure)
-            same = family and _wording(failed.failure) == _wording(failure)
+            same = family and (
+                can_wait_out(failure) or _wording(failed.failure) == _wording(failure)
+            )
             self._past.append(_Past(frozenset((p, key) for p, _, key in parts), family, same))
 
     @property

@@ -14,6 +14,7 @@ from recovery.policy.model import Rule, Rung
 from recovery.policy.search.history import WHOLE_RUN, History, marks, step_key
 from recovery.policy.situation import Action, Situation
 from recovery.values import Repair
+from recovery.values.waits import can_wait_out, faulted_steps
 
 STOPS = ("escalate", "abort")
 
@@ -88,14 +89,19 @@ class Ladder:
         situation = self.situation
         step = situation.step if situation.suspect and rung.action != "restart" else None
         key = step_key(step) if step else WHOLE_RUN
-        tries = self.history.tries(place, key)
+        # Steps that met a passing fault side by side are retried together. Which of their errors
+        # surfaces is chance, so each try counts for all.
+        waits = rung.action == "retry" and can_wait_out(situation.failure)
+        beside = map(step_key, faulted_steps(situation.attempts[-1])) if waits else ()
+        keys = [key, *beside]
+        tries = max(self.history.tries(place, each) for each in keys)
         if tries >= rung.times and rung.action not in STOPS:
             return None
         repair = self._call(rung, replace(situation, options=rung.options, tries=tries))
         if repair is None:
             return None
         # Two suspects can lead to one step, as to the planner. They share its rung.
-        keys = [key, *(step_key(situation.trace.steps[index]) for index in repair.steps)]
+        keys += (step_key(situation.trace.steps[index]) for index in repair.steps)
         used = max(self.history.tries(place, each) for each in keys)
         if used >= rung.times and repair.action not in STOPS:
             return None
