@@ -94,7 +94,7 @@ _Repeats = Annotated[Count, Field(ge=2)]
 
 
 class Budget(Section):
-    """What all repairs of one run may spend together, attribution included. Waits are apart."""
+    """What all repairs of one run may spend together, attribution included."""
 
     repairs: Count = 5
     tokens: OrNone[Count] = None

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from recovery.intercept.scope import ModelPlan
 from recovery.values import Attempt, Change, Repair, Step, Trace, digest
+from recovery.values.waits import is_wait
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ class ActiveChanges:
             if repair.action != "retry":
                 for index in repair.steps or _guided(repair):
                     self._withdraw_guidance(trace, trace.steps[index])
-            self._lapse_hints(trace, repair)
+            if not is_wait(failed.failure, repair):
+                self._lapse_hints(trace, repair)
             self.newest = []
             for change in repair.changes:
                 target = None
