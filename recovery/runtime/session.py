@@ -143,7 +143,10 @@ class Session:
         """Try a database that has failed once more, lest a finished run pass for a crashed one."""
         with self._write_lock:
             self._is_storing = True
-            self.save()
+            self.flush()
+            # The run's own row is written even if its steps cannot be.
+            self._is_storing = True
+            self._save_run(self.run.attempts[-2:])
 
     def stop_storing(self, fault: StoreError) -> None:
         """Later writes are skipped, so that a database that hangs holds the run up only once."""

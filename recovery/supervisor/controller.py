@@ -267,7 +267,9 @@ class Controller:
 
     def _agents(self, repair: Repair) -> list[str]:
         steps = self.session.attempt.trace.steps
-        agents = [] if repair.restart else [steps[index].agent for index in repair.steps]
+        # A repair that goes forward rewinds no step, and only guides one.
+        aimed_at = repair.steps or [each.step for each in repair.changes if each.step is not None]
+        agents = [] if repair.restart else [steps[index].agent for index in aimed_at]
         return list(dict.fromkeys(agents)) or ["the whole run"]
 
     def rewind(self, repair: Repair) -> list[Any]:
