@@ -102,8 +102,12 @@ class Balance:
         return None
 
     def refusal_of(self, repair: Repair, failure: Failure) -> str | None:
-        """Why this answer to the failure cannot begin, if so. A wait needs nothing but time."""
-        if not is_wait(failure, repair):
+        """Why this answer to the failure cannot begin, if so.
+
+        A wait needs nothing but time, unless the limits allow no repair at all: that says that
+        nothing is to run again.
+        """
+        if not (is_wait(failure, repair) and self.limits.repairs):
             return self.refusal(Cost(repairs=1, seconds=repair.wait))
         too_long = repair.wait and self.seconds is not None and self.seconds <= repair.wait
         return self._spent("seconds") if too_long else None
