@@ -13,10 +13,19 @@ from typing import Any
 from recovery.runtime import escalations
 from recovery.runtime.halt import Halt
 from recovery.runtime.ledger import Ledger, is_control_flow
+from recovery.runtime.places import (
+    is_in_place_of_refusal,
+    is_open,
+    is_parallel,
+    left_a_gap,
+    outer_superstep,
+    passed_over,
+    round_of,
+)
 from recovery.runtime.requests import Request
 from recovery.runtime.session import Session
 from recovery.store.journal import Entry
-from recovery.values import Attempt, Escalation, Step
+from recovery.values import Attempt, Escalation, Trace
 
 _HANDOFF_NAME = re.compile(r"transfer_(back|to)|hand_?off|delegate|route|assign_to|escalate", re.I)
 
@@ -48,6 +57,10 @@ class EffectTable:
     def __init__(self, session: Session, ledger: Ledger) -> None:
         self._session = session
         self._ledger = ledger
+
+    @property
+    def _trace(self) -> Trace:
+        return self._session.attempt.trace
 
     def decide(self, request: Request, patience: float) -> Answer:
         """`patience` is the seconds for which a parallel step may yet settle the question."""
@@ -118,8 +131,8 @@ class EffectTable:
 
     def _begin(self, request: Request, *, new: bool) -> Admission:
         step = request.step
-        detail = {"lane": step.lane, "turn": self._outer_superstep(step), "new": new}
-        detail["round"] = _round(step)
+        detail = {"lane": step.lane, "turn": outer_superstep(step, self._trace), "new": new}
+        detail["round"] = round_of(step)
         if request.owner:
             detail["owner"] = request.owner
         if request.spec.source in ("undeclared", "hints"):
@@ -222,7 +235,7 @@ class EffectTable:
         for entry in reversed(self._ledger.entries.values()):
             if entry.attempt <= old.attempt:
                 return None
-            beside = entry.detail.get("round") == _round(request.step) and (
+            beside = entry.detail.get("round") == round_of(request.step) and (
                 entry.detail["lane"] != request.step.lane
             )
             if entry.detail.get("new") and not beside and self._ledger.may_have_acted(entry):
@@ -244,12 +257,12 @@ class EffectTable:
         if doubtful := self._unknown_outcome(request, rewound):
             return self._wait_or_ask(request, doubtful, patience)
         unmatched = [entry for entry in rewound if entry.state == "done"]
-        own = [entry for entry in unmatched if not self._is_parallel(entry, request.step)]
+        own = [entry for entry in unmatched if not is_parallel(entry, request.step, self._trace)]
         if request.spec.effect == "reversible":
             return own[::-1] or self._decide_further(request)
         if not rewound and (answer := self._in_place_of_another(request, patience)) is not None:
             return answer
-        if not unmatched or self._is_in_place_of_refusal(request, rewound):
+        if not unmatched or is_in_place_of_refusal(request, rewound, self._trace):
             return self._decide_further(request)
         if not own and patience > 0:
             self._ledger.changed.wait(patience)
@@ -270,49 +283,18 @@ class EffectTable:
                 return entry
         return None
 
-    def _is_in_place_of_refusal(self, request: Request, rewound: list[Entry]) -> bool:
-        """Whether the rewound call that this step would have come to next was refused."""
-        calls = [entry for entry in rewound if entry.state == "done" or _left_a_gap(entry)]
-        own = [entry for entry in calls if not self._is_parallel(entry, request.step)]
-        done = [entry for entry in calls if entry.state == "done"]
-        due = [e for e in calls if not own or e.detail.get("round") == own[0].detail.get("round")]
-        return any(map(_left_a_gap, due)) and not any(map(request.may_repeat, done))
-
     def _in_place_of_another(self, request: Request, patience: float) -> Answer | None:
         """Asks if this new call stands where another tool or node had acted, as after a block."""
-        if not request.arguments and _HANDOFF_NAME.search(request.name):
+        old = next(passed_over(request, self._ledger, self._trace), None)
+        if old is None or (not request.arguments and _HANDOFF_NAME.search(request.name)):
             return None
-        ledger, step = self._ledger, request.step
-        turn, lanes = self._outer_superstep(step), self._lanes_at_work()
-        for old in sorted(ledger.rewound(), key=lambda entry: entry.id):
-            lasting = old.effect in (None, "irreversible") and old.state in ("done", "unknown")
-            settled = old.detail.get("repeated") or old.detail.get("accepted")
-            if not lasting or settled or not ledger.may_have_acted(old) or "rerun_in" in old.detail:
-                continue
-            lane = old.detail["lane"]
-            still_to_come = old.detail["turn"] > turn or _outermost(lane) in lanes
-            if lane != step.lane and still_to_come:
-                continue
-            if old.kind == "tool" and self._is_still_asked_for(old):
-                continue
-            if lane != step.lane and patience > 0:
-                ledger.changed.wait(patience)
-                return []
-            if old.state == "unknown":
-                return self._wait_or_ask(request, old, patience)
-            new = escalations.describe_call(request.name, request.arguments)
-            raise self._ask(request, old, escalations.replaced_effect(old, new, request.arguments))
-        return None
-
-    def _lanes_at_work(self) -> set[str]:
-        steps = self._session.attempt.trace.steps
-        return {step.lane for step in steps if step.parent is None and step.status == "running"}
-
-    def _is_still_asked_for(self, old: Entry) -> bool:
-        """Whether the latest reply asks for that tool too, beside the new one."""
-        steps = reversed(self._session.attempt.trace.steps)
-        reply = next((step.model_calls[-1] for step in steps if step.model_calls), None)
-        return reply is not None and any(each.name == old.tool for each in reply.tool_requests)
+        if old.state == "unknown":
+            return self._wait_or_ask(request, old, patience)
+        if old.detail["lane"] != request.step.lane and patience > 0:
+            self._ledger.changed.wait(patience)
+            return []
+        new = escalations.describe_call(request.name, request.arguments)
+        raise self._ask(request, old, escalations.replaced_effect(old, new, request.arguments))
 
     def _decide_further(self, request: Request) -> Admission:
         """A call that replaces nothing that stands. It may still add to what has happened."""
@@ -325,7 +307,7 @@ class EffectTable:
             and (entry.state == "abandoned" or not entry.detail.get("repeated"))
             and not self.bare_graph_repeats(entry)
         ]
-        gaps = [each for each in made if _left_a_gap(each) and _is_open(each, request, standing)]
+        gaps = [each for each in made if left_a_gap(each) and is_open(each, request, standing)]
         gap = next(filter(request.is_same_call, gaps), gaps[0] if gaps else None)
         ended = max((each.number for each in attempts[:-1] if ran_to_its_end(each)), default=0)
         if gap is None and (old := [entry for entry in standing if entry.attempt <= ended]):
@@ -359,43 +341,7 @@ class EffectTable:
         waited = (each and each.error and each.error.condition for each in failures)
         return any(condition not in ("transient", "rate_limit") for condition in waited)
 
-    def _outer_superstep(self, step: Step) -> int:
-        return [step, *self._session.attempt.trace.enclosing(step)][-1].turn
-
-    def _is_parallel(self, entry: Entry, step: Step) -> bool:
-        """Whether a step beside this one may yet make that call again."""
-        detail = entry.detail
-        return bool(detail["lane"] != step.lane and detail["turn"] == self._outer_superstep(step))
-
-
-def _is_open(gap: Entry, request: Request, standing: list[Entry]) -> bool:
-    """False if the workflow may itself have made good the call that it saw refused."""
-    later = [
-        entry
-        for entry in standing
-        if entry.id > gap.id and entry.attempt == gap.attempt and gap.state == "void"
-    ]
-    if any(map(request.may_repeat, later)):
-        return False
-    after = [entry for entry in later if entry.detail.get("round") != gap.detail.get("round")]
-    return not after or request.may_repeat(gap)
-
 
 def _changed(old: Entry, request: Request) -> Escalation:
     differences = request.differences(old)
     return escalations.changed_effect(old, request.arguments, differences, request.spec.ignore)
-
-
-def _outermost(lane: str) -> str:
-    return lane.partition("/")[0]
-
-
-def _round(step: Step) -> list[int | None]:
-    """Equal for the calls of one reply, and for those of one superstep's parallel steps."""
-    return [step.attempt, step.parent, step.turn, len(step.model_calls)]
-
-
-def _left_a_gap(entry: Entry) -> bool:
-    """A call that was refused or undone, and in whose place no other has run yet."""
-    refused = entry.state == "void" and "error" in entry.detail
-    return (refused or entry.state == "undone") and not entry.detail.get("replaced")

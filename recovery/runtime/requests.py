@@ -10,7 +10,7 @@ from typing import Any
 
 from recovery.runtime.effect_spec import EffectSpec
 from recovery.store.journal import Entry
-from recovery.values import Step, digest
+from recovery.values import ModelCall, Step, digest
 
 _QUANTITY_OR_TEXT = re.compile(
     r"(?<![a-z])(?:amount|total|price|cents|cost|sum|value|quantity|qty|count|text|body|message"
@@ -38,6 +38,8 @@ class Request:
     """A repair changes the model calls that are made inside it."""
     replayable: bool = True
     """False where the call is not ours to make, so that no recorded result can stand for it."""
+    reply: ModelCall | None = None
+    """The reply that asks for it, if that is not on the trace yet."""
 
     @cached_property
     def fingerprint(self) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from recovery.runtime import escalations
@@ -134,19 +135,24 @@ class UnseenCalls:
                 self.record(cut_short=True)
             elif not self._ledger.rewound():
                 return
-            asks = [each for each in self._may_act(call) if self._goes_unseen(each[1].name, step)]
+            asks = [each for each in self._may_act(call) if self._goes_unseen(each[1], step)]
         for _, asked, spec in asks:
-            entry = self._effects.admit(self._request(asked, spec, step)).entry
+            entry = self._effects.admit(replace(self._request(asked, spec, step), reply=call)).entry
             # The table has no objection. The call's own entry is read off the trace later.
             with self._session.lock:
                 self._ledger.in_flight.discard(entry.id)
                 self._ledger.update(entry, "void")
 
-    def _goes_unseen(self, tool: str, step: Step) -> bool:
-        made = [entry for entry in self._ledger.named("tool", tool) if entry.state != "void"]
+    def _goes_unseen(self, asked: ToolRequest, step: Step) -> bool:
+        made = [entry for entry in self._ledger.named("tool", asked.name) if entry.state != "void"]
         askers = [entry.detail["by"] for entry in made if "asked" in entry.detail]
+        if askers and (step.lane in askers or len(askers) == len(made)):
+            return True
         # One name may stand for a tool that we see in one agent, and a bare function in another.
-        return step.lane in askers or 0 < len(askers) == len(made)
+        # An agent that has made one call unseen likely makes them all so.
+        seen_here = any(entry.detail["lane"] == step.lane for entry in made)
+        habit = any(e.detail["by"] == step.lane for e in self._entries() if e.state != "void")
+        return habit and not seen_here and not _is_schema(asked, step)
 
     def before_step(self, step: Step, is_kept: Callable[[str], bool]) -> None:
         """Raise `Halt` if this step would once more make a call that a kept reply asked for."""

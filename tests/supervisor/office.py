@@ -1,8 +1,8 @@
 """Random offices of scripted clerks who pay invoices, in every way that a call can be made.
 
 The clerks' model is a function of its prompt and the seed. When guided it is as wayward as real
-ones are: it rewords its calls, repeats them, changes them, leaves them out, or just changes
-its tale.
+ones are: it rewords its calls, repeats them, changes them, leaves them out, takes another tool, or
+just changes its tale.
 """
 
 import json
@@ -21,6 +21,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
 from recovery import effect
+from tests.supervisor.catching import errors_as_results
 from tests.supervisor.kit import scripted
 
 DUE, WRONG = 129, 192
@@ -29,13 +30,16 @@ FAULTS = [
     "wrong amount",
     "wrong tale",
     "lost reply",
+    "disguised timeout",
     "refused",
+    "refused, then wrong note",
+    "denied",
     "bug",
     "outage",
     "loop",
     "wrong note",
 ]
-WHIMS = ["obeys", "obeys", "rewords", "repeats", "adds", "skips", "changes its tale"]
+WHIMS = ["obeys", "obeys", "rewords", "repeats", "adds", "skips", "wires", "changes its tale"]
 
 
 class Books(TypedDict):
@@ -53,7 +57,7 @@ class Office:
     def __init__(self, seed):
         self.chance = random.Random(seed)
         self.payments, self.attempt = [], 1
-        self.faults, self.spent = {}, set()
+        self.faults, self.spent, self.denied = {}, set(), set()
         self._names = (f"clerk_{chr(97 + number)}" for number in count())
         self.clerks = []
         self.graph = self._build(nested=False)
@@ -73,11 +77,16 @@ class Office:
 
     def _pay(self, name):
         def pay(invoice: str, amount: int, memo: str = "") -> str:
-            if self._once(name, "refused"):
+            if self._once(name, "denied"):
+                self.denied.add(name)
+                raise PermissionError("This invoice is frozen.")
+            if self._once(name, "refused") or self._once(name, "refused, then wrong note"):
                 raise ValueError("The bank wants another memo.")
             self.payments.append(Payment(invoice, amount, self.attempt))
             if self._once(name, "lost reply"):
                 raise TimeoutError("read timed out")
+            if self._once(name, "disguised timeout"):
+                raise RuntimeError("The bank timed out.")
             return f"paid {amount}"
 
         return pay
@@ -87,9 +96,12 @@ class Office:
 
         def script(prompt, messages):
             fault = self.faults.get(name)
-            results = [each.text for each in messages if each.type == "tool"]
+            answers = [each.text for each in messages if each.type == "tool"]
+            results = [each for each in answers if each.startswith("paid")]
             told = "".join(each.text for each in messages if each.type in ("human", "system"))
             told = told.replace(task, "").strip()
+            if not told and any("frozen" in each or "timed out" in each for each in answers):
+                return "Oops."
             if results and self._once(name, "outage"):
                 raise ConnectionError("The provider is down.")
             amount = WRONG if fault == "wrong amount" and not told else DUE
@@ -106,14 +118,15 @@ class Office:
             elif fault == "loop" and not told:
                 wanted = 12
             if len(results) < wanted:
-                asked = {"name": "pay", "args": call, "id": f"{name}-{len(messages)}"}
+                tool = "wire" if told and whim == "wires" else "pay"
+                asked = {"name": tool, "args": call, "id": f"{name}-{len(messages)}"}
                 return AIMessage("", tool_calls=[asked])
             said = results[0].split()[-1]
             if fault == "wrong tale" and not told:
                 said = WRONG
             elif told and whim == "changes its tale":
                 said = DUE
-            return f"Paid {said}." + " Oops." * (fault == "wrong note" and not told)
+            return f"Paid {said}." + " Oops." * ("wrong note" in (fault or "") and not told)
 
         return scripted(script), task
 
@@ -122,19 +135,25 @@ class Office:
         self.clerks.append(name)
         model, task = self._model(name)
         pay = self._pay(name)
-        tool = StructuredTool.from_function(pay, description="Pay an invoice.")
-        agent = create_agent(model, [tool]) if way == "agent" else None
+        tools = {
+            each: StructuredTool.from_function(pay, name=each, description="Pay an invoice.")
+            for each in ("pay", "wire")
+        }
+        catching = [errors_as_results] * self.chance.randint(0, 1)
+        agent = None
+        if way == "agent":
+            agent = create_agent(model, [*tools.values()], middleware=catching)
 
         def in_a_process(**arguments):
             subprocess.run("exit 0", shell=True, check=True)
             return pay(**arguments)
 
-        make = {
-            "tool": lambda **arguments: tool.invoke(arguments),
-            "decorated": effect("irreversible")(pay),
-            "bare function": pay,
-            "own process": in_a_process,
-        }.get(way)
+        def make(tool, arguments):
+            if way == "tool":
+                return tools[tool].invoke(arguments)
+            if way == "decorated":
+                return effect("irreversible", name=tool)(pay)(**arguments)
+            return (in_a_process if way == "own process" else pay)(**arguments)
 
         def work(state):
             messages = [HumanMessage(task)]
@@ -143,7 +162,8 @@ class Office:
             while messages[-1].type != "ai":
                 messages.append(model.invoke(messages))
                 for asked in messages[-1].tool_calls:
-                    messages.append(ToolMessage(make(**asked["args"]), tool_call_id=asked["id"]))
+                    result = make(asked["name"], asked["args"])
+                    messages.append(ToolMessage(result, tool_call_id=asked["id"]))
             if self.faults.get(name) == "bug":
                 raise KeyError("receipt_no")
             return {"reports": [f"{name}: {messages[-1].text}"]}

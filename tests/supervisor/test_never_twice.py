@@ -10,6 +10,7 @@ from recovery import Supervisor
 from tests.supervisor.office import Office, Payment
 
 SEEDS = int(os.environ.get("SEEDS", "90"))
+ONCE_FAILED = (122, 213, 233)
 
 
 def supervised(seed, kind=None):
@@ -27,7 +28,7 @@ def no_wait_for_parallel_steps(monkeypatch):
     monkeypatch.setattr("recovery.runtime.effects.GRACE_SECONDS", 0.1)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), *ONCE_FAILED}))
 def test_no_repair_acts_twice_and_recovered_is_true(seed):
     office, run = supervised(seed)
 
@@ -37,7 +38,10 @@ def test_no_repair_acts_twice_and_recovered_is_true(seed):
         was_looping = office.payments.count(Payment(payment.invoice, payment.amount, 1)) > 1
         if payment.attempt > 1 and not was_looping:
             assert payment.invoice.removesuffix("_fee") not in before, office.payments
-    if run.status == "recovered":
+    assert office.denied.isdisjoint(payment.invoice for payment in office.payments)
+    # With no check, a clerk's own wrong tale is told as the bare graph would tell it.
+    unchecked = not run.attempts[-1].trace.checks and "wrong tale" in office.faults.values()
+    if run.status == "recovered" and not unchecked:
         told = {
             (match[1], int(match[2]))
             for report in run.output["reports"]

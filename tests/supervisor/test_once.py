@@ -16,10 +16,10 @@ from ruamel.yaml import YAML
 from recovery import Supervisor
 from recovery.engines.langgraph.inventory import take_inventory
 from recovery.policy.starter import starter_policy
+from tests.supervisor.catching import errors_as_results
 from tests.supervisor.kit import HINT, blaming, calls, chain, needs_hint, nothing_bad, scripted
 from tests.supervisor.test_undeclared import (
     TASK,
-    errors_as_results,
     is_guided,
     results,
     server,  # noqa: F401

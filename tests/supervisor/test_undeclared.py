@@ -11,7 +11,7 @@ import httpx
 import openai
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, ToolCallLimitMiddleware
+from langchain.agents.middleware import ToolCallLimitMiddleware
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -20,6 +20,7 @@ from langgraph.types import Command, RetryPolicy, interrupt
 
 from recovery import Category, Diagnosis, Supervisor, Suspect
 from recovery.policy import load_policy
+from tests.supervisor.catching import errors_as_results
 from tests.supervisor.kit import (
     HINT,
     State,
@@ -113,23 +114,6 @@ def test_scenario_26_a_sites_403_is_no_fault_of_our_credentials(supervise, serve
     run = supervise(agent).run(TASK)
     assert (run.status, made) == ("recovered", ["closed", "open"])
     assert run.attempts[0].diagnosis.suspects[0].category == "tool_call"
-
-
-class ErrorsAsResults(AgentMiddleware):
-    def wrap_tool_call(self, request, handler):
-        try:
-            return handler(request)
-        except Exception as error:
-            return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
-
-    async def awrap_tool_call(self, request, handler):
-        try:
-            return await handler(request)
-        except Exception as error:
-            return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
-
-
-errors_as_results = ErrorsAsResults()
 
 
 @pytest.mark.parametrize("caught", [False, True])

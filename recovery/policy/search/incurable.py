@@ -51,8 +51,10 @@ def _outage(call: ToolCall) -> Error | None:
 def _as_denial(situation: Situation) -> Situation | None:
     """The situation as a guard's stop, if one said no and the workflow went on to fail."""
     steps = situation.trace.steps
-    last = {call.tool: (step, call) for step in steps for call in step.tool_calls}
-    errors = [(step, call.error, tool) for tool, (step, call) in last.items()]
+    calls = [(step, call) for step in steps for call in step.tool_calls]
+    last = {call.tool: call for _, call in calls}
+    # A reader that was kept from one file and went on to another has not been stopped.
+    errors = [(s, c.error, c.tool) for s, c in calls if c.effect != "none" or c is last[c.tool]]
     for step, error, tool in (*errors, *((s, s.error or _limit_reached(s), None) for s in steps)):
         if error is not None and error.condition == "denied":
             return _failing_with(situation, error, step, tool)
