@@ -15,7 +15,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, To
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from recovery.intercept import chat_replies as replies
-from recovery.intercept import edits, prompts
+from recovery.intercept import edits, endpoints, prompts
 from recovery.intercept.answers import langchain_answers, note_structured_output
 from recovery.intercept.calls import Pending
 from recovery.intercept.chat_switch import model_name, switch
@@ -79,6 +79,7 @@ class _Request:
         client = type(model).__name__
         prompt = prompts.from_langchain(messages)
         self.pending = Pending(scope, client, name or client, prompt, parameters)
+        self.pending.address = lambda: endpoints.of_chat_model(model)
         self.pending.has_price = name is not None
         self.pending.is_answer = langchain_answers(scope)
         self.plan = self.pending.plan

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from recovery.intercept import bodies
+from recovery.intercept import bodies, client_retries, endpoints
 from recovery.intercept.context import Setting, model_scope, not_acting
 from recovery.intercept.health import probe
 from recovery.intercept.patching import wrap
@@ -48,6 +48,7 @@ def patch(module: ModuleType) -> None:
         wrap(client, "request", around)
         wrap(client, "_process_response", _process_response)
         probe(client, "post", "request", "_process_response")
+    client_retries.patch(module)
 
 
 def _api(options: Any) -> bodies.Api | None:
@@ -76,6 +77,7 @@ class _Exchange:
         self.provider = "anthropic" if api is bodies.ANTHROPIC else "openai"
         described = {**self.body, "extra_body": options.extra_json}
         self.pending = bodies.begin(scope, self.provider, api, described)
+        self.pending.address = lambda: endpoints.of_sdk(client)
         self.listener = Listener(self.pending, api)
 
     def send(self, request: Original, cast_to: Any, keywords: dict[str, Any]) -> Any:
