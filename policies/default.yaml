@@ -13,7 +13,8 @@ reads:
     get, get_*, search*, "*_search", "*_search_results*", list, list_*, read, read_*, fetch, fetch_*,
     find, find_*, lookup*, look_up*, "*_lookup", retrieve*, "*retriever", describe_*, show_*,
     view_*, count_*, check_*, poll_*, calc, calculate*, calculator, compute_*, multiply, divide,
-    subtract, ls, glob, grep, think, think_tool, write_todos,
+    subtract, ls, glob, grep, think, think_tool, write_todos, wikipedia, arxiv, requests_get,
+    tavily_extract, duckduckgo_results_json, sql_db_schema, sql_db_list_tables, sql_db_query_checker,
   ]
   but: [
     "*_and_*", "*_or_*", "*_then_*", "*_replace", "*_create", "*_delete", "*_update", "*_set",

@@ -5,6 +5,7 @@ A session sends from tasks of its own, so its traffic says nothing of which step
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import ModuleType
@@ -72,10 +73,8 @@ def _report(result: Any) -> ToolReport:
 
 def _restore(recorded: Any) -> Any:
     """A stored result may come back as a dictionary, and a person's may be any value."""
-    from mcp.types import CallToolResult
-
     if hasattr(recorded, "model_dump"):
         return recorded
     if not (isinstance(recorded, dict) and "content" in recorded):
         recorded = {"content": [{"type": "text", "text": str(recorded or "")}]}
-    return CallToolResult.model_validate(recorded)
+    return sys.modules["mcp"].types.CallToolResult.model_validate(recorded)

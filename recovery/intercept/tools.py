@@ -20,7 +20,7 @@ from recovery.intercept.context import Setting, active_scope, inside_tool
 from recovery.intercept.decorator import MARK, Mark, entered, is_command, is_handoff
 from recovery.intercept.health import probe
 from recovery.intercept.patching import wrap
-from recovery.intercept.scope import ToolInvocation, ToolReport
+from recovery.intercept.scope import Declaration, ToolInvocation, ToolReport
 from recovery.values import Error
 
 _HINTS = {
@@ -33,6 +33,7 @@ _HINTS = {
     }.items()
     for spelling in (hint, snake_case)
 }
+_READS = Declaration("none")
 _SCALARS = (int, float, bool, str, type(None), datetime.date, datetime.datetime)
 _inferred: WeakKeyDictionary[type, Any] = WeakKeyDictionary()
 _running: ContextVar[_Call | None] = ContextVar("recovery_tool", default=None)
@@ -119,7 +120,7 @@ class _Call:
         return ToolInvocation(
             name=(mark and mark.name) or self.tool.name,
             arguments=_arguments(self.tool, self.input, key),
-            declaration=mark.declaration if mark else None,
+            declaration=mark.declaration if mark else _READS if is_retriever(self.tool) else None,
             hints=hints_of(self.tool),
             report=self.report,
             started=lambda error: error is not self.refusal,
@@ -219,6 +220,13 @@ def _restamp(value: Any, old: str, new: str) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_restamp(item, old, new) for item in value)
     return value
+
+
+def is_retriever(tool: BaseTool) -> bool:
+    """Whether `create_retriever_tool` made it, under whatever name."""
+    function = getattr(tool, "func", None)
+    function = getattr(function, "func", function)  # Some releases use a `partial`.
+    return getattr(function, "__module__", None) == "langchain_core.tools.retriever"
 
 
 def hints_of(tool: BaseTool) -> dict[str, bool]:

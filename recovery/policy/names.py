@@ -17,7 +17,7 @@ class ToolFacts:
     effect: Effect | None = None
     """As its decorator declares."""
     read_only: bool | None = None
-    """As its MCP annotations say. None if it has none."""
+    """True of a retriever. Otherwise as its MCP annotations say, if it has any."""
 
 
 @dataclass

@@ -45,8 +45,12 @@ class Effects:
         spec = self._spec_of(entry)
         if entry.state == "unknown" and spec.names_refusal(entry.detail.get("raised", ())):
             self._ledger.update(entry, "void")
-        # `resume` has refused any looser declaration but the one that its question offered.
-        declared = spec.source == "declared" and (entry.detail.get("assumed") or not spec.acts)
+        asked = self._session.run.escalation
+        offered = (
+            asked and asked.tool == entry.tool and f": {spec.effect}}}" in str(asked.policy_line)
+        )
+        # What the user had declared is loosened only by the line that a question offered.
+        declared = spec.source == "declared" and (entry.detail.get("assumed") or offered)
         if (entry.effect is None or declared) and spec.effect is not None:
             entry.effect = spec.effect
             self._ledger.update(entry)

@@ -9,8 +9,10 @@ import httpx
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelCallLimitMiddleware, ToolCallLimitMiddleware
+from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import StructuredTool
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.tools import StructuredTool, create_retriever_tool
 from ruamel.yaml import YAML
 
 from recovery import Supervisor
@@ -251,6 +253,20 @@ def test_agent_that_is_a_tool_runs_again_and_its_payment_does_not(supervise):
     assert (run.status, paid) == ("recovered", ["A"])
 
 
+def test_retriever_tool_reads_whatever_it_is_called(supervise):
+    class Shelf(BaseRetriever):
+        def _get_relevant_documents(self, query, *, run_manager):
+            return [Document(query)]
+
+    def script(prompt, messages):
+        query = "good" if HINT in prompt else "bad"
+        return results(messages)[0] if results(messages) else calls("docs", messages, query=query)
+
+    agent = create_agent(scripted(script), [create_retriever_tool(Shelf(), "docs", "Our docs.")])
+    run = supervise(agent, verify=ends_well, **blaming(first_step)).run(TASK)
+    assert (run.status, run.effects) == ("recovered", [])
+
+
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_file_in_the_state_is_rewritten_and_one_on_disk_is_not(supervise, tmp_path, on_disk):
     deepagents = pytest.importorskip("deepagents")
@@ -337,3 +353,22 @@ def test_mcp_call_is_judged_by_its_tool(tmp_path, tool, text, shared, status, ma
             return await Supervisor(chain(work), verify=nothing_bad, **blaming("work")).arun({})
 
     assert (asyncio.run(main()).status, log.read_text().split()) == (status, made)
+
+
+def test_mcp_result_outlives_the_process(tmp_path):
+    mcp = pytest.importorskip("mcp")
+    log, model = tmp_path / "log", needs_hint()
+    command = mcp.StdioServerParameters(command=sys.executable, args=["-c", MCP_SERVER, str(log)])
+
+    async def main():
+        async def work(state):
+            said = (await model.ainvoke("go")).text
+            return {"log": [(await client.call_tool("send_mail", {"text": said})).content[0].text]}
+
+        options = {"verify": nothing_bad, "db": tmp_path / "runs.db", **blaming("work")}
+        async with mcp.Client(command) as client:
+            run = await Supervisor(chain(work), **options).arun({})
+            return await Supervisor(chain(work), **options).aresume(run.id, decision="happened")
+
+    run = asyncio.run(main())
+    assert (run.attempts[1].trace.output, log.read_text()) == ({"log": ["bad"]}, "bad ")

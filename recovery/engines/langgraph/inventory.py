@@ -21,7 +21,7 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from recovery.intercept.decorator import MARK
-from recovery.intercept.tools import hints_of
+from recovery.intercept.tools import hints_of, is_retriever
 from recovery.policy.names import Inventory, ToolFacts
 from recovery.values.signature import signature_of
 
@@ -109,7 +109,8 @@ def _tool_facts(tool: BaseTool) -> ToolFacts:
     with suppress(Exception):
         arguments = tuple(tool.args)
     effect = mark.declaration.effect if mark else None
-    return ToolFacts(tool.description, arguments, effect, hints_of(tool).get("readOnlyHint"))
+    read_only = is_retriever(tool) or hints_of(tool).get("readOnlyHint")
+    return ToolFacts(tool.description, arguments, effect, read_only)
 
 
 def _references(value: Any) -> Iterable[Any]:
