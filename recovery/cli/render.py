@@ -18,6 +18,7 @@ from recovery.masking import mask_data
 from recovery.runtime.progress import stopped_by_outage
 from recovery.store import shown
 from recovery.values import Attempt, Diagnosis, Repair, Run, Status, Step, Trace, Usage, plain
+from recovery.values.budget import count_repairs
 
 Fact = tuple[str, RenderableType]
 
@@ -137,7 +138,9 @@ def _overview(run: Run) -> Iterator[Fact]:
     if run.thread_id:
         yield "thread", safe(run.thread_id)
     yield "started", Text(f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S %Z}")
-    yield "used", Text(f"{counted(run.repairs, 'repair')}, {usage_text(run.usage)}")
+    repairs = count_repairs(run.attempts)
+    waits = f"{counted(run.repairs - repairs, 'wait')}, " if run.repairs > repairs else ""
+    yield "used", Text(f"{counted(repairs, 'repair')}, {waits}{usage_text(run.usage)}")
 
 
 def _repair(repair: Repair, failed: Trace | None, limit: int | None) -> Iterator[Fact]:

@@ -8,7 +8,8 @@ from itertools import pairwise
 from typing import Any
 
 from recovery.runtime.active_changes import Target
-from recovery.values import Attempt, ModelCall, Step, digest
+from recovery.values import Attempt, ModelCall, Repair, Step, digest
+from recovery.values.waits import is_wait, may_pass
 
 _Key = tuple[tuple[str, ...], str, str | None, int, str]
 
@@ -24,7 +25,8 @@ class Replay:
             repair, trace = attempt.repair, failed.trace
             if repair is None or repair.restart:
                 break
-            blamed += [Target.of(trace, trace.steps[index]) for index in repair.steps]
+            if not _waits_for_model(failed, repair):
+                blamed += [Target.of(trace, trace.steps[index]) for index in repair.steps]
             kept = set(attempt.kept_from)
             for step in trace.steps:
                 if not step.model_calls or step.index in kept:
@@ -56,6 +58,12 @@ class Replay:
             return None
         chosen = next((at for at in same if offers[at][0] == step.lane), same[0])
         return offers.pop(chosen)[1].recording
+
+
+def _waits_for_model(failed: Attempt, repair: Repair) -> bool:
+    """Then nothing was wrong with the replies that the step already had."""
+    calls = (call for index in repair.steps for call in failed.trace.steps[index].model_calls)
+    return is_wait(failed.failure, repair) and any(may_pass(call.error) for call in calls)
 
 
 def _key(step: Step, call: ModelCall) -> _Key:

@@ -26,6 +26,7 @@ from recovery.errors import OwnershipLost, RecoveryFailed, RunBusy, StoreError, 
 from recovery.intercept.scope import Stop
 from recovery.learning import HistoryReader
 from recovery.runtime import crash_points
+from recovery.runtime.backoff import Backoff
 from recovery.runtime.bridge import Bridge
 from recovery.runtime.effects import Effects
 from recovery.runtime.ledger import Ledger
@@ -267,6 +268,7 @@ class Job:
     ) -> Controller:
         settings, workflow = self._settings, self._workflow
         session = Session(run, progress, writer, settings.policy, settings.hooks)
+        session.backoff = Backoff() if settings.backs_off else None
         session.must_store = settings.must_store
         session.storable = workflow.storable
         self._owned.callback(session.close)

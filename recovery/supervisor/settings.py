@@ -30,6 +30,8 @@ class Settings:
     actions: Mapping[str, Action]
     attributors: Mapping[str, Attributor]
     hooks: Hooks
+    backs_off: bool
+    """Runs back off with the process's others. Not with a `sleep`, which must see every wait."""
     must_store: bool = False
     """A fault of the database stops the run. A worker's result exists nowhere else."""
 
@@ -55,7 +57,8 @@ class Settings:
         node_checks = _node_checks(options["node_checks"] or {}, judge)
         hooks = Hooks(listeners, tool_checks, undo, detectors, options["clock"], node_checks)
         verifiers = [_check(given, judge) for given in _listed(options["verify"])]
-        return cls(policy, verifiers, judge, options["name"], actions, attributors, hooks)
+        name, backs_off = options["name"], options["sleep"] is None and policy.mode != "observe"
+        return cls(policy, verifiers, judge, name, actions, attributors, hooks, backs_off)
 
 
 def _check(given: Any, judge: Judge | None) -> Check:
