@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from recovery.values import Failure, Run, Status, Trace, digest
+from recovery.values.waits import without_waits
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,10 @@ def confirmed_repair(run: Run) -> Example | None:
 
     A restart confirms no step, and neither does waiting out a provider's error.
     """
-    if run.status is not Status.RECOVERED or len(run.attempts) < 2:
+    attempts = without_waits(run.attempts)
+    if run.status is not Status.RECOVERED or len(attempts) < 2:
         return None
-    failed, repair = run.attempts[-2], run.attempts[-1].repair
+    failed, repair = attempts[-2], attempts[-1].repair
     if not (repair and repair.suspect and failed.failure) or repair.restart:
         return None
     if failed.failure.error and failed.failure.error.condition:

@@ -19,6 +19,7 @@ from recovery.errors import StoreError, UnknownRun
 from recovery.learning.baseline import StepId, Traits, baseline, look_ups, place
 from recovery.learning.labels import confirmed, is_targeted, mended_fields, signature
 from recovery.values import Failure, Run, Status
+from recovery.values.waits import without_waits
 
 if TYPE_CHECKING:
     from recovery.store.journal import Journal
@@ -97,7 +98,8 @@ class HistoryReader:
             failures = [attempt.failure for attempt in outline.attempts]
             same = [at for at, each in enumerate(failures) if each and signature(each) == wanted]
             for run in self._load([outline.id] if same else []):
-                failed, *_, won = attempts = run.attempts[same[0] :]
+                failed, *later = run.attempts[same[0] :]
+                *_, won = attempts = [failed, *without_waits(later)]
                 suspects, steps = (
                     failed.diagnosis.suspects if failed.diagnosis else [],
                     failed.trace.steps,
