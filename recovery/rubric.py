@@ -13,7 +13,7 @@ from recovery.runtime.bridge import Bridge
 from recovery.runtime.checks import Check
 from recovery.runtime.halt import Halt
 from recovery.runtime.session import Session
-from recovery.values import Verdict, plain
+from recovery.values import Verdict, digest, plain
 
 
 class Rubric:
@@ -64,6 +64,7 @@ class RubricCheck(Check):
         self._rubric = rubric
         self._judge = judge
         self.name = rubric.name
+        self.identity = f"<{self.name} {digest([rubric.criteria, rubric.keys])[:6]}>"
 
     def __call__(self, value: Any, extras: Mapping[str, Any], bridge: Bridge) -> Verdict:
         bridge.raise_if_cancelled()

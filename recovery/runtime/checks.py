@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from recovery.errors import UsageError
 from recovery.runtime.bridge import Bridge
+from recovery.runtime.check_identity import identity_of
 from recovery.runtime.halt import Halt
 from recovery.values import Verdict
 from recovery.values.signature import signature_of
@@ -29,6 +30,7 @@ class Check:
         self._function = function
         self._role = role
         self.name = name_of(function)
+        self.identity = identity_of(function, self.name)
         self._extras = self._extras_wanted()
 
     def _extras_wanted(self) -> list[str]:

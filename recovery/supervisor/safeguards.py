@@ -12,6 +12,7 @@ from recovery.errors import UsageError
 from recovery.intercept.decorator import find_declaration
 from recovery.policy import Policy, load_policy
 from recovery.policy.model import Reads, is_glob, matches
+from recovery.runtime.check_identity import identity_of
 from recovery.runtime.checks import name_of
 from recovery.runtime.progress import Safeguards
 from recovery.store.journal import Entry
@@ -33,9 +34,11 @@ def safeguards_of(settings: Settings) -> Safeguards:
     policy, hooks = settings.policy, settings.hooks
     return Safeguards(
         observing=policy.mode == "observe",
-        verifiers=[check.name for check in settings.verifiers],
-        node_checks={node: [c.name for c in checks] for node, checks in hooks.node_checks.items()},
-        detectors=[name_of(detector) for detector in hooks.detectors],
+        verifiers=[check.identity for check in settings.verifiers],
+        node_checks={
+            node: [c.identity for c in checks] for node, checks in hooks.node_checks.items()
+        },
+        detectors=[identity_of(detector, name_of(detector)) for detector in hooks.detectors],
         tools=_declarations(policy, "tools"),
         nodes=_declarations(policy, "nodes"),
         undeclared=policy.undeclared,

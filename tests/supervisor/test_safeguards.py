@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from recovery import Supervisor, UsageError, effect
+from recovery import Rubric, Supervisor, UsageError, effect
 from tests.supervisor.fixtures import generate
 from tests.supervisor.kit import blaming, chain, needs_hint, nothing_bad, thread
 
@@ -109,6 +109,23 @@ def test_escalated_run_tries_again_under_the_line_that_settles_it(nodes):
     assert (supervisor.resume(run.id).status, nodes.ran) == ("escalated", {"quote": 1})
     declared = supervisor.with_options(policy={**options["policy"], "tools": {"quote": "none"}})
     assert (declared.resume(run.id).status, nodes.ran) == ("recovered", {"quote": 2})
+
+
+@pytest.mark.parametrize(
+    ("began_with", "same", "other"),
+    [
+        (lambda s: len(s["log"]) > 0, lambda state: len(state["log"]) > 0, lambda s: True),
+        (lambda s: len(s["log"]) < 5, lambda s: len(s["log"]) < 5, lambda s: len(s["log"]) < 500),
+        (lambda s: "yes" in s["log"], lambda s: "yes" in s["log"], lambda s: "yes" not in s["log"]),
+        (Rubric("Polite.", model="m"), Rubric("Polite.", model="n"), Rubric("Short.", model="m")),
+    ],
+)
+def test_nameless_check_does_not_pass_for_another(began_with, same, other):
+    graph = chain(ask, ("again", ask), checkpointer=InMemorySaver())
+    Supervisor(graph, verify=began_with).run({"log": []}, thread(), run_id="r")
+    with pytest.raises(UsageError, match=r"verify=\[<(lambda|rubric) "):
+        Supervisor(graph, verify=other).resume("r", answer="yes")
+    assert Supervisor(graph, verify=same).resume("r", answer="yes").output["log"] == ["yes"]
 
 
 def test_giving_up_needs_no_checks(paused):
