@@ -1,11 +1,13 @@
-"""What supervision costs, beside the bare graph on SqliteSaver at durability="sync".
+"""What supervision costs, beside the bare graph on LangGraph's SQLite savers at durability="sync".
 
-    python -m benchmarks.overhead [time] [bytes] [rewind] [load] [cli]
+    python -m benchmarks.overhead [time] [long] [async] [bytes] [rewind] [load] [cli]
 
-Each timing runs in a new process, the two sides in turn, after a short warm-up run.
+Each side is timed in a process of its own, after a short warm-up run, and the sides take turns.
+With `--against`, the release that another Python has installed is one more side.
 
 A step adds 200 random letters: as a LangChain message (`messages`), as the reply of a scripted
-model that is sent the whole history (`agent`), or as plain text (`strings`). Creating and closing
+model that is sent the whole history (`agent`), as that model's tool call or its result (`tools`),
+as plain text (`strings`), or in a pydantic model of the user's (`models`). Creating and closing
 the database are part of the time.
 
 A turn of the `chat` adds 140 random letters and a reply of 490. The `image` is 5 MB of base64.
@@ -15,7 +17,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import resource
 import sqlite3
 import statistics
 import subprocess
@@ -25,10 +26,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.growing import WORKLOADS, chat_graph, growing_graph, image, start, text
+from benchmarks.timing import Side, compare
 
 RECOVERY = [sys.executable, "-m", "recovery"]
 
@@ -45,64 +48,22 @@ def answer_of(child: subprocess.Popen[str]) -> Any:
     return json.loads(output)
 
 
-def one_run(side: str, workload: str, steps: int) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        _run(side, workload, 5, Path(folder, "warm-up.db"))
-        file = Path(folder, "measured.db")
-        seconds = _run(side, workload, steps, file)
-        size = sum(part.stat().st_size for part in file.parent.glob("measured.db*"))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {
-        "seconds": seconds,
-        "size": size,
-        "peak": peak * (1 if sys.platform == "darwin" else 1024),
-    }
+def _sides(options: argparse.Namespace, setup: str) -> dict[str, Side]:
+    sides = {setup: Side(sys.executable, setup)}
+    if options.against:
+        sides[f"{setup}, other release"] = Side(options.against, setup)
+    return sides
 
 
-def _run(side: str, workload: str, steps: int, file: Path) -> float:
-    """Opening and closing the database are part of the time."""
-    config: Any = {"configurable": {"thread_id": "t"}}
-    if side == "supervised":
-        from recovery import Supervisor
-
-        graph = growing_graph(workload, steps).compile()
-        began = time.perf_counter()
-        with Supervisor(graph, db=file) as supervisor:
-            output = supervisor.invoke(start(workload), config)
-    else:
-        from langgraph.checkpoint.sqlite import SqliteSaver
-
-        graph = growing_graph(workload, steps).compile()
-        began = time.perf_counter()
-        with SqliteSaver.from_conn_string(str(file)) as saver:
-            saved = graph.copy({"checkpointer": saver})
-            output = saved.invoke(start(workload), config, durability="sync")
-    seconds = time.perf_counter() - began
-    assert len(output["messages"]) == steps + 1
-    return seconds
+def measure_time(options: argparse.Namespace, steps: int = 200) -> None:
+    sides = {"bare": Side(sys.executable, "bare"), **_sides(options, "supervised")}
+    compare(sides, "one_run", [(workload, steps) for workload in WORKLOADS], options.repeats)
 
 
-def measure_time(repeats: int) -> None:
-    print(
-        "| workload | steps | seconds | ratio | store MB | peak RSS MB |\n|---|---|---|---|---|---|"
-    )
-    for workload in WORKLOADS:
-        for steps in (100, 200, 1000):
-            samples: dict[str, list[dict[str, float]]] = {"supervised": [], "baseline": []}
-            for _ in range(repeats):
-                for side, results in samples.items():
-                    results.append(answer_of(in_new_process("one_run", side, workload, steps)))
-            ours, theirs = (
-                {key: statistics.median(each[key] for each in results) for key in results[0]}
-                for results in samples.values()
-            )
-            print(
-                f"| {workload} | {steps:,} | {ours['seconds']:.2f} / {theirs['seconds']:.2f} "
-                f"| {ours['seconds'] / theirs['seconds']:.2f} "
-                f"| {ours['size'] / 1e6:.2f} / {theirs['size'] / 1e6:.1f} "
-                f"| {ours['peak'] / 1e6:.0f} / {theirs['peak'] / 1e6:.0f} |",
-                flush=True,
-            )
+def measure_async(options: argparse.Namespace) -> None:
+    sides = {"bare": Side(sys.executable, "bare")}
+    sides |= _sides(options, "supervised") | _sides(options, "supervised with a saver")
+    compare(sides, "concurrent_runs", [(100, 10)], options.repeats)
 
 
 def stored_bytes(side: str, conversation: str, turns: int) -> int:
@@ -127,7 +88,7 @@ def stored_bytes(side: str, conversation: str, turns: int) -> int:
         return sum(part.stat().st_size for part in file.parent.glob("measured.db*"))
 
 
-def measure_bytes(_: int) -> None:
+def measure_bytes(_: argparse.Namespace) -> None:
     print("| conversation | turns | store MB | SqliteSaver MB |\n|---|---|---|---|")
     for conversation, turns in (("chat", 100), ("chat", 200), ("image", 1)):
         ours, theirs = (
@@ -166,9 +127,9 @@ def one_rewind(steps: int) -> dict[str, float]:
     }
 
 
-def measure_rewind(repeats: int) -> None:
+def measure_rewind(options: argparse.Namespace) -> None:
     for steps in (10, 1000):
-        results = [answer_of(in_new_process("one_rewind", steps)) for _ in range(repeats)]
+        results = [answer_of(in_new_process("one_rewind", steps)) for _ in range(options.repeats)]
         medians = (f"{statistics.median(r[key] for r in results):.1f} {key}" for key in results[0])
         print(f"rewind at step {steps:,}: {', '.join(medians)}", flush=True)
 
@@ -182,7 +143,7 @@ def many_runs(db: str, runs: int, threads: int, steps: int) -> int:
     return sum(run.status == "succeeded" for run in done)
 
 
-def measure_load(_: int) -> None:
+def measure_load(_: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         db = str(Path(folder, "shared.db"))
         began, reads = time.perf_counter(), []
@@ -201,7 +162,7 @@ def measure_load(_: int) -> None:
     )
 
 
-def measure_cli(repeats: int) -> None:
+def measure_cli(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         db = str(Path(folder, "large.db"))
         answer_of(in_new_process("many_runs", db, 10_000, 1, 3))
@@ -215,7 +176,7 @@ def measure_cli(repeats: int) -> None:
             "recovery show": [*RECOVERY, "show", listed[5000]["id"], "--db", db],
         }
         times: dict[str, list[float]] = {name: [] for name in commands}
-        for _ in range(repeats):
+        for _ in range(options.repeats):
             for name, command in commands.items():
                 began = time.perf_counter()
                 subprocess.run(command, check=True, capture_output=True)
@@ -224,20 +185,23 @@ def measure_cli(repeats: int) -> None:
         print(f"{name}: {statistics.median(samples):.2f} s")
 
 
-MEASURES = {
+MEASURES: dict[str, Callable[[argparse.Namespace], None]] = {
     "time": measure_time,
+    "long": partial(measure_time, steps=1000),
+    "async": measure_async,
     "bytes": measure_bytes,
     "rewind": measure_rewind,
     "load": measure_load,
     "cli": measure_cli,
 }
-CHILDREN: list[Callable[..., Any]] = [one_run, stored_bytes, one_rewind, many_runs]
+CHILDREN: list[Callable[..., Any]] = [stored_bytes, one_rewind, many_runs]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="*", help=f"of {', '.join(MEASURES)}; default: all")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--against", metavar="PYTHON", help="a Python with another release")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
@@ -247,7 +211,7 @@ def main() -> None:
     if unknown := set(options.measures) - set(MEASURES):
         parser.error(f"no measure is called {unknown.pop()}; choose from {', '.join(MEASURES)}")
     for name in options.measures or MEASURES:
-        MEASURES[name](options.repeats)
+        MEASURES[name](options)
 
 
 if __name__ == "__main__":
