@@ -3,35 +3,40 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import functools
 import inspect
-import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
+
+from recovery.runtime.pools import Kind, in_own_thread, queue
 
 T = TypeVar("T")
 
 _LOOP_CHECK_SECONDS = 0.5
 
 
-@functools.cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
-    # Not the event loop's own pool: these threads wait for coroutines that may need that one.
-    # Threads start on demand, and a forked child gets a pool of its own.
-    return ThreadPoolExecutor(max_workers=4096, thread_name_prefix="recovery")
+def submit(function: Callable[..., T], *args: Any, kind: Kind = "step") -> Future[T]:
+    return queue(kind, functools.partial(function, *args))
 
 
-def submit(function: Callable[..., T], *args: Any) -> Future[T]:
-    return _pool(os.getpid()).submit(contextvars.copy_context().run, function, *args)
-
-
-async def off_loop(function: Callable[..., T], *args: Any) -> T:
+async def off_loop(function: Callable[..., T], *args: Any, kind: Kind = "step") -> T:
     """Run blocking code without blocking the event loop."""
-    return await asyncio.wrap_future(submit(function, *args))
+    return await asyncio.wrap_future(submit(function, *args, kind=kind))
+
+
+async def write_off_loop(function: Callable[..., T], *args: Any) -> T:
+    """Run a write that waits for nothing but our database. A cancellation waits for its end."""
+    writing = asyncio.wrap_future(submit(function, *args, kind="write"))
+    try:
+        return await asyncio.shield(writing)
+    except asyncio.CancelledError:
+        # What the cancelled run keeps is read from the database, so this must be there first.
+        await asyncio.wait([writing])
+        writing.exception()
+        raise
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -87,7 +92,7 @@ class Bridge:
             return self._wait_for(result, self._loop)
         if running_loop() is None:
             return asyncio.run(_awaited(result))
-        return submit(asyncio.run, _awaited(result)).result()
+        return in_own_thread(asyncio.run, _awaited(result)).result()
 
     def _wait_for(self, awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop) -> T:
         if threading.get_ident() in self._finishing_threads:

@@ -60,7 +60,7 @@ def drive(loop: Loop, sleep: Sleep) -> Generator[Any, None, None]:
 
 async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any, None]:
     """The graph runs on the event loop, and the supervisor's own code in a worker thread."""
-    advancing: Future[Work | None] = submit(next, loop, None)
+    advancing: Future[Work | None] = submit(next, loop, None, kind="loop")
     try:
         while (work := await asyncio.wrap_future(advancing)) is not None:
             if isinstance(work, Execution):
@@ -71,14 +71,14 @@ async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any
                 for chunk in work.chunks:
                     yield chunk
             elif work.seconds and sleep and not work.real:
-                await off_loop(bridge.call, sleep, work.seconds)
+                await off_loop(bridge.call, sleep, work.seconds, kind="loop")
             else:
                 await asyncio.sleep(work.seconds)
-            advancing = submit(next, loop, None)
+            advancing = submit(next, loop, None, kind="loop")
     except BaseException as error:
         leaving = bridge.cancel() or advancing.done()
         # Closing gives up the run's lock. A worker that is busy does so as soon as it can.
-        closed = asyncio.wrap_future(submit(_close_after, advancing, loop, error))
+        closed = asyncio.wrap_future(submit(_close_after, advancing, loop, error, kind="loop"))
         await asyncio.wait([closed], timeout=None if leaving else _HANDOVER_SECONDS)
         raise
 

@@ -26,7 +26,7 @@ from recovery.engines.langgraph.task import TaskScope
 from recovery.engines.langgraph.timeout import arun_with_timeout, run_with_timeout
 from recovery.intercept.health import name_of, probe, report_dead
 from recovery.intercept.scope import Stop, current_scope
-from recovery.runtime.bridge import off_loop
+from recovery.runtime.bridge import off_loop, write_off_loop
 from recovery.runtime.checks import Check
 from recovery.runtime.effects import IN_FLIGHT_SECONDS
 
@@ -121,7 +121,7 @@ def _wrap_async(original: Callable[..., Any]) -> Callable[..., Any]:
             raise
         except BaseException as error:
             if scope.end(error):
-                await off_loop(scope.recorder.store_step, scope.step)
+                await write_off_loop(scope.recorder.store_step, scope.step)
             done.set()
             queued = task.config.get("max_concurrency")
             goes_on = queued and tolerate(scope.recorder, scope.step, error)
@@ -130,7 +130,7 @@ def _wrap_async(original: Callable[..., Any]) -> Callable[..., Any]:
             raise
         else:
             if scope.end(None):
-                await off_loop(scope.recorder.store_step, scope.step)
+                await write_off_loop(scope.recorder.store_step, scope.step)
             return result
         finally:
             current_scope.reset(token)
@@ -259,7 +259,7 @@ def _wrap_async_cache(original: Callable[..., Any]) -> Callable[..., Any]:
             return await original(loop)
         tasks = await original(loop) if execution.recorder.attempt.number == 1 else ()
         if tasks:
-            await off_loop(_record_cached, execution, tasks)
+            await write_off_loop(_record_cached, execution, tasks)
         return tasks
 
     return amatch_cached_writes

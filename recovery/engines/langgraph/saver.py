@@ -24,7 +24,7 @@ from recovery.engines.langgraph.packing import needs_packing
 from recovery.errors import StoreError
 from recovery.intercept.scope import Stop, current_scope
 from recovery.runtime import crash_points
-from recovery.runtime.bridge import off_loop
+from recovery.runtime.bridge import off_loop, write_off_loop
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder
 from recovery.runtime.running_step import Writes
@@ -122,16 +122,9 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
     def put_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
-        channels = {channel for channel, _ in writes}
-        is_only_task = self.only_tasks.get(_address(config)[0]) == task_id
-        # A live object is traced to the node that wrote it only through that node's writes.
-        if (
-            is_only_task
-            and task_id in self.unsaved
-            and channels.isdisjoint(keys.CONTROL_CHANNELS)
-            and not needs_packing([value for _, value in writes])
-        ):
+        if self._can_wait(config, writes, task_id):
             return
+        channels = {channel for channel, _ in writes}
         self.unsaved.pop(task_id, None)
         if keys.ERROR in channels and keys.ERROR_HANDLED not in channels:
             # A node whose router raised has written its state, and would pass for finished.
@@ -139,6 +132,16 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
         with self._guard(task_id):
             self._put_writes(config, writes, task_id, task_path)
         crash_points.reached("after_writes")
+
+    def _can_wait(self, config: RunnableConfig, writes: Writes, task: str) -> bool:
+        """Whether the next checkpoint is record enough of these writes."""
+        # A live object is traced to the node that wrote it only through that node's writes.
+        return (
+            self.only_tasks.get(_address(config)[0]) == task
+            and task in self.unsaved
+            and not any(channel in keys.CONTROL_CHANNELS for channel, _ in writes)
+            and not needs_packing([value for _, value in writes])
+        )
 
     def _put_writes(self, config: RunnableConfig, writes: Writes, task: str, path: str) -> None:
         ns, checkpoint_id = _address(config)
@@ -247,12 +250,13 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await off_loop(self.put, config, checkpoint, metadata, new_versions)
+        return await write_off_loop(self.put, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
-        await off_loop(self.put_writes, config, writes, task_id, task_path)
+        if not self._can_wait(config, writes, task_id):
+            await write_off_loop(self.put_writes, config, writes, task_id, task_path)
 
 
 def _address(config: RunnableConfig) -> tuple[str, str | None]:

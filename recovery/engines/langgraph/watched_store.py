@@ -14,7 +14,7 @@ from langgraph.store.memory import InMemoryStore
 from recovery.engines.langgraph.backends import backend_call, calling_scope
 from recovery.engines.langgraph.memory import Address, Memory, Version, look_up
 from recovery.runtime import crash_points
-from recovery.runtime.bridge import off_loop
+from recovery.runtime.bridge import off_loop, write_off_loop
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder
 from recovery.runtime.scope import StepScope
@@ -59,7 +59,7 @@ class _Watcher:
             if scope is not None:
                 with self._or_lose_repair():
                     entries = self._intend(scope, writes, await self._store.abatch(reads))
-                await off_loop(self._recorder.flush)
+                await write_off_loop(self._recorder.flush)
             result = await method(skipped)
             if entries:
                 with self._or_lose_repair():
