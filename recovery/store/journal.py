@@ -181,7 +181,7 @@ class Journal(Protocol):
         owner died can be resumed, so it goes only if `statuses` names `running`.
         """
 
-    def delete_thread(self, name: str, thread_id: str) -> list[str]:
-        """Delete a workflow's runs on a thread, but for any with a live owner; return their ids."""
+    def delete_thread(self, name: str, thread_id: str, *, but: Sequence[str] = ()) -> list[str]:
+        """Delete a workflow's runs on a thread, `but` these and any under way; return their ids."""
 
     def close(self) -> None: ...

@@ -198,16 +198,16 @@ class SqlJournal(ABC):
             self._tidy()
         return pruned
 
-    def delete_thread(self, name: str, thread_id: str) -> list[str]:
+    def delete_thread(self, name: str, thread_id: str, *, but: Sequence[str] = ()) -> list[str]:
         query = """SELECT id, thread_id FROM runs
             WHERE name = ? AND (thread_id = ? OR thread_id BETWEEN ? AND ?) ORDER BY number"""
         # The range holds all that begins with the thread and "|", which "}" follows.
         cells = map(text_cell, (name, thread_id, f"{thread_id}|", f"{thread_id}}}"))
         with self._reading() as reader:
             found = reader.select(query, *cells)
-        rows = [row for row in found if _is_on(from_text(row["thread_id"]), thread_id)]
+        ids = [from_text(r["id"]) for r in found if _is_on(from_text(r["thread_id"]), thread_id)]
         # The oldest go first, so a deletion that is killed leaves the run that shows it is due.
-        if deleted := self._deletion("1 = 1").apply([from_text(row["id"]) for row in rows]):
+        if deleted := self._deletion("1 = 1").apply([id for id in ids if id not in but]):
             self._tidy()
         return deleted
 
