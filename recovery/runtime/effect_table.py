@@ -12,7 +12,7 @@ from typing import Any
 
 from recovery.runtime import escalations
 from recovery.runtime.halt import Halt
-from recovery.runtime.ledger import Ledger, is_control_flow
+from recovery.runtime.ledger import Ledger
 from recovery.runtime.places import (
     is_in_place_of_refusal,
     is_open,
@@ -111,8 +111,8 @@ class EffectTable:
         made = [e for e in self._ledger.named(request.kind, request.name) if e.state != "void"]
         if any(entry.detail.get("writes_state") for entry in made):
             # A file tool may keep some paths in the state and others on disk.
-            return all(is_control_flow(entry) for entry in made if entry.state == "done")
-        known = any(map(is_control_flow, made))
+            return all(entry.is_control_flow for entry in made if entry.state == "done")
+        known = any(entry.is_control_flow for entry in made)
         return known and not any(entry.detail.get("acted") for entry in made)
 
     def _same(self, request: Request, rewound: list[Entry]) -> Entry | None:

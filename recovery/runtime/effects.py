@@ -14,7 +14,7 @@ from recovery.runtime.bridge import Bridge
 from recovery.runtime.effect_spec import EffectSpec, node_spec, tool_spec
 from recovery.runtime.effect_table import Admission, EffectTable
 from recovery.runtime.halt import Halt
-from recovery.runtime.ledger import Ledger, is_control_flow
+from recovery.runtime.ledger import Ledger
 from recovery.runtime.requests import Request
 from recovery.runtime.session import Session
 from recovery.runtime.truth import misreported
@@ -84,7 +84,7 @@ class Effects:
         with self._session.lock:
             entries = (self._ledger.entries[id] for id in self._ledger.in_flight)
             return any(
-                entry.effect != "idempotent" and not is_control_flow(entry) for entry in entries
+                entry.effect != "idempotent" and not entry.is_control_flow for entry in entries
             )
 
     def await_in_flight(self) -> None:

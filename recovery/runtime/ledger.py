@@ -116,7 +116,7 @@ class Ledger:
         return [self.entries[id] for id in self._claimed if self.entries[id].kind == kind]
 
     def effects(self) -> list[EffectRecord]:
-        return [entry.record() for entry in self.entries.values() if _is_act(entry)]
+        return [entry.record() for entry in self.entries.values() if entry.is_act]
 
     def standing(self) -> list[Entry]:
         """The calls that changed the world, or may have, and were not undone."""
@@ -124,7 +124,7 @@ class Ledger:
 
     @staticmethod
     def may_have_acted(entry: Entry) -> bool:
-        return _is_act(entry) and entry.state != "undone"
+        return entry.is_act and entry.state != "undone"
 
     def keep(self, entry: Entry, **values: Any) -> None:
         """Remember live values: exactly for this process, and serialised for the next owner."""
@@ -149,20 +149,6 @@ class Ledger:
         except Exception:
             return False
         return True
-
-
-def is_control_flow(entry: Entry) -> bool:
-    """An agent, a hand-off, or a tool that writes to memory or the state: a rewind covers those."""
-    detail = entry.detail
-    signs = ("steps", "handoff", "remembers", "writes_state")
-    routes = entry.kind == "tool" and any(map(detail.get, signs))
-    declared = entry.effect is not None and not detail.get("assumed")
-    return bool(routes) and not (declared or detail.get("acted"))
-
-
-def _is_act(entry: Entry) -> bool:
-    reads = entry.effect == "none" or is_control_flow(entry)
-    return entry.is_effect and entry.state != "void" and not reads
 
 
 def _copied(values: dict[str, Any]) -> dict[str, Any]:

@@ -34,6 +34,20 @@ class Entry(EffectRecord):
     def is_effect(self) -> bool:
         return self.kind in ("tool", "node")
 
+    @property
+    def is_control_flow(self) -> bool:
+        """An agent, a hand-off, or a tool that writes to memory or the state. Rewinds cover it."""
+        signs = ("steps", "handoff", "remembers", "writes_state")
+        routes = self.kind == "tool" and any(map(self.detail.get, signs))
+        declared = self.effect is not None and not self.detail.get("assumed")
+        return routes and not (declared or self.detail.get("acted"))
+
+    @property
+    def is_act(self) -> bool:
+        """Whether it is one of the run's `effects`."""
+        reads = self.effect == "none" or self.is_control_flow
+        return self.is_effect and self.state != "void" and not reads
+
     def record(self) -> EffectRecord:
         return EffectRecord(**{name: getattr(self, name) for name in EffectRecord.model_fields})
 

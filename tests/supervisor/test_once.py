@@ -250,7 +250,7 @@ def test_agent_that_is_a_tool_runs_again_and_its_payment_does_not(supervise):
     helper = tool_named("helper", [], lambda what: inner.invoke(TASK)["messages"][-1].text)
     agent = clerk(["helper X"], ["helper Y"], [helper])
     run = supervise(agent, verify=ends_well, **blaming(first_step)).run(TASK)
-    assert (run.status, paid) == ("recovered", ["A"])
+    assert (run.status, paid, [each.tool for each in run.effects]) == ("recovered", ["A"], ["pay"])
 
 
 def test_retriever_tool_reads_whatever_it_is_called(supervise):
