@@ -70,7 +70,8 @@ class Branch:
         self.namespaces: dict[str, None] = {}
         """Where this attempt has written. A subgraph may pause before any of its steps."""
         codec = StateCodec(lambda: self.saver.serde)
-        self.values = CheckpointValues(session, codec, has_thread=thread is not None)
+        is_shared = thread is not None and thread.takes_every_step
+        self.values = CheckpointValues(session, codec, has_thread=is_shared)
         self._spare = SpareCheckpoints(ns)
         self._may_fall_back = session.run.status == Status.PAUSED
         """Whether memory and the user's thread hold all that the run needs to go on."""
@@ -248,7 +249,7 @@ class Branch:
         try:
             write(*arguments)
         except UnserializableValue as error:
-            if self.thread is not None:
+            if self.thread is not None and self.thread.takes_every_step:
                 raise
             self._fall_back(f"{describe_channel(error.channel)} cannot be stored ({error.reason})")
         except (CheckpointStoreError, StoreError) as error:

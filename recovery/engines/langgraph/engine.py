@@ -9,12 +9,14 @@ from typing import Any
 from langgraph.types import Command
 
 from recovery.engines.langgraph.branch import Branch
+from recovery.engines.langgraph.checkpoint_values import ADVICE, describe_channel
 from recovery.engines.langgraph.commit import Commit
 from recovery.engines.langgraph.execution import Execution
 from recovery.engines.langgraph.execution_state import Start
 from recovery.engines.langgraph.inventory import tool_names
 from recovery.engines.langgraph.memory import Memory
 from recovery.engines.langgraph.rewind import plan_rewind
+from recovery.engines.langgraph.thread import UserThread
 from recovery.engines.langgraph.tool_results import ToolResults
 from recovery.engines.langgraph.unfinished import end_superstep, mend_messages
 from recovery.engines.langgraph.workflow import Workflow
@@ -149,9 +151,20 @@ class LangGraphEngine:
         """Make the head of the attempt that has won or paused the head of the user's thread."""
         if self._session.observing or self._workflow.thread is None:
             return
+        if not self._workflow.thread.takes_every_step:
+            self._check_exit_can_be_saved(self._workflow.thread)
         with self._committing():
             self._copy_to_thread(self._session.attempt)
             self._session.progress.turn_kept = False
+
+    def _check_exit_can_be_saved(self, thread: UserThread) -> None:
+        """Earlier checkpoints go without a value that the thread cannot hold. The last may not."""
+        if (head := self._branch.get(self._branch.root)) is None:
+            return
+        pending = [write[1:] for write in head.pending_writes or ()]
+        for channel, value in [*head.checkpoint["channel_values"].items(), *pending]:
+            if not thread.can_hold(value):
+                raise Halt(f"{describe_channel(channel)} cannot be checkpointed. {ADVICE}")
 
     def keep_turn(self) -> None:
         """Leave an unfinished turn on the thread and in the store, as the bare graph would."""

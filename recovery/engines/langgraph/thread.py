@@ -30,9 +30,18 @@ class UserThread:
     """Reads and writes one thread through the saver's sync or async methods. Blocks."""
 
     def __init__(
-        self, saver: BaseCheckpointSaver[Any], config: RunnableConfig, bridge: Bridge
+        self,
+        saver: BaseCheckpointSaver[Any],
+        config: RunnableConfig,
+        bridge: Bridge,
+        *,
+        durability: str | None = None,
     ) -> None:
         self.saver = saver
+        self.takes_every_step = (
+            durability or config["configurable"].get(keys.DURABILITY)
+        ) != "exit"
+        """Whether the bare graph would give the checkpointer more than the state at its exit."""
         self._config = config
         self._bridge = bridge
 
@@ -75,14 +84,25 @@ class UserThread:
         return self._call("get_delta_channel_history", config=config, channels=channels)
 
     def put(self, ns: str, parent_id: str | None, saved: CheckpointTuple, versions: Any) -> None:
-        config = self.at(ns, parent_id)
-        self._call("put", config, saved.checkpoint, saved.metadata, versions)
+        checkpoint = saved.checkpoint
+        if not self.takes_every_step:
+            values = {k: v for k, v in checkpoint["channel_values"].items() if self.can_hold(v)}
+            checkpoint = {**checkpoint, "channel_values": values}
+        self._call("put", self.at(ns, parent_id), checkpoint, saved.metadata, versions)
 
     def put_writes(
         self, ns: str, checkpoint_id: str, writes: Sequence[Any], task: str, path: str
     ) -> None:
-        config = self.at(ns, checkpoint_id)
-        self._call("put_writes", config, writes, task, path)
+        if not self.takes_every_step:
+            writes = [write for write in writes if self.can_hold(write[1])]
+        self._call("put_writes", self.at(ns, checkpoint_id), writes, task, path)
+
+    def can_hold(self, value: Any) -> bool:
+        try:
+            self.saver.serde.dumps_typed(value)
+        except Exception:
+            return False
+        return True
 
 
 def writes_by_task(saved: CheckpointTuple) -> dict[str, list[tuple[str, Any]]]:

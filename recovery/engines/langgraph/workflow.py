@@ -170,7 +170,8 @@ class Workflow:
     def thread(self) -> UserThread | None:
         if self.saver is None or not (self.nested or self.thread_id):
             return None
-        return UserThread(self.permit(self.saver), self._merged, self.bridge)
+        durability = self.call.options.get("durability")
+        return UserThread(self.permit(self.saver), self._merged, self.bridge, durability=durability)
 
     @property
     def store(self) -> BaseStore | None:
