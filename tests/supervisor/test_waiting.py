@@ -6,14 +6,15 @@ from collections import Counter
 import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
-from langgraph.types import RetryPolicy, Send
+from langgraph.types import RetryPolicy, Send, interrupt
 
 from recovery import Supervisor, effect
 from recovery.policy import load_policy
 from recovery.policy.explain import explain
-from tests.supervisor.kit import HINT, State, blaming, calls, chain, nothing_bad, scripted
+from tests.supervisor.kit import HINT, State, blaming, calls, chain, nothing_bad, scripted, thread
 
 
 class RateLimitError(Exception):
@@ -164,7 +165,7 @@ def test_healthy_work_after_a_wait_is_free(supervise, nodes):
         return {"log": [model.invoke("work").text]}
 
     graph = chain(fails(nodes, "a", 1), nodes("b", slow), nodes("c", slow), fails(nodes, "d", 1))
-    policy = {"budget": {"repairs": 0, "tokens": 10, "seconds": 1.5}}
+    policy = {"budget": {"repairs": 1, "tokens": 10, "seconds": 1.5}}
     run = supervise(graph, policy=policy, clock=clock, sleep=clock.sleep).run({})
     assert (run.status, actions(run)) == ("recovered", ["retry", "retry"])
 
@@ -206,6 +207,27 @@ def test_wait_does_not_free_the_rest_of_a_repair(supervise, nodes):
     assert "budget.tokens is 25" in run.reason
 
 
+def test_budget_of_no_repairs_runs_nothing_again(supervise, nodes):
+    run = supervise(chain(fails(nodes, "a", 1)), policy={"budget": {"repairs": 0}}).run({})
+    assert (run.status, nodes.ran["a"]) == ("failed", 1)
+
+
+def test_balance_outlasts_a_pause(supervise, nodes):
+    def ask(state):
+        return {"log": [interrupt("go?")]}
+
+    def write(state):
+        return {"log": [scripted(lambda prompt: "bad").invoke("write").text]}
+
+    graph = chain(fails(nodes, "a", 1, 2), ask, write, checkpointer=InMemorySaver())
+    options = blaming("write", do=[{"revise_prompt": 9}], budget={"repairs": 2})
+    options["policy"]["rules"][0]["when"] = {"kind": "verifier"}
+    paused = Supervisor(graph, verify=nothing_bad, sleep=Clock().sleep, **options).run({}, thread())
+    run = supervise(graph, verify=nothing_bad, **options).resume(paused, thread(), answer="yes")
+    assert actions(run) == ["retry", "retry", "revise_prompt", "revise_prompt"]
+    assert "budget.repairs is 2" in run.reason
+
+
 def test_retry_policy_sees_the_error_first(supervise, nodes):
     policy = RetryPolicy(initial_interval=0, jitter=False, retry_on=RateLimitError)
     builder = StateGraph(State).add_node(fails(nodes, "a", 1, 2), retry_policy=policy)
@@ -216,7 +238,7 @@ def test_retry_policy_sees_the_error_first(supervise, nodes):
 def test_going_on_after_an_outage_is_free_and_renews_the_ladder(supervise, nodes):
     model = scripted(lambda prompt: "good")
     graph = chain(fails(nodes, "a", *range(1, 9)), *(nodes.asking(name, model) for name in "bc"))
-    driver = supervise(graph, policy={"budget": {"repairs": 0, "tokens": 10}})
+    driver = supervise(graph, policy={"budget": {"repairs": 1, "tokens": 10}})
     failed = driver.run({})
     assert (failed.status, nodes.ran["a"]) == ("failed", 5)
     assert (driver.resume(failed).status, nodes.ran["a"]) == ("recovered", 9)
