@@ -14,7 +14,7 @@ from recovery.policy.match import find_rule
 from recovery.policy.model import Policy
 from recovery.policy.search.crossing import crosses, crossing_discount, going_forward
 from recovery.policy.search.history import History, step_key
-from recovery.policy.search.incurable import BUG_REPAIRS, as_outage, is_bug
+from recovery.policy.search.incurable import BUG_REPAIRS, as_caught_error, is_bug
 from recovery.policy.search.ladder import STOPS, Ladder, Turn
 from recovery.policy.search.rewind import (
     Weighted,
@@ -61,7 +61,7 @@ def decide(
         return Repair(action="escalate", reason=stop_reason(overall, why))
 
     history = History(attempts, overall.failure)
-    overall = as_outage(overall) or overall
+    overall = as_caught_error(overall) or overall
     known = {**ACTIONS, **(actions or {})}
     ladders = [
         (priority, Ladder(situation, rule, history, known, _proven(situation, worked or {})))

@@ -16,7 +16,7 @@ _ERROR_AS_RESULT = re.compile(r"\W*(?:\w*error|failed|failure|exception)\b", re.
 _CALL_LIMIT = re.compile(r"((?:Tool|Model)CallLimit)Middleware")
 
 
-def as_outage(situation: Situation) -> Situation | None:
+def as_caught_error(situation: Situation) -> Situation | None:
     """The situation as the error that the workflow caught: a guard's, or an unreachable tool's.
 
     Guiding its model could only lead round the guard, or to an apology.
