@@ -21,6 +21,8 @@ def pass_over(old: Controller, *, new_input: bool) -> str | None:
 
     if not old.unfinished.thread_moved:
         _update_thread(old, new_input=new_input)
+    elif new_input:
+        engine.add_missing_calls()
     can_be_undone = any(entry.effect == "reversible" for entry in standing)
     if progress.cancelled and not can_be_undone:
         old.end(Status.FAILED, "it was cancelled, and its thread went on with new input")
@@ -29,7 +31,7 @@ def pass_over(old: Controller, *, new_input: bool) -> str | None:
     if not standing or not run.status.resumable:
         return None
     called = ", ".join(sorted({entry.tool for entry in standing}))
-    known = "The thread shows that." if progress.turn_kept else "The thread does not show that."
+    known = "The thread shows that." if progress.turn_kept else "The thread lacks its steps."
     return (
         f"Run {run.id} on this thread is unfinished and has called {called}. {known} "
         'End that run with the decision "give_up".'
@@ -40,7 +42,7 @@ def _update_thread(old: Controller, *, new_input: bool) -> None:
     """A fault here reaches the caller: the new run must not start on a thread that forgets."""
     progress, engine = old.session.progress, old.engine
     has_left_its_turn = progress.turn_kept and (
-        progress.cancelled or old.session.run.status == Status.FAILED
+        progress.cancelled or old.session.run.status in (Status.FAILED, Status.ESCALATED)
     )
     if progress.committing or (old.services.ledger.standing() and not has_left_its_turn):
         engine.keep_turn()

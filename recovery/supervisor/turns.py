@@ -76,8 +76,8 @@ class Turns:
             return None
         progress = progress_of(self._journal, last.id)
         if thread.head(self._workflow.ns) is None:
-            deleted = progress.thread_head is not None and not progress.committing
-            if deleted or progress.memory_id != memory_id(self._workflow.saver):
+            elsewhere = progress.thread_head is not None and not progress.committing
+            if elsewhere or progress.memory_id != memory_id(self._workflow.saver):
                 return None
         left_a_trace = progress.turn_kept or progress.committing or last.status == Status.PAUSED
         return last if left_a_trace or self._journal.load_entries(last.id) else None
@@ -85,10 +85,9 @@ class Turns:
     def was_edited(self, progress: Progress) -> bool:
         """Whether a person has called `update_state` since the run last wrote the thread."""
         thread = self._workflow.thread
-        head = thread.get(self._workflow.ns) if thread and not progress.committing else None
-        if head is None or head.checkpoint["id"] == progress.thread_head:
+        if thread is None or progress.committing:
             return False
-        return head.metadata.get("source") == "update"
+        return thread.was_edited(self._workflow.ns, progress.thread_head)
 
     def _refers_to(self, run: RunSummary) -> bool:
         """Whether the call brings no new input, and the thread is as this run left it."""
@@ -105,10 +104,19 @@ class Turns:
             return False
         head = thread.get(self._workflow.ns)
         if head is None:
-            # An empty thread was deleted, except in memory, which every new process finds empty.
-            return progress.thread_head is not None and not thread.in_memory
+            return self.is_elsewhere(progress)
         edited = head.metadata.get("source") == "update"
         return head.checkpoint["id"] != progress.thread_head and not edited
+
+    def is_elsewhere(self, progress: Progress) -> bool:
+        """Whether this checkpointer lacks the thread that the run wrote or began from.
+
+        Memory does not count, since every new process finds it empty.
+        """
+        workflow, thread = self._workflow, self._workflow.thread
+        if thread is None or thread.in_memory or workflow.nested or progress.committing:
+            return False
+        return progress.thread_head is not None and thread.head(workflow.ns) is None
 
     def decision(self) -> Any:
         """Through a server there is no `resume`, so a decision may come as `Command(resume=…)`."""

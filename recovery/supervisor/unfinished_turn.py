@@ -28,6 +28,14 @@ class UnfinishedTurn:
         if not session.observing:
             self.leave(keep=True)
 
+    def keep_while_escalated(self) -> None:
+        """The thread is read and edited while a person decides, so it shows what has been done."""
+        session = self._session
+        waits = session.run.status == Status.ESCALATED and not session.progress.nested
+        if waits and session.progress.has_thread and self._ledger.standing():
+            self.leave(keep=True)
+            session.save()
+
     def keep_what_stands(self) -> None:
         """Our database has stopped the run, so only the thread can tell the next turn its acts."""
         if self._ledger.standing() and not self._session.must_store:

@@ -8,7 +8,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from recovery import StoreError, Supervisor, effect
+from recovery import StoreError, Supervisor, UsageError, effect
 from recovery.supervisor import api
 from tests.supervisor.kit import blaming, chain, needs_hint, nothing_bad, thread
 
@@ -85,3 +85,21 @@ def test_database_that_comes_back_gets_the_whole_run(db, nodes):
     supervisor = Supervisor(chain(breaking(db, "steps"), nodes("a"), mend), db=db)
     stored = supervisor.get_run(supervisor.run({"log": []}).id)
     assert (stored.status, len(stored.attempts[0].trace.steps)) == ("succeeded", 3)
+
+
+@pytest.mark.parametrize("way", ["resume", "none"])
+def test_run_that_acted_unstored_does_not_pass_for_a_crashed_one(db, nodes, way):
+    notify = tool("notify", description="Notify.")(lambda to: nodes.count("notify"))
+
+    def work(state):
+        notify.invoke("me")
+        raise KeyboardInterrupt
+
+    supervisor = Supervisor(chain(breaking(db, "steps"), work), db=db)
+    with pytest.raises(KeyboardInterrupt):
+        supervisor.run({"log": []}, thread(), run_id="r")
+    sql(db, "drop trigger fault")
+    with pytest.raises(UsageError, match="after its database had failed"):
+        supervisor.resume("r") if way == "resume" else supervisor.run(None, thread())
+    assert supervisor.resume("r", decision="give_up").status == "failed"
+    assert (nodes.ran["notify"], list(db.parent.glob("*/*.unrecorded"))) == (1, [])

@@ -206,7 +206,7 @@ def test_thread_shows_the_calls_of_two_attempts_that_both_acted():
     options = blaming("model", tools={"refund": "irreversible", "mail": "irreversible"})
     options["policy"]["budget"] = {"repairs": 1}
     supervisor = Supervisor(shop.graph, verify=lambda state: False, **options)
-    run = supervisor.run(ASK, thread())
+    run = supervisor.resume(supervisor.run(ASK, thread()).id, decision="run_anyway")
     assert (run.status, shop.done) == ("failed", {"refund": 1, "mail": 1})
     assert {"refund done", "mail done"} <= set(shop.on_thread())
 
@@ -216,7 +216,10 @@ def test_new_input_on_an_escalated_thread_knows_of_the_refund(supervise):
     driver = supervise(shop.graph, **shop.supervisor_options(rules=[{"do": ["escalate"]}]))
     shop.outage = ValueError("bug")
     first = driver.run(ASK, thread())
-    assert (first.status, shop.on_thread()) == ("escalated", [])
+    assert (first.status, shop.on_thread()) == (
+        "escalated",
+        ["Refund my order.", "ai", "refund done"],
+    )
     shop.outage = None
     assert first.id in driver.run(ASK, thread()).warnings[0]
     assert shop.done == {"refund": 1}
@@ -330,3 +333,73 @@ def test_cancelled_task_keeps_the_turn_in_an_async_saver(nodes, tmp_path):
 
     state = asyncio.run(scenario())
     assert (state.values, state.next) == ({"log": ["in", "a"]}, ("hang",))
+
+
+@SHAPES
+def test_edit_of_an_escalated_thread_does_not_hide_the_refund(shape):
+    shop = Shop("refund", shape=shape)
+    supervisor = Supervisor(shop.graph, **shop.supervisor_options(rules=[{"do": ["escalate"]}]))
+    shop.outage = ValueError("bug")
+    assert supervisor.run(ASK, thread()).status == "escalated"
+    shop.outage = None
+    shop.graph.update_state(thread(), {"messages": [("user", "A note.")]}, as_node=START)
+    assert supervisor.run(ASK, thread()).status == "succeeded"
+    assert (shop.done, shop.on_thread().count("refund done")) == ({"refund": 1}, 1)
+
+
+@SHAPES
+@pytest.mark.parametrize("edited", [False, True])
+def test_escalated_run_that_goes_on_replaces_its_kept_turn(shape, edited):
+    shop = Shop("refund", shape=shape)
+    supervisor = Supervisor(shop.graph, **shop.supervisor_options(mode="approve"))
+    shop.outage = ConnectionError("down")
+    run = supervisor.run(ASK, thread())
+    shop.outage = None
+    if edited:
+        shop.graph.update_state(thread(), {"messages": [("user", "A note.")]}, as_node=START)
+    run = supervisor.resume(run.id, decision="approve")
+    assert (run.status, shop.done) == ("recovered", {"refund": 1})
+    assert shop.on_thread() == ["Refund my order.", "ai", "refund done", "All done."]
+    assert any("a person's edit" in warning for warning in run.warnings) == edited
+
+
+@pytest.mark.parametrize("moved_by", ["edit", "bare turn"])
+def test_thread_that_went_on_after_a_crash_is_told_of_the_refund(moved_by):
+    class Died(BaseException):
+        """Is no cancellation, so nothing is tidied."""
+
+    shop = Shop("refund")
+    supervisor = Supervisor(shop.graph, **shop.supervisor_options())
+    shop.outage = Died()
+    with pytest.raises(Died):
+        supervisor.run(ASK, thread())
+    shop.outage = None
+    assert shop.on_thread() == []
+    if moved_by == "edit":
+        shop.graph.update_state(thread(), {"messages": [("user", "A note.")]}, as_node=START)
+    else:
+        shop.wanted = ()
+        shop.graph.invoke({"messages": [("user", "Hello?")]}, thread())
+        shop.wanted = ("refund",)
+    assert supervisor.run(ASK, thread()).status == "succeeded"
+    assert (shop.done, shop.on_thread().count("refund done")) == ({"refund": 1}, 1)
+
+
+def test_edit_of_a_cancelled_turn_counts_as_on_the_bare_graph():
+    def converse(wrap):
+        faults = [KeyboardInterrupt]
+
+        def send(state):
+            if faults:
+                raise faults.pop()
+            return {"log": [f"sent to {state['text']}"]}
+
+        graph = chain(("a", lambda state: {"log": ["a"]}), send, checkpointer=InMemorySaver())
+        runner = wrap(graph)
+        with pytest.raises(KeyboardInterrupt):
+            runner.invoke({"text": "old address"}, thread())
+        waiting = graph.get_state(thread()).next
+        graph.update_state(thread(), {"text": "new address"})
+        return waiting, runner.invoke(None, thread()), graph.get_state(thread())[:2]
+
+    assert converse(Supervisor) == converse(lambda graph: graph)

@@ -25,7 +25,7 @@ from recovery.runtime import crash_points
 from recovery.runtime.escalations import describe_call
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder, Services
-from recovery.values import Attempt, Repair, Step
+from recovery.values import Attempt, Repair, Step, Trace
 from recovery_checkpoints import CheckpointStoreError
 
 
@@ -45,10 +45,13 @@ class LangGraphEngine:
         if self._session.observing:
             return Execution(self._workflow, recorder, None, input, start)
         self._rewind_memory()
-        edited = start == "answer" and (self._take_in_edits() or _has_update(input))
+        progress = self._session.progress
+        is_on_thread = progress.turn_kept and not progress.committing
+        can_be_edited = start == "answer" or (start == "takeover" and is_on_thread)
+        edited = can_be_edited and (self._take_in_edits() or _has_update(input))
         if edited:
             steps = recorder.trace.steps
-            self._session.progress.edited_at = sum(step.status == "ok" for step in steps)
+            progress.edited_at = sum(step.status == "ok" for step in steps)
         if start == "takeover":
             self._set_aside_unsaved_steps(recorder)
             input = None if self._has_begun() else self._services.extras["inputs"]
@@ -100,7 +103,7 @@ class LangGraphEngine:
                 saved.add(site["ns"])
 
     def _take_in_edits(self) -> bool:
-        """During a pause a person may have called `update_state` on the thread."""
+        """A person may have called `update_state` on the paused or kept turn."""
         thread, branch = self._workflow.thread, self._branch
         if thread is None:
             return False
@@ -131,6 +134,8 @@ class LangGraphEngine:
                 "The repair starts before a person's edit of the state, which is not carried "
                 "over. The answer that came with it is asked for again."
             )
+        elif progress.turn_kept and not progress.edited_at and self._thread_was_edited():
+            plan.notes.append("The repair does not carry over a person's edit of the thread.")
         repair.notes += plan.notes
         trace = failed.trace.branch(plan.kept)
         attempt = Attempt(number=failed.number + 1, repair=repair, trace=trace, kept_from=plan.kept)
@@ -139,6 +144,12 @@ class LangGraphEngine:
             self._services.ledger.follow(trace)
         for note in plan.notes:
             self._session.warn(note)
+
+    def _thread_was_edited(self) -> bool:
+        thread = self._workflow.thread
+        return thread is not None and thread.was_edited(
+            self._workflow.ns, self._session.progress.thread_head
+        )
 
     def _loses_edit(self, kept: tuple[int, ...], edited_at: int) -> bool:
         """Whether a step that had finished before the edit is to run again."""
@@ -186,6 +197,21 @@ class LangGraphEngine:
             session.progress.turn_kept = True
         self._note_what_the_thread_lacks(attempt)
 
+    def add_missing_calls(self) -> None:
+        """Tell a thread that has gone on without this run's turn of the calls that stand."""
+        ledger = self._services.ledger
+        shown = {entry.id for entry in ledger.standing() if entry.detail.get("on_thread")}
+        if self._workflow.nested or len(shown) == len(ledger.standing()):
+            return
+        results = ToolResults(Trace(), ledger, self._session.run.attempts, shown=shown)
+        mend_messages(self._workflow, results, with_subgraphs=False)
+        self._note_effects_on_thread()
+
+    def _note_effects_on_thread(self) -> None:
+        with self._session.lock:
+            for entry in self._services.ledger.standing():
+                self._services.ledger.update(entry, on_thread=True)
+
     def drop_turn(self) -> None:
         """Undo the store writes of every step that the thread does not hold."""
         progress = self._session.progress
@@ -197,8 +223,9 @@ class LangGraphEngine:
 
     def make_way(self) -> None:
         """Before new input, apply the finished steps of the kept turn that LangGraph would drop."""
-        if not self._workflow.nested:
+        if self._workflow.thread is not None and not self._workflow.nested:
             end_superstep(self._workflow, {})
+            self._session.progress.thread_head = self._workflow.thread.head("")
 
     def _attempt_whose_effects_stand(self) -> Attempt:
         """Of the attempts that account for the most standing effects, the latest."""
@@ -231,6 +258,8 @@ class LangGraphEngine:
             if thread is not None:
                 session.progress.thread_head = thread.head(self._workflow.ns)
                 session.progress.committed_writes = [e.id for e in self._memory.in_force()]
+                if not session.progress.verified:
+                    self._note_effects_on_thread()
         crash_points.reached("after_commit")
         session.progress.committing = False
 

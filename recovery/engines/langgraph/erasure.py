@@ -7,7 +7,6 @@ import functools
 import inspect
 import logging
 import os
-import sqlite3
 import threading
 import weakref
 from collections.abc import Callable
@@ -16,23 +15,23 @@ from pathlib import Path
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.checkpoint.memory import InMemorySaver
 
+from recovery.engines.langgraph.places import IN_MEMORY, place_of
 from recovery.engines.langgraph.saver import AttemptSaver
+from recovery.engines.langgraph.thread import UserThread
 from recovery.engines.langgraph.workflow import Workflow
-from recovery.errors import StoreError, UsageError
+from recovery.errors import StoreError, UnknownRun, UsageError
+from recovery.runtime.bridge import Bridge, off_loop
 from recovery.runtime.progress import Progress
 from recovery.store import locate, open_journal
 from recovery.store.journal import EncryptedRun, Journal
-from recovery.values import RunSummary, Status
-from recovery_checkpoints import RecoverySaver
+from recovery.values import Status
 
 log = logging.getLogger("recovery")
 
 _Db = str | os.PathLike[str] | None
 
 _DELETING = ("delete_thread", "adelete_thread", "delete_threads", "prune", "aprune")
-_IN_MEMORY = "memory"
 
 _lock = threading.Lock()
 _wrapped: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
@@ -62,38 +61,55 @@ def follow_deletions(saver: object, db: _Db, name: str) -> None:
         _watched[id(saver)].add((db, name))
 
 
-def was_deleted(journal: Journal, run: RunSummary, workflow: Workflow) -> bool:
-    """Whether the thread that this run wrote to has since been emptied, as by another process."""
+def was_deleted(journal: Journal, run_id: str, workflow: Workflow) -> bool:
+    """Whether the very checkpointer that this run wrote its thread to no longer has the thread."""
     thread = workflow.thread
     if thread is None or workflow.nested or thread.head(workflow.ns) is not None:
         return False
-    try:
-        progress = Progress.model_validate(journal.load_progress(run.id)[0])
-    except EncryptedRun:
-        return False  # It was written with another key, and so by another checkpointer.
-    place = place_of(workflow.saver)
-    # A thread is also empty in memory that is new, and in a database that was named by mistake.
-    is_same = place != _IN_MEMORY and progress.checkpointer in (None, place)
+    progress = _progress(journal, run_id)
     # An observed run writes the thread itself, and records no head.
+    observed = progress.safeguards is not None and progress.safeguards.observing
     has_written = progress.thread_head is not None or (
-        progress.has_thread and run.status == Status.SUCCEEDED
+        observed and journal.load(run_id).status == Status.SUCCEEDED
     )
-    return is_same and has_written and not progress.committing
+    if not has_written or progress.committing or progress.checkpointer in (None, IN_MEMORY):
+        return False
+    return progress.checkpointer == place_of(workflow.saver, workflow.bridge)
 
 
-def place_of(saver: object) -> str | None:
-    """Where a checkpointer keeps its threads, as far as that can be told."""
-    if isinstance(saver, InMemorySaver):
-        return _IN_MEMORY
-    if isinstance(saver, RecoverySaver):
-        return _IN_MEMORY if saver.path == ":memory:" else saver.path
-    connection = getattr(saver, "conn", None)
-    if isinstance(connection, sqlite3.Connection):
-        with suppress(sqlite3.Error):
-            return connection.execute("PRAGMA database_list").fetchall()[0][2] or _IN_MEMORY
-    with suppress(Exception):
-        return str(connection.info.dbname)  # type: ignore[union-attr]
-    return None
+def erase_deleted(journal: Journal, name: str, workflow: Workflow) -> None:
+    """Follow a deletion that `was_deleted` has proved."""
+    thread_id, place = str(workflow.thread_id), place_of(workflow.saver, workflow.bridge)
+    others = _runs_elsewhere(journal, name, thread_id, {place} if place else set(), None)
+    journal.delete_thread(name, thread_id, but=others)
+
+
+def _runs_elsewhere(
+    journal: Journal, name: str, thread_id: str, places: set[str | None], head: str | None
+) -> list[str]:
+    """The runs under this thread id that are not shown to be of the deleted thread.
+
+    A run is, if it was in one of these places, or left the head that the thread or another of its
+    runs had. So a database that has been moved is still known.
+    """
+    runs = {
+        run.id: _progress(journal, run.id) for run in journal.runs(name=name, thread_id=thread_id)
+    }
+    heads, places, others = {head}, set(places), []
+    for run_id, progress in runs.items():
+        if progress.checkpointer in places or progress.thread_head in heads - {None}:
+            heads = {progress.base, head}
+            places |= {progress.checkpointer} - {None}
+        else:
+            others.append(run_id)
+    return [run_id for run_id in others if runs[run_id].checkpointer not in places]
+
+
+def _progress(journal: Journal, run_id: str) -> Progress:
+    try:
+        return Progress.model_validate(journal.load_progress(run_id)[0])
+    except (EncryptedRun, UnknownRun):
+        return Progress()
 
 
 def _wrap(kind: type, method: str) -> None:
@@ -106,16 +122,20 @@ def _wrap(kind: type, method: str) -> None:
     @functools.wraps(original)
     def deleting(saver: object, *args: Any, **kwargs: Any) -> Any:
         args, threads = _threads_deleted(saver, method, args, kwargs)
+        heads, place = _before_deletion(saver, threads, Bridge())
         result = original(saver, *args, **kwargs)
-        _erase(saver, threads)
+        _erase(saver, heads, place)
         return result
 
     @functools.wraps(original)
     async def adeleting(saver: object, *args: Any, **kwargs: Any) -> Any:
         args, threads = _threads_deleted(saver, method, args, kwargs)
+        if not threads:
+            return await original(saver, *args, **kwargs)
+        bridge = Bridge(asyncio.get_running_loop())
+        heads, place = await off_loop(_before_deletion, saver, threads, bridge)
         result = await original(saver, *args, **kwargs)
-        if threads:
-            await asyncio.to_thread(_erase, saver, threads)
+        await off_loop(_erase, saver, heads, place)
         return result
 
     wrapper = adeleting if method.startswith("a") else deleting
@@ -142,20 +162,37 @@ def _threads_deleted(
     return args, [*map(str, ids)]
 
 
-def _erase(saver: object, threads: list[str]) -> None:
-    if not threads:
+def _before_deletion(
+    saver: Any, threads: list[str], bridge: Bridge
+) -> tuple[dict[str, str | None], str | None]:
+    """The heads of these threads, and the checkpointer's place."""
+    heads: dict[str, str | None] = dict.fromkeys(threads)
+    # A thread that cannot be read must still be deleted.
+    for thread in threads:
+        with suppress(Exception):
+            config: Any = {"configurable": {"thread_id": thread}}
+            heads[thread] = UserThread(saver, config, bridge).head("")
+    return heads, place_of(saver, bridge) if threads else None
+
+
+def _erase(saver: Any, heads: dict[str, str | None], place: str | None) -> None:
+    """The user asked for this, so a run whose checkpointer is not known goes too."""
+    if not heads:
         return
     with _lock:
-        places = {(locate(db), name) for db, name in _watched[id(saver)]}
-    for location, name in places:
+        stores = {(locate(db), name) for db, name in _watched[id(saver)]}
+    for location, name in stores:
         if isinstance(location, Path) and not location.exists():
             continue
         try:
-            with closing(open_journal(location)) as journal:
-                for thread in threads:
-                    journal.delete_thread(name, thread)
-                    for live in journal.runs(name=name, thread_id=thread):
-                        log.warning("Run %s is under way, and outlives its thread.", live.id)
+            with closing(open_journal(location)) as opened:
+                journal = opened.encrypted_like(saver.serde)
+                for thread, head in heads.items():
+                    others = _runs_elsewhere(journal, name, thread, {place, None}, head)
+                    journal.delete_thread(name, thread, but=others)
+                    for left in journal.runs(name=name, thread_id=thread):
+                        why = "of another checkpointer" if left.id in others else "under way"
+                        log.warning("Run %s is %s, and outlives its thread.", left.id, why)
         except StoreError as error:
             error.add_note("The thread is deleted, but its runs are not. Delete it again.")
             raise

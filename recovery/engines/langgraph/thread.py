@@ -79,6 +79,12 @@ class UserThread:
         saved = self._call("get_tuple", self.at(ns))
         return saved.checkpoint["id"] if saved else None
 
+    def was_edited(self, ns: str, since: str | None) -> bool:
+        """Whether `update_state` made the head, and that is another than this one."""
+        head = self._call("get_tuple", self.at(ns))
+        is_new = head is not None and head.checkpoint["id"] != since
+        return is_new and head.metadata.get("source") == "update"
+
     def delta_history(self, ns: str, checkpoint_id: str, channels: Sequence[str]) -> Any:
         config = self.at(ns, checkpoint_id)
         return self._call("get_delta_channel_history", config=config, channels=channels)

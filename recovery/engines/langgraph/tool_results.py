@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 
 from recovery.runtime.ledger import Ledger
 from recovery.store.journal import Entry
@@ -21,14 +21,22 @@ _UNDONE = "This call was undone when its turn failed, and has no effect now."
 class ToolResults:
     """Finds a model's tool calls in one branch's trace and in the ledger."""
 
-    def __init__(self, trace: Trace, ledger: Ledger, attempts: Sequence[Attempt]) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        ledger: Ledger,
+        attempts: Sequence[Attempt],
+        *,
+        shown: Collection[int] = (),
+    ) -> None:
+        """`shown` are the ids of entries that the thread has from elsewhere than this trace."""
         self._attempts = attempts
         self._ledger = ledger
         # The thread already has the results of a step that finished.
         unfinished = [step for step in trace.steps if step.status != "ok"]
         self._calls = [call for step in unfinished for call in step.tool_calls]
         self._cut_off = self._entries(unfinished)
-        self._shown = {entry.id for entry in self._entries(trace.steps)}
+        self._shown = {*shown, *(entry.id for entry in self._entries(trace.steps))}
         self._undone = [e for e in self._entries(trace.steps) if e.state == "undone"]
         self._replayed = {
             entry.id
@@ -44,14 +52,12 @@ class ToolResults:
         entries = (self._ledger.entries[id] for s in steps for id in s.site.get("entries", ()))
         return [entry for entry in entries if entry.kind == "tool" and entry.state != "void"]
 
-    def corrected(self, message: ToolMessage, call: Any) -> ToolMessage:
-        """The message, unless the call that it answers has been undone."""
+    def correction(self, call: Any) -> ToolMessage | None:
+        """What takes the place of this call's result, if the call has been undone."""
         own = any(self._own_message(entry, call) for entry in self._undone)
         # A replayed call has another id than the one that its record answers.
         replayed = [e for e in _matching(self._undone, call) if e.id in self._replayed]
-        if not own and not replayed:
-            return message
-        return message.model_copy(update={"content": _UNDONE, "status": "error", "artifact": None})
+        return _message(call, _UNDONE, "error") if own or replayed else None
 
     def answer(self, call: Any) -> ToolMessage:
         """The result of a call that the thread has no answer to."""
@@ -59,7 +65,7 @@ class ToolResults:
         entry = _take(self._cut_off, own or _matching(self._cut_off, call))
         if entry is not None and entry.state == "undone":
             return _message(call, _UNDONE, "error")
-        if entry is not None and entry.state == "unknown":
+        if entry is not None and _is_in_doubt(entry):
             error = entry.detail.get("error")
             return _message(call, f"{_UNKNOWN} ({error})" if error else _UNKNOWN, "error")
         if entry is not None:
@@ -71,7 +77,7 @@ class ToolResults:
             return _message(call, f"{made.error.type}: {made.error.message}", "error")
         return _message(call, made.result, "success")
 
-    def left_out(self) -> list[BaseMessage]:
+    def left_out(self) -> list[tuple[Any, ToolMessage]]:
         """A request and a result for each standing call that only another attempt's model made."""
         asked = {
             request.name
@@ -80,19 +86,14 @@ class ToolResults:
             for call in step.model_calls
             for request in call.tool_requests
         }
-        messages: list[BaseMessage] = []
+        exchanges = []
         for entry in self._ledger.standing():
             if entry.id in self._shown or entry.kind != "tool" or entry.tool not in asked:
                 continue
             call = {"name": entry.tool, "args": entry.arguments, "id": uuid.uuid4().hex}
-            known = entry.state != "unknown"
-            messages += [
-                AIMessage("", id=str(uuid.uuid4()), tool_calls=[call]),
-                _message(call, entry.result, "success")
-                if known
-                else _message(call, _UNKNOWN, "error"),
-            ]
-        return messages
+            outcome = (_UNKNOWN, "error") if _is_in_doubt(entry) else (entry.result, "success")
+            exchanges.append((call, _message(call, *outcome)))
+        return exchanges
 
     def _own_message(self, entry: Entry, call: Any) -> ToolMessage | None:
         """The message with which the entry's tool answered this call, if it is that call."""
@@ -102,6 +103,11 @@ class ToolResults:
         if isinstance(result, ToolMessage) and result.tool_call_id == call["id"]:
             return result
         return None
+
+
+def _is_in_doubt(entry: Entry) -> bool:
+    """An `open` call is one that we could not watch, and whose result no model has been shown."""
+    return entry.state == "unknown" or bool(entry.detail.get("open"))
 
 
 def _matching(records: list[Any], call: Any) -> list[Any]:

@@ -6,16 +6,21 @@ a tool call that has no result. One more checkpoint on the thread settles both.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.channels import AnyValue, LastValue, Topic
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.constants import END
 from langgraph.types import Overwrite, StateSnapshot
 
 from recovery.engines.langgraph import keys
+from recovery.engines.langgraph.message_formats import (
+    MessageFormat,
+    ToolCall,
+    format_of,
+    is_message,
+    latest_format,
+)
 from recovery.engines.langgraph.thread import parent_id
 from recovery.engines.langgraph.tool_results import ToolResults
 from recovery.engines.langgraph.workflow import Workflow
@@ -32,13 +37,18 @@ def mend_messages(workflow: Workflow, results: ToolResults, *, with_subgraphs: b
     )
     changed = {}
     conversations = _conversations(state)
+    if not conversations and isinstance(state.values, dict) and state.values.get("messages") == []:
+        conversations = {"messages": []}
     for channel, messages in conversations.items():
         mended = _paired(_furthest(state, channel, messages), results)
         if channel == "messages" or len(conversations) == 1:
-            mended += results.left_out()
+            form = latest_format(mended)
+            mended += [each for pair in results.left_out() for each in form.exchange(*pair)]
         # Results that are still pending writes would be lost to a next turn on the bare graph.
         pending = any(isinstance(t.result, dict) and channel in t.result for t in state.tasks)
-        needed = mended != messages or (pending and isinstance(mended[-1], ToolMessage))
+        needed = mended != messages or (
+            pending and any(format_of(m).answered(m) for m in mended[-1:])
+        )
         if needed and not isinstance(workflow.graph.channels[channel], Topic):
             changed[channel] = mended
     if changed:
@@ -75,7 +85,7 @@ def _conversations(state: StateSnapshot) -> dict[str, list[Any]]:
     return {
         channel: value
         for channel, value in values.items()
-        if isinstance(value, list) and any(isinstance(each, BaseMessage) for each in value)
+        if isinstance(value, list) and any(map(is_message, value))
     }
 
 
@@ -92,19 +102,17 @@ def _furthest(state: StateSnapshot, channel: str, messages: list[Any]) -> list[A
 
 def _paired(messages: list[Any], results: ToolResults) -> list[Any]:
     paired: list[Any] = []
-    waiting: dict[str, Any] = {}
+    waiting: dict[str, ToolCall] = {}
+    asked_in = MessageFormat()
     for message in messages:
-        if isinstance(message, ToolMessage):
-            call = waiting.pop(message.tool_call_id, None)
-            paired.append(results.corrected(message, call) if call else message)
-            continue
-        # Calls that an earlier message left open are the workflow's own way of keeping history.
-        waiting = {call["id"]: call for call in _calls(message)}
+        form = format_of(message)
+        answered = form.answered(message)
+        for id in answered:
+            if id in waiting and (correction := results.correction(waiting.pop(id))):
+                message = form.corrected(message, correction)
+        if not answered:
+            # Calls that an earlier message left open are the workflow's own way of keeping history.
+            waiting, asked_in = waiting if form.calls_are_messages else {}, form
+            waiting |= {call["id"]: call for call in form.calls(message)}
         paired.append(message)
-    return [*paired, *(results.answer(call) for call in waiting.values())]
-
-
-def _calls(message: Any) -> Iterable[Any]:
-    if not isinstance(message, AIMessage):
-        return ()
-    return [call for call in (*message.tool_calls, *message.invalid_tool_calls) if call["id"]]
+    return [*paired, *asked_in.results([results.answer(call) for call in waiting.values()])]
