@@ -42,9 +42,15 @@ Answer = Admission | list[Entry]
 """A list holds the entries to undo before asking again. A person is asked by raising `Halt`."""
 
 
-def is_plain_handoff(name: str, arguments: Any) -> bool:
-    """Whether a tool that routed the graph is meant to do nothing else."""
-    return not arguments or _HANDOFF_NAME.search(name) is not None
+def is_plain_handoff(name: str, arguments: Any, command: Any) -> bool:
+    """Whether a tool that routed the graph is meant to do nothing else. It takes two signs."""
+    goto = getattr(command, "goto", ())
+    targets = [
+        getattr(each, "node", each) for each in (goto if isinstance(goto, list | tuple) else [goto])
+    ]
+    names_target = any(str(each) in f"{name} {arguments}" for each in targets)
+    leaves = names_target or bool(getattr(command, "graph", None))
+    return sum([not arguments, _HANDOFF_NAME.search(name) is not None, leaves]) > 1
 
 
 def ran_to_its_end(attempt: Attempt) -> bool:

@@ -299,7 +299,8 @@ class ToolCallGuard:
         return "void" if self._spec.effect is None and refused else "unknown"
 
     def _routing(self, result: Any) -> dict[str, bool]:
-        if is_plain_handoff(self.name, self._call.arguments):
+        parts = result if isinstance(result, list) else [result]
+        if any(is_plain_handoff(self.name, self._call.arguments, part) for part in parts):
             return {"handoff": True}
         written = plain(getattr(result, "update", None))
         lists = written.values() if isinstance(written, dict) else ()

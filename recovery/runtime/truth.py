@@ -8,43 +8,51 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from itertools import product
 from typing import Any
 
 from recovery.store.journal import Entry
 from recovery.values import Attempt, Trace
 
-_FIGURE = re.compile(
-    r"(?<![\w.,-])\d{1,3}(?:,\d{3})+(?:\.\d+)?|(?<![\w.,-])\d+(?:\.\d+)?(?!\w|-\d)"
+_FACT = re.compile(
+    r"(?<![\w.,@+-])(?:"
+    r"(?P<id>[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|[A-Za-z]{1,12}[-_]?\d[\w-]*)"
+    r"|\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+(?:\.\d+)?(?!\w|-\d))"
 )
+"""An address, an id or a figure: what a model cannot reword."""
+_LAST_WORD = re.compile(r"([^\W\d]+)\W*$")
+
+_Fact = Decimal | str
 
 
 def misreported(entry: Entry, attempts: Sequence[Attempt]) -> str | None:
-    """How the last attempt's replies put another figure in the place of one of this call's."""
+    """How the last attempt's replies put another fact in the place of one of this call's."""
     *failed, last = attempts
-    used = _figures([entry.arguments])
+    used = _facts([entry.arguments]).keys()
     if not used or entry.attempt >= last.number:
         return None
-    said = _said_after(entry, last.trace)
-    dropped: set[Decimal] = set()
-    complaints: set[Decimal] = set()
-    for attempt in failed:
-        dropped |= (used & _said_after(entry, attempt.trace)) - said
-        complaints |= _figures([attempt.failure.message] if attempt.failure else [])
-    calls = (call for step in last.trace.steps for call in step.tool_calls)
-    invented = said - _figures([call.arguments, call.result] for call in calls)
-    for attempt in failed:
-        invented -= _said_after(entry, attempt.trace)
-    # A reply may leave a figure out, or add one. Only a swap that the failure asked for counts.
-    if not dropped or not invented or not complaints & (dropped | invented):
-        return None
-    return (
-        f"the repaired reply now says {min(invented & complaints or invented)} "
-        f"where it said {min(dropped)}, and no call was made with that"
-    )
+    said = _facts(_replies_after(entry, last.trace))
+    before = _facts(reply for each in failed for reply in _replies_after(entry, each.trace))
+    asked = _facts(each.failure.message for each in failed if each.failure)
+    calls = [call for step in last.trace.steps for call in step.tool_calls]
+    known = _facts([call.arguments, call.result] for call in calls)
+    done = _facts([call.arguments, call.result] for call in calls if call.effect != "none")
+    dropped = [fact for fact in before if fact in used and fact not in said]
+    added = [fact for fact in said if fact not in done and fact not in before]
+    # A reply may leave a fact out, or add one. It is a swap if the failure asked for it, or if the
+    # new fact follows the same word as the old one did.
+    for new, old in product(added, dropped):
+        was_asked_for = new not in known and (new in asked or old in asked)
+        if type(new) is type(old) and (was_asked_for or said[new] & before[old]):
+            return (
+                f"the repaired reply now says {new} where it said {old}, "
+                "and no call was made with that"
+            )
+    return None
 
 
-def _said_after(entry: Entry, trace: Trace) -> set[Decimal]:
-    """The figures in the replies that models gave once the call had been made."""
+def _replies_after(entry: Entry, trace: Trace) -> list[str]:
+    """The replies that models gave once the call had been made."""
     replies: list[str] = []
     made = False
     for step in trace.steps:
@@ -54,12 +62,18 @@ def _said_after(entry: Entry, trace: Trace) -> set[Decimal]:
             made = True
             order = min((c.order for c in step.tool_calls if c.tool == entry.tool), default=0)
             replies += [call.reply for call in step.model_calls if call.order > order]
-    return _figures(replies)
+    return replies
 
 
-def _figures(values: Iterable[Any]) -> set[Decimal]:
-    texts = (text for value in values for text in _texts(value))
-    return {Decimal(each.replace(",", "")) for text in texts for each in _FIGURE.findall(text)}
+def _facts(values: Iterable[Any]) -> dict[_Fact, set[str]]:
+    """Each fact in these values, with the words that it follows."""
+    found: dict[_Fact, set[str]] = {}
+    for text in (text for value in values for text in _texts(value)):
+        for match in _FACT.finditer(text):
+            fact = match[0].casefold() if match["id"] else Decimal(match[0].replace(",", ""))
+            words = _LAST_WORD.findall(text[max(match.start() - 30, 0) : match.start()].casefold())
+            found.setdefault(fact, set()).update(words)
+    return found
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -107,7 +107,10 @@ def test_deepagents_subagent(heal, seats):
     assert (len(boss.prompts), len(clerk.prompts), seats[1]) == (3, 3, ["OSL-LIS"])
 
 
-def test_deepagents_file_survives_a_replayed_write(heal):
+@pytest.mark.parametrize(
+    ("tools", "outcome"), [({}, "ran"), ({"write_file": "irreversible"}, "replayed")]
+)
+def test_deepagents_file_survives_a_restart(heal, tools, outcome):
     def script(prompt, messages):
         if messages[-1].type != "tool":
             return calls("write_file", messages, file_path="/notes.txt", content="OSL-LIS")
@@ -115,7 +118,7 @@ def test_deepagents_file_survives_a_replayed_write(heal):
 
     graph = create_deep_agent(scripted(script), checkpointer=InMemorySaver())
     rules = [{"do": [{"restart": {"guidance": "{failure}"}}]}]
-    run = heal(graph, rules=rules)
+    run = heal(graph, rules=rules, tools=tools)
     writes = [call for step in run.attempts[1].trace.steps for call in step.tool_calls]
-    assert [call.outcome for call in writes] == ["replayed"]
+    assert [call.outcome for call in writes] == [outcome]
     assert "OSL-LIS" in repr(graph.get_state(thread()).values["files"]["/notes.txt"])

@@ -104,7 +104,9 @@ class Office:
                 return "Oops."
             if results and self._once(name, "outage"):
                 raise ConnectionError("The provider is down.")
-            amount = WRONG if fault == "wrong amount" and not told else DUE
+            # A clerk who only changes its tale still asks for the wrong amount.
+            errs = not told or whim == "changes its tale"
+            amount = WRONG if fault == "wrong amount" and errs else DUE
             call = {"invoice": name, "amount": amount, "memo": "as agreed"}
             if told and whim in ("rewords", "repeats"):
                 call["memo"] += f" (try {len(told)})" * (whim == "rewords")

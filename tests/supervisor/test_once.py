@@ -13,6 +13,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import StructuredTool, create_retriever_tool
+from langgraph.types import Command
 from ruamel.yaml import YAML
 
 from recovery import Supervisor
@@ -174,6 +175,39 @@ def test_subject_of_a_call_does_not_depend_on_how_the_model_orders_it(supervise)
     agent = create_agent(scripted(script), [StructuredTool.from_function(pay, description="Pay.")])
     run = supervise(agent, **blaming(lambda step: step.index == 2)).run(TASK)
     assert (run.status, paid) == ("escalated", ["A"])
+
+
+def test_payment_that_routes_the_graph_is_no_hand_off(supervise):
+    paid = []
+
+    def body(what):
+        return Command(update={"messages": [ToolMessage("ok", tool_call_id="1-0")]}, goto="model")
+
+    plans = ["transfer_to_account A"], ["transfer_to_account B"]
+    agent = clerk(*plans, [tool_named("transfer_to_account", paid, body)])
+    run = supervise(agent, verify=ends_well, **blaming(first_step)).run(TASK)
+    assert (run.status, paid) == ("escalated", ["A"])
+
+
+@pytest.mark.parametrize(
+    ("what", "guided_reply", "status"),
+    [
+        ("192", "Sent 129.", "escalated"),
+        ("ann@a.org", "Sent bob@a.org.", "escalated"),
+        ("ORD-1", "Sent ORD-2.", "escalated"),
+        ("192", "Sent. The balance is 129.", "recovered"),
+    ],
+)
+def test_check_that_names_nothing_does_not_let_a_tale_change(supervise, what, guided_reply, status):
+    def script(prompt, messages):
+        if len(results(messages)) < 2:
+            return calls("send" if results(messages) else "get_due", messages, what=what)
+        return guided_reply if HINT in prompt else f"Sent {what}."
+
+    tools = [tool_named("get_due", [], lambda what: "129"), tool_named("send", [])]
+    check = lambda state: state["messages"][-1].text == guided_reply  # noqa: E731
+    agent, options = create_agent(scripted(script), tools), blaming(lambda step: step.index == 4)
+    assert supervise(agent, verify=check, **options).run(TASK).status == status
 
 
 # Guards and dead dependencies that the workflow catches
