@@ -245,7 +245,7 @@ class ToolCallGuard:
             how(outcome)
         else:
             # Cancellation must not lose the result of a call that did happen.
-            await asyncio.shield(asyncio.wrap_future(submit(how, outcome)))
+            await asyncio.shield(asyncio.wrap_future(submit(how, outcome, kind="write")))
 
     def succeed(self, result: Any) -> None:
         report = self._invocation.report(result)
