@@ -19,7 +19,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from recovery.errors import RecoveryError, RunBusy, StoreError, UnknownRun, UsageError
 from recovery.masking import mask
-from recovery.runtime.bridge import submit
+from recovery.runtime.pools import in_own_thread
 from recovery.temporal.claim import Claim, HandedOver
 from recovery.temporal.connection import address_of
 from recovery.temporal.workflow import ACTIVITY, Order, question_of, workflow_id
@@ -89,7 +89,7 @@ class Advance:
         self.under_way[leaving] = order.run_id
         if self._stopping:
             leaving.set()
-        working = submit(self._claim_and_run, order, info, leaving)
+        working = in_own_thread(self._claim_and_run, order, info, leaving)
         working.add_done_callback(lambda _: self.under_way.pop(leaving))
         return await asyncio.wrap_future(working)
 

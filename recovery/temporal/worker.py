@@ -15,7 +15,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from recovery.engines.langgraph.asynchrony import is_async_only
 from recovery.errors import UsageError
-from recovery.runtime.bridge import off_loop, submit
+from recovery.runtime.bridge import off_loop
+from recovery.runtime.pools import in_own_thread
 from recovery.store import locate, shown
 from recovery.temporal.activity import Advance, Supply, log
 from recovery.temporal.connection import address_of, connect, explain
@@ -101,7 +102,7 @@ class Worker:
         await off_loop(lambda: self._supervisor._database.journal().checkpointer())
         loop = asyncio.get_running_loop() if self._use_async else None
         # Heartbeats have a loop of their own, which no node can block.
-        polling = asyncio.wrap_future(submit(asyncio.run, self._poll(loop)))
+        polling = asyncio.wrap_future(in_own_thread(asyncio.run, self._poll(loop)))
         try:
             await asyncio.shield(polling)
         except asyncio.CancelledError:
