@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from recovery.errors import UsageError
-from recovery.runtime.bridge import Bridge
+from recovery.runtime.bridge import Bridge, off_loop
 from recovery.runtime.check_identity import identity_of
 from recovery.runtime.halt import Halt
 from recovery.values import Verdict
@@ -20,6 +22,8 @@ EXTRAS = ("inputs", "config", "context", "effects")
 
 class Check:
     """A function of one value that returns a bool or a `Verdict`, or asserts."""
+
+    is_async = False
 
     def __init__(self, function: Callable[..., Any], role: str = "verifier") -> None:
         if not callable(function):
@@ -32,6 +36,7 @@ class Check:
         self.name = name_of(function)
         self.identity = identity_of(function, self.name)
         self._extras = self._extras_wanted()
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
     def _extras_wanted(self) -> list[str]:
         try:
@@ -50,15 +55,36 @@ class Check:
 
     def __call__(self, value: Any, extras: Mapping[str, Any], bridge: Bridge) -> Verdict:
         bridge.raise_if_cancelled()
+        check = self._bound(value, extras)
+        try:
+            answer = bridge.call(check)
+        except Exception as error:
+            return self._verdict_from_error(error)
+        return self._verdict_from_answer(answer)
+
+    async def acall(self, value: Any, extras: Mapping[str, Any], bridge: Bridge) -> Verdict:
+        """An async check runs on the event loop, and takes no thread however long it waits."""
+        if not self.is_async:
+            return await off_loop(self, value, extras, bridge)
+        check = self._bound(value, extras)
+        try:
+            answer = await check()
+        except Exception as error:
+            return self._verdict_from_error(error)
+        return self._verdict_from_answer(answer)
+
+    def _bound(self, value: Any, extras: Mapping[str, Any]) -> Callable[[], Any]:
         wanted = {name: extras.get(name) for name in self._extras}
         if "effects" in wanted:
             wanted["effects"] = extras["ledger"].effects()
-        try:
-            answer = bridge.call(self._function, value, **wanted)
-        except (AssertionError, ValidationError) as error:
+        return functools.partial(self._function, value, **wanted)
+
+    def _verdict_from_error(self, error: Exception) -> Verdict:
+        if isinstance(error, AssertionError | ValidationError):
             return Verdict(False, str(error) or _failed_line(error), check=self.name)
-        except Exception as error:
-            raise self._bug(f"raised {type(error).__name__}: {error}") from error
+        raise self._bug(f"raised {type(error).__name__}: {error}") from error
+
+    def _verdict_from_answer(self, answer: Any) -> Verdict:
         if isinstance(answer, Verdict):
             return answer.model_copy(update={"check": answer.check or self.name})
         if answer is None and self.name != "<lambda>":

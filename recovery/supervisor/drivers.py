@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from recovery.engines.langgraph.execution import Execution
 from recovery.runtime.bridge import Bridge, off_loop, submit
+from recovery.runtime.checks import Check
+from recovery.values import Verdict
 
 _HANDOVER_SECONDS = 0.5
 
@@ -32,6 +34,24 @@ class Emit:
     chunks: list[Any]
 
 
+@dataclass
+class Await:
+    """A coroutine for an async caller's event loop, so that no thread has to wait for it."""
+
+    start: Callable[[], Coroutine[Any, Any, Any]]
+    task: asyncio.Task[Any] | None = None
+
+
+def verdict_of(
+    check: Check, value: Any, extras: Mapping[str, Any], bridge: Bridge
+) -> Generator[Await, None, Verdict]:
+    if not (check.is_async and bridge.reaches_loop):
+        return check(value, extras, bridge)
+    yield (work := Await(lambda: check.acall(value, extras, bridge)))
+    assert work.task is not None
+    return cast(Verdict, work.task.result())
+
+
 class CutOff(BaseException):
     """Thrown into a loop whose driver ends for any reason but a cancellation."""
 
@@ -39,7 +59,7 @@ class CutOff(BaseException):
 CANCELLATIONS = (GeneratorExit, KeyboardInterrupt, asyncio.CancelledError)
 """How a caller says that it no longer wants the run: a closed stream, Ctrl-C or a cancel."""
 
-Work = Execution | Wait | Emit
+Work = Execution | Wait | Emit | Await
 Loop = Generator[Work, None, None]
 Sleep = Callable[[float], Any] | None
 
@@ -51,7 +71,7 @@ def drive(loop: Loop, sleep: Sleep) -> Generator[Any, None, None]:
                 yield from work.chunks()
             elif isinstance(work, Emit):
                 yield from work.chunks
-            elif work.seconds:
+            elif isinstance(work, Wait) and work.seconds:
                 Bridge().call(time.sleep if work.real or not sleep else sleep, work.seconds)
     except BaseException as error:
         _close(loop, error)
@@ -70,6 +90,8 @@ async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any
             elif isinstance(work, Emit):
                 for chunk in work.chunks:
                     yield chunk
+            elif isinstance(work, Await):
+                work.task = await _finished(work.start())
             elif work.seconds and sleep and not work.real:
                 await off_loop(bridge.call, sleep, work.seconds, kind="loop")
             else:
@@ -81,6 +103,16 @@ async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any
         closed = asyncio.wrap_future(submit(_close_after, advancing, loop, error, kind="loop"))
         await asyncio.wait([closed], timeout=None if leaving else _HANDOVER_SECONDS)
         raise
+
+
+async def _finished(coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    """What the coroutine raises is left in its task, for the supervisor's loop to meet."""
+    task = asyncio.create_task(coroutine)
+    try:
+        await asyncio.wait([task])
+    finally:
+        task.cancel()
+    return task
 
 
 def _close_after(advancing: Future[Any], loop: Loop, cause: BaseException) -> None:

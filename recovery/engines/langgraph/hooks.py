@@ -19,14 +19,14 @@ from langgraph.pregel import Pregel, _loop, _runner
 
 from recovery.engines.langgraph import keys
 from recovery.engines.langgraph.execution_state import ExecutionState
-from recovery.engines.langgraph.node_checks import check_node, checks_for
+from recovery.engines.langgraph.node_checks import acheck_node, check_node, checks_for
 from recovery.engines.langgraph.saver import AttemptSaver
 from recovery.engines.langgraph.siblings import tolerate, wrap_stop
 from recovery.engines.langgraph.task import TaskScope
 from recovery.engines.langgraph.timeout import arun_with_timeout, run_with_timeout
 from recovery.intercept.health import name_of, probe, report_dead
 from recovery.intercept.scope import Stop, current_scope
-from recovery.runtime.bridge import off_loop, write_off_loop
+from recovery.runtime.bridge import write_off_loop
 from recovery.runtime.checks import Check
 from recovery.runtime.effects import IN_FLIGHT_SECONDS
 
@@ -115,7 +115,7 @@ def _wrap_async(original: Callable[..., Any]) -> Callable[..., Any]:
             result = await (arun_with_timeout(scope, limit, run) if limit else run)
             scope.check_finished()
             if checks := _node_checks(scope):
-                await off_loop(check_node, scope, task, checks)
+                await acheck_node(scope, task, checks)
         except asyncio.CancelledError as error:
             scope.end(error)
             raise

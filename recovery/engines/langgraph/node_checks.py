@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -13,7 +14,7 @@ from recovery.policy.model import node_names
 from recovery.runtime.checks import Check
 from recovery.runtime.halt import Halt
 from recovery.runtime.scope import StepScope
-from recovery.values import Failure
+from recovery.values import Failure, Verdict
 
 
 def checks_for(checks: Mapping[str, Sequence[Check]], path: tuple[str, ...]) -> list[Check]:
@@ -32,19 +33,33 @@ def unmatched(checks: Mapping[str, Sequence[Check]], paths: Iterable[tuple[str, 
 
 def check_node(scope: StepScope, task: Any, checks: Sequence[Check]) -> None:
     """Blocks. A failed check stops the attempt before the node's writes are applied."""
-    services, step = scope.recorder.services, scope.step
-    result = _result(task)
+    services, result = scope.recorder.services, _result(task)
+    with _checking(scope):
+        _conclude(scope, [check(result, services.extras, services.bridge) for check in checks])
+
+
+async def acheck_node(scope: StepScope, task: Any, checks: Sequence[Check]) -> None:
+    services, result = scope.recorder.services, _result(task)
+    with _checking(scope):
+        _conclude(scope, [await c.acall(result, services.extras, services.bridge) for c in checks])
+
+
+@contextmanager
+def _checking(scope: StepScope) -> Iterator[None]:
     # A check's own model calls are not the node's, to be guided or replayed.
     token = current_scope.set(None)
     try:
-        verdicts = [check(result, services.extras, services.bridge) for check in checks]
+        yield
     except Halt as bug:
-        if not services.session.observing:
+        if not scope.recorder.session.observing:
             scope.stop(bug)
         scope.warn(bug.reason)
-        return
     finally:
         current_scope.reset(token)
+
+
+def _conclude(scope: StepScope, verdicts: list[Verdict]) -> None:
+    services, step = scope.recorder.services, scope.step
     step.checks += verdicts
     if failed := [verdict for verdict in verdicts if not verdict.passed]:
         message = "\n".join(verdict.message for verdict in failed if verdict.message)
