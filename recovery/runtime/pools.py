@@ -16,6 +16,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Literal, TypeVar
 
+from recovery_checkpoints.storage.file import queued_at
+
 T = TypeVar("T")
 
 Kind = Literal["loop", "step", "write"]
@@ -122,4 +124,5 @@ def in_own_thread(function: Callable[..., T], *args: Any) -> Future[T]:
 def _as_job(work: Callable[[], Any]) -> _Job:
     context = contextvars.copy_context()
     context.run(_depth.set, _depth.get() + 1)
+    context.run(queued_at.set, time.monotonic())
     return Future(), functools.partial(context.run, work)

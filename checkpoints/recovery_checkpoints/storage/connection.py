@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sqlite3
 import threading
@@ -44,6 +45,8 @@ class SharedConnection:
         self.is_read_only = False
         self.is_entered = False
         """Whether the holder of `lock` is inside a transaction."""
+        self.locked_since = self.locked_until = -math.inf
+        """When transactions first and last found that another process had the file locked."""
         self._connection: sqlite3.Connection | None = None
         self._guard = Guard(path)
         self._identity: Identity | None = None

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import random
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Protocol
 
 from recovery_checkpoints.storage.connection import connection_to
@@ -18,8 +20,15 @@ APPLICATION_ID = 0x52435652
 _PAGES_PER_VACUUM = 2000
 _SECONDS_FOR_READERS = 2.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
+_SAME_LOCK_SECONDS = 1.0
 # Not the module's generator, whose sequence a workflow may have seeded.
 _random = random.SystemRandom()
+
+queued_at: ContextVar[float] = ContextVar("queued_at", default=math.inf)
+"""When the caller began to wait for its thread, by `time.monotonic`.
+
+The time that it spent queued behind waits for a locked file counts as its own wait.
+"""
 
 
 class Replaced(OSError):
@@ -143,14 +152,27 @@ class SqliteFile:
                 connection = self._connection()
                 self._shared.claim(connection, write=write, synchronous=synchronous)
                 start(connection)
+                if write:
+                    self._shared.locked_until = -math.inf
                 return connection
             except BaseException as error:
                 self._leave(write)
-                deadline = deadline or time.monotonic() + wait
-                if not is_busy(error) or time.monotonic() >= deadline:
+                if not is_busy(error):
+                    raise
+                began = self._note_locked()
+                deadline = deadline or began + wait
+                if time.monotonic() >= deadline:
                     raise
             time.sleep(pause * _random.random())
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _note_locked(self) -> float:
+        """Returns since when the caller has been held up by this lock."""
+        shared, now = self._shared, time.monotonic()
+        if now - shared.locked_until > _SAME_LOCK_SECONDS:
+            shared.locked_since = now
+        shared.locked_until = now
+        return min(now, max(shared.locked_since, queued_at.get()))
 
     def _leave(self, write: bool) -> None:
         try:
