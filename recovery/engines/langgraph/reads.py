@@ -36,17 +36,21 @@ class NodeReads:
     """The keys that one task's node can read. Its routers are no part of the node."""
 
     def __init__(self, task: Any) -> None:
-        self.runnable = task.proc
-        """What to run in place of the task's own runnable."""
+        self._runnable = task.proc
         self._state = task.input
         self._node = task.proc.steps[0] if type(task.proc) is RunnableSeq else None
         self._keys = self._look_up()
         if self._keys == () and any(type(s) is not ChannelWrite for s in task.proc.steps[1:]):
             # Blame takes a step that read nothing to owe nothing to the state, but its router may.
             self._keys = None
-        if self._keys is not None:
-            self.runnable = _clone(task.proc)
-            self.runnable.steps = [self._watched(self._node), *task.proc.steps[1:]]
+
+    def runnable(self) -> Any:
+        """What to run in place of the task's own runnable."""
+        if self._keys is None:
+            return self._runnable
+        runnable = _clone(self._runnable)
+        runnable.steps = [self._watched(self._node), *runnable.steps[1:]]
+        return runnable
 
     def keys(self) -> tuple[str, ...] | None:
         """None if unknown, as when a variable that names a key changed while the node ran."""

@@ -182,6 +182,17 @@ class TaskScope(StepScope):
 
     def end(self, error: BaseException | None) -> bool:
         """Finish the step's record. True if there is a record to store."""
+        has_record = self._finish_record(error)
+        if error is None:
+            self._break_cycles()
+        return has_record
+
+    def _break_cycles(self) -> None:
+        """Else each step's task, config and state would wait for the garbage collector."""
+        self.send, self.skip, self._answers = _ignore, _ignore, None
+        vars(self).pop("own_acts", None)
+
+    def _finish_record(self, error: BaseException | None) -> bool:
         step, recorder = self.step, self.recorder
         if self.listed and self.task.name != "__start__" and isinstance(self.parent, TaskScope):
             self.parent.child_ended()
@@ -229,7 +240,7 @@ class TaskScope(StepScope):
     def watched_task(self) -> Any:
         reads = self._reads = NodeReads(self.task)
         self.step.reads = reads.keys()
-        node = WatchedNode(self, self.task, reads.runnable, self.config_for_try)
+        node = WatchedNode(self, self.task, reads.runnable(), self.config_for_try)
         return replace(self.task, proc=node)
 
     def config_for_try(self, config: Any) -> Any:
@@ -323,6 +334,10 @@ class TaskScope(StepScope):
         for _ in range(tasks):
             scratchpad.call_counter()
             self._waves.append(self._wave)
+
+
+def _ignore(*_: Any) -> None:
+    """What a step that has returned does about the writes of work that it left running."""
 
 
 def _status(error: BaseException | None) -> Any:
