@@ -93,11 +93,13 @@ def is_packed(value: Any) -> bool:
 
 def needs_packing(value: Any) -> bool:
     """Told in compiled code, since it is asked of the whole state at every step."""
-    kind = type(value)
+    kind: Any = type(value)
     if value is None or kind is bool or kind is float or kind is bytes:
         return False
     if kind is str and value.isascii():
         return False
+    if _public_fields(kind) is not None:
+        return True
     try:
         return _TAG_BYTES in ormsgpack.packb(value, default=_contents, option=_EXACT_TYPES_ONLY)
     except ormsgpack.MsgpackEncodeError:
@@ -114,6 +116,39 @@ def _contents(value: Any) -> Any:
     if kind is set and all(type(item) is str for item in value):
         return None
     raise TypeError
+
+
+def is_data(value: Any) -> bool:
+    """True only of a value that has no live object in it. Told in compiled code, too."""
+
+    def contents(item: Any) -> Any:
+        return item.__dict__ if _is_public_model(item) else _contents(item)
+
+    try:
+        ormsgpack.packb(value, default=contents, option=_EXACT_TYPES_ONLY)
+    except ormsgpack.MsgpackEncodeError:
+        return False
+    return True
+
+
+def _is_public_model(value: Any) -> bool:
+    """Whether this is a model of the user's that holds nothing but fields which may be stored."""
+    kind: Any = type(value)
+    fields = _public_fields(kind)
+    return (
+        fields is not None
+        and value.__dict__.keys() <= fields
+        and not (value.__pydantic_extra__ or value.__pydantic_private__)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _public_fields(kind: Any) -> frozenset[str] | None:
+    """The fields that a model class of the user's dumps. None for any other class."""
+    if not issubclass(kind, BaseModel) or issubclass(kind, Runnable) or _is_stock_message(kind):
+        return None
+    declared = kind.model_fields.items()
+    return frozenset(name for name, field in declared if not field.exclude and name.isascii())
 
 
 @lru_cache(maxsize=256)
@@ -135,6 +170,8 @@ def pack(value: Any, objects: Objects) -> Any:
 def _pack(value: Any, objects: Objects, depth: int) -> Any:
     if depth == 0:
         raise _TooDeep
+    if _is_public_model(value):
+        return _pack_public_model(value, objects, depth)
 
     def inner(item: Any) -> Any:
         return _pack(item, objects, depth - 1) if needs_packing(item) else item
@@ -162,6 +199,15 @@ def _pack(value: Any, objects: Objects, depth: int) -> Any:
     contents, attributes = _take_apart(value, base, objects)
     name = None if kind is base else objects.name_of(kind)
     return tagged("instance", base.__name__, name, inner(contents), _join(attributes, inner))
+
+
+def _pack_public_model(model: Any, objects: Objects, depth: int) -> Any:
+    """The form of any model, reached sooner: a state often holds hundreds of these."""
+    fields = model.__dict__
+    if needs_packing(fields):
+        fields = _pack(fields, objects, depth)
+    contents = [sorted(model.__pydantic_fields_set__), model.__pydantic_extra__, []]
+    return {TAG: ["instance", "BaseModel", objects.name_of(type(model)), contents, fields]}
 
 
 class _Private:

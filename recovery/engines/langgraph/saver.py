@@ -20,7 +20,7 @@ from langgraph.checkpoint.base import (
 from recovery.engines.langgraph import keys
 from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.checkpoint_values import ADVICE
-from recovery.engines.langgraph.packing import needs_packing
+from recovery.engines.langgraph.packing import is_data
 from recovery.errors import StoreError
 from recovery.intercept.scope import Stop, current_scope
 from recovery.runtime import crash_points
@@ -140,7 +140,7 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
             self.only_tasks.get(_address(config)[0]) == task
             and task in self.unsaved
             and not any(channel in keys.CONTROL_CHANNELS for channel, _ in writes)
-            and not needs_packing([value for _, value in writes])
+            and is_data([value for _, value in writes])
         )
 
     def _put_writes(self, config: RunnableConfig, writes: Writes, task: str, path: str) -> None:
