@@ -129,7 +129,8 @@ def _wrap_async(original: Callable[..., Any]) -> Callable[..., Any]:
                 await _let_finish(execution, siblings)
             raise
         else:
-            if scope.end(None):
+            saver = execution.saver
+            if scope.end(None) and not (saver and saver.takes_step(scope.step)):
                 await write_off_loop(scope.recorder.store_step, scope.step)
             return result
         finally:

@@ -29,6 +29,7 @@ from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder
 from recovery.runtime.running_step import Writes
 from recovery.runtime.scope import StepScope
+from recovery.values import Step
 from recovery_checkpoints import UnserializableValue
 
 
@@ -46,6 +47,8 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
         """Writes of finished tasks that are not stored yet."""
         self.only_tasks: dict[str, str] = {}
         """By namespace, the running task whose writes can wait for the next checkpoint."""
+        self._unstored_steps: dict[str, Step] = {}
+        """By task, the finished steps that are stored just before their checkpoint."""
         self._transcripts: dict[str, list[Any]] = {}
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> AttemptSaver:
@@ -104,6 +107,7 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         ns, parent = _address(config)
+        self._store_step_of(self.only_tasks.get(ns, ""))
         crash_points.reached("before_checkpoint")
         with self._guard():
             stored, at = self._with_plain_transcripts(checkpoint), self.branch.at
@@ -124,6 +128,7 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
     ) -> None:
         if self._can_wait(config, writes, task_id):
             return
+        self._store_step_of(task_id)
         channels = {channel for channel, _ in writes}
         self.unsaved.pop(task_id, None)
         if keys.ERROR in channels and keys.ERROR_HANDLED not in channels:
@@ -143,6 +148,18 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
             and is_data([value for _, value in writes])
         )
 
+    def takes_step(self, step: Step) -> bool:
+        """Whether it will store this step with the next checkpoint, to save a trip to a thread."""
+        task = step.site["task"]
+        if task not in self.unsaved or not self._can_wait(*self.unsaved[task][:2], task):
+            return False
+        self._unstored_steps[task] = step
+        return True
+
+    def _store_step_of(self, task: str) -> None:
+        if (step := self._unstored_steps.pop(task, None)) is not None:
+            self.recorder.store_step(step)
+
     def _put_writes(self, config: RunnableConfig, writes: Writes, task: str, path: str) -> None:
         ns, checkpoint_id = _address(config)
         step = self.recorder.recorded(task)
@@ -151,6 +168,7 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
     def save_stragglers(self) -> None:
         """LangGraph can lose the writes of a task that ends while its sibling's error unwinds."""
         for task, (config, writes, path) in [*self.unsaved.items()]:
+            self._store_step_of(task)
             with suppress(UnserializableValue), self._guard():
                 self._put_writes(config, writes, task, path)
 
