@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from recovery.engines.langgraph.engine import LangGraphEngine
-from recovery.engines.langgraph.places import place_of
 from recovery.engines.langgraph.thread import memory_id
 from recovery.engines.langgraph.workflow import Workflow, continues
 from recovery.errors import UsageError
@@ -60,7 +59,7 @@ class Opener:
             base=head,
             thread_head=head,
             memory_id=memory_id(workflow.saver),
-            checkpointer=place_of(workflow.saver, workflow.bridge) if workflow.thread else None,
+            checkpointer=workflow.thread.place if workflow.thread else None,
             adopted=continuing and head is not None,
         )
         # If the checkpointer cannot be opened, that must show before the run is stored.

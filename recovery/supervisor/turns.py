@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from recovery.engines.langgraph.thread import memory_id
@@ -10,7 +10,7 @@ from recovery.engines.langgraph.workflow import Workflow, continues
 from recovery.errors import UsageError
 from recovery.runtime.escalations import describe_call
 from recovery.runtime.progress import GIVEN_UP, Progress, stopped_by_outage
-from recovery.store.journal import Entry, Journal
+from recovery.store.journal import EncryptedRun, Entry, Journal
 from recovery.values import Decision, RunSummary, Status, plain
 
 
@@ -31,8 +31,25 @@ class Turns:
     def last(self) -> RunSummary | None:
         if self._workflow.thread_id is None:
             return None
-        runs = self._journal.runs(name=self._name, thread_id=self._workflow.thread_id, limit=1)
-        return runs[0] if runs else None
+        runs = partial(self._journal.runs, name=self._name, thread_id=self._workflow.thread_id)
+        last = next(iter(runs(limit=1)), None)
+        if last is None or not self._is_of_another_checkpointer(last):
+            return last
+        return next((run for run in runs() if not self._is_of_another_checkpointer(run)), None)
+
+    def _is_of_another_checkpointer(self, run: RunSummary) -> bool:
+        """Environments that share our database may use the same thread ids in their own."""
+        workflow = self._workflow
+        if workflow.thread is None or workflow.nested:
+            return False
+        try:
+            progress = progress_of(self._journal, run.id)
+        except EncryptedRun:
+            return False
+        if progress.checkpointer in (None, workflow.thread.place) or progress.thread_head is None:
+            return False
+        # A database that was moved, or that another machine opens, still has the checkpoint.
+        return workflow.thread.get(workflow.ns, progress.thread_head) is None
 
     def to_continue(self) -> RunSummary | None:
         """The unfinished run that this call goes on with."""

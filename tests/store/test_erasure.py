@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 
 from recovery import Supervisor, UsageError
 from recovery.store import open_journal
@@ -132,3 +132,13 @@ def test_file_that_was_moved_aside_keeps_its_runs_until_its_thread_is_deleted(db
     with SqliteSaver.from_conn_string(aside) as saver, asking(saver, db):
         saver.delete_thread("t")
     assert stored(db) == ["c"]
+
+
+def test_turn_in_another_environment_leaves_a_paused_run_alone(db, tmp_path):
+    with RecoverySaver(tmp_path / "a") as own, RecoverySaver(tmp_path / "b") as other:
+        first, second = asking(own, db), asking(other, db)
+        second.run({"log": []}, thread())
+        first.run({"log": []}, thread(), run_id="waiting")
+        second.run({"log": []}, thread())
+        run = first.run(Command(resume="yes"), thread())
+    assert (run.id, run.status) == ("waiting", "succeeded")

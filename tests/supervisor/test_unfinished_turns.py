@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections import Counter
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
@@ -10,7 +11,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 
 from recovery import Supervisor, UsageError, effect
@@ -403,3 +404,38 @@ def test_edit_of_a_cancelled_turn_counts_as_on_the_bare_graph():
         return waiting, runner.invoke(None, thread()), graph.get_state(thread())[:2]
 
     assert converse(Supervisor) == converse(lambda graph: graph)
+
+
+def test_state_that_is_one_list_of_messages_is_paired_too():
+    def refund(messages):
+        effect("irreversible", name="refund")(lambda order: "refund done")(1)
+        raise ValueError("bug")
+
+    model = ("model", lambda messages: [calls("refund", messages, order=1)])
+    graph = chain(model, refund, state=Annotated[list, add_messages], checkpointer=InMemorySaver())
+    Supervisor(graph, policy=NO_REPAIRS).run(ASK["messages"], thread())
+    assert graph.get_state(thread()).values[-1].text == "refund done"
+
+
+def test_same_call_in_an_earlier_turn_does_not_stand_for_a_crashed_turns():
+    class Died(BaseException):
+        """Is no cancellation, so nothing is tidied."""
+
+    def reply(text, messages):
+        if messages[-1].text == "Refund my order.":
+            return calls("refund", messages, order=1)
+        if shop.outage:
+            raise shop.outage
+        return "Done."
+
+    shop = Shop("refund")
+    shop._reply = reply
+    supervisor = Supervisor(shop.graph, **shop.supervisor_options())
+    supervisor.run(ASK, thread())
+    shop.outage = Died()
+    with pytest.raises(Died):
+        supervisor.run(ASK, thread())
+    shop.outage = None
+    shop.graph.invoke({"messages": ["Hello?"]}, thread())
+    supervisor.run({"messages": ["Well?"]}, thread())
+    assert shop.on_thread().count("refund done") == shop.done["refund"] == 2

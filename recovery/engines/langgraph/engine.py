@@ -18,7 +18,7 @@ from recovery.engines.langgraph.memory import Memory
 from recovery.engines.langgraph.rewind import plan_rewind
 from recovery.engines.langgraph.thread import UserThread
 from recovery.engines.langgraph.tool_results import ToolResults
-from recovery.engines.langgraph.unfinished import end_superstep, mend_messages
+from recovery.engines.langgraph.unfinished import calls_since, end_superstep, mend_messages
 from recovery.engines.langgraph.workflow import Workflow
 from recovery.errors import StoreError
 from recovery.runtime import crash_points
@@ -199,18 +199,11 @@ class LangGraphEngine:
 
     def add_missing_calls(self) -> None:
         """Tell a thread that has gone on without this run's turn of the calls that stand."""
-        ledger = self._services.ledger
-        shown = {entry.id for entry in ledger.standing() if entry.detail.get("on_thread")}
-        if self._workflow.nested or len(shown) == len(ledger.standing()):
-            return
-        results = ToolResults(Trace(), ledger, self._session.run.attempts, shown=shown)
-        mend_messages(self._workflow, results, with_subgraphs=False)
-        self._note_effects_on_thread()
-
-    def _note_effects_on_thread(self) -> None:
-        with self._session.lock:
-            for entry in self._services.ledger.standing():
-                self._services.ledger.update(entry, on_thread=True)
+        session, ledger = self._session, self._services.ledger
+        if ledger.standing() and not self._workflow.nested:
+            shown = calls_since(self._workflow, session.progress.base)
+            results = ToolResults(Trace(), ledger, session.run.attempts, shown=shown)
+            mend_messages(self._workflow, results, with_subgraphs=False)
 
     def drop_turn(self) -> None:
         """Undo the store writes of every step that the thread does not hold."""
@@ -258,8 +251,6 @@ class LangGraphEngine:
             if thread is not None:
                 session.progress.thread_head = thread.head(self._workflow.ns)
                 session.progress.committed_writes = [e.id for e in self._memory.in_force()]
-                if not session.progress.verified:
-                    self._note_effects_on_thread()
         crash_points.reached("after_commit")
         session.progress.committing = False
 

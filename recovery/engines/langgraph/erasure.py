@@ -74,13 +74,14 @@ def was_deleted(journal: Journal, run_id: str, workflow: Workflow) -> bool:
     )
     if not has_written or progress.committing or progress.checkpointer in (None, IN_MEMORY):
         return False
-    return progress.checkpointer == place_of(workflow.saver, workflow.bridge)
+    return progress.checkpointer == thread.place
 
 
 def erase_deleted(journal: Journal, name: str, workflow: Workflow) -> None:
     """Follow a deletion that `was_deleted` has proved."""
-    thread_id, place = str(workflow.thread_id), place_of(workflow.saver, workflow.bridge)
-    others = _runs_elsewhere(journal, name, thread_id, {place} if place else set(), None)
+    assert workflow.thread is not None
+    thread_id = str(workflow.thread_id)
+    others = _runs_elsewhere(journal, name, thread_id, {workflow.thread.place}, None)
     journal.delete_thread(name, thread_id, but=others)
 
 

@@ -51,6 +51,7 @@ def _place_of(saver: Any, bridge: Bridge) -> str | None:
 
 
 async def _async_sqlite(saver: Any) -> str:
+    await saver.setup()  # It connects at its first use.
     async with saver.lock:
         return _file((await saver.conn.execute_fetchall(_SQLITE_FILE))[0][0])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -14,6 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from recovery.engines.langgraph import keys
 from recovery.engines.langgraph.backends import backend_call
+from recovery.engines.langgraph.places import place_of
 from recovery.runtime.bridge import Bridge
 
 _memory_ids: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
@@ -54,6 +56,11 @@ class UserThread:
     @property
     def in_memory(self) -> bool:
         return isinstance(self.saver, InMemorySaver)
+
+    @cached_property
+    def place(self) -> str | None:
+        """Which database holds the thread, if that can be told."""
+        return place_of(self.saver, self._bridge)
 
     def at(self, ns: str, checkpoint_id: str | None = None) -> RunnableConfig:
         """The caller's config, so that the saver stores the metadata it would without us."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -27,16 +27,20 @@ class ToolResults:
         ledger: Ledger,
         attempts: Sequence[Attempt],
         *,
-        shown: Collection[int] = (),
+        shown: Sequence[Any] = (),
     ) -> None:
-        """`shown` are the ids of entries that the thread has from elsewhere than this trace."""
+        """`shown` are calls of this run that the thread may have from elsewhere than the trace."""
         self._attempts = attempts
         self._ledger = ledger
         # The thread already has the results of a step that finished.
         unfinished = [step for step in trace.steps if step.status != "ok"]
         self._calls = [call for step in unfinished for call in step.tool_calls]
         self._cut_off = self._entries(unfinished)
-        self._shown = {*shown, *(entry.id for entry in self._entries(trace.steps))}
+        self._shown = {entry.id for entry in self._entries(trace.steps)}
+        standing = ledger.standing()
+        for call in shown:
+            if entry := _take(standing, _matching(standing, call)):
+                self._shown.add(entry.id)
         self._undone = [e for e in self._entries(trace.steps) if e.state == "undone"]
         self._replayed = {
             entry.id

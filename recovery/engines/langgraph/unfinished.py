@@ -55,6 +55,19 @@ def mend_messages(workflow: Workflow, results: ToolResults, *, with_subgraphs: b
         end_superstep(workflow, changed)
 
 
+def calls_since(workflow: Workflow, checkpoint_id: str | None) -> list[ToolCall]:
+    """The tool calls that the thread's conversations have gained since this checkpoint."""
+
+    def calls(at: str | None) -> dict[str, ToolCall]:
+        assert workflow.thread is not None
+        state = workflow.bridge.call_either(workflow.graph, "get_state", workflow.thread.at("", at))
+        messages = (message for each in _conversations(state).values() for message in each)
+        return {call["id"]: call for m in messages for call in format_of(m).calls(m)}
+
+    earlier = calls(checkpoint_id) if checkpoint_id else {}
+    return [call for id, call in calls(None).items() if id not in earlier]
+
+
 def end_superstep(workflow: Workflow, replaced: dict[str, Any]) -> None:
     """Apply what the head's finished tasks wrote to the state, and these whole values."""
     thread, graph = workflow.thread, workflow.graph
@@ -81,7 +94,8 @@ def end_superstep(workflow: Workflow, replaced: dict[str, Any]) -> None:
 
 
 def _conversations(state: StateSnapshot) -> dict[str, list[Any]]:
-    values = state.values if isinstance(state.values, dict) else {}
+    # A state that is one list, and has no keys, is held in a channel of this name.
+    values = state.values if isinstance(state.values, dict) else {"__root__": state.values}
     return {
         channel: value
         for channel, value in values.items()
