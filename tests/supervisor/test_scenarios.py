@@ -225,7 +225,7 @@ list(ThreadPoolExecutor(5).map(supervisor.invoke, [{"log": []}] * 10))
     assert dict(counts) == {"recovered": 30, "succeeded": 1}
 
 
-@pytest.mark.parametrize("table", ["steps", "checkpoint_task_writes"])
+@pytest.mark.parametrize("table", ["steps", "checkpoint_states"])
 def test_scenario_15_storage_fault_is_blamed_on_no_agent(supervise, nodes, tmp_path, table):
     db = tmp_path / "faulty.db"
 
