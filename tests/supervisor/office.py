@@ -54,7 +54,8 @@ class Payment:
 
 
 class Office:
-    def __init__(self, seed):
+    def __init__(self, seed, faults=FAULTS, whims=WHIMS):
+        self._whims = whims
         self.chance = random.Random(seed)
         self.payments, self.attempt = [], 1
         self.faults, self.spent, self.denied = {}, set(), set()
@@ -64,7 +65,7 @@ class Office:
         for name in self.chance.sample(
             self.clerks, min(len(self.clerks), self.chance.choice([1, 1, 2]))
         ):
-            self.faults[name] = self.chance.choice(FAULTS)
+            self.faults[name] = self.chance.choice(faults)
 
     def on_event(self, event):
         self.attempt = event.attempt
@@ -92,7 +93,7 @@ class Office:
         return pay
 
     def _model(self, name):
-        task, whim = f"Settle {name}.", self.chance.choice(WHIMS)
+        task, whim = f"Settle {name}.", self.chance.choice(self._whims)
 
         def script(prompt, messages):
             fault = self.faults.get(name)

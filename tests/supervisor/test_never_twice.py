@@ -13,8 +13,8 @@ SEEDS = int(os.environ.get("SEEDS", "90"))
 ONCE_FAILED = (122, 213, 233)
 
 
-def supervised(seed, kind=None):
-    office = Office(seed)
+def supervised(seed, kind=None, **narrowed):
+    office = Office(seed, **narrowed)
     check = office.check(kind or ["named", "named", "mute", "none"][seed // 2 % 4])
     options = {"verify": check, "on_event": office.on_event, "sleep": lambda seconds: None}
     with Supervisor(office.graph, policy={}, **options) as supervisor:
@@ -30,8 +30,16 @@ def no_wait_for_parallel_steps(monkeypatch):
 
 @pytest.mark.parametrize("seed", sorted({*range(SEEDS), *ONCE_FAILED}))
 def test_no_repair_acts_twice_and_recovered_is_true(seed):
-    office, run = supervised(seed)
+    assert_promises_kept(*supervised(seed))
 
+
+@pytest.mark.parametrize("seed", range(12))
+def test_wrong_payment_is_not_talked_away(seed):
+    narrowed = {"faults": ["wrong amount"], "whims": ["changes its tale"]}
+    assert_promises_kept(*supervised(seed, ["named", "mute"][seed // 2 % 2], **narrowed))
+
+
+def assert_promises_kept(office, run):
     for position, payment in enumerate(office.payments):
         before = [each.invoice for each in office.payments[:position]]
         # A clerk that was going round in circles by itself would go on doing so in the bare graph.
