@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from typing import Any
 
 from recovery.attribution import Context, attribute
@@ -19,6 +20,7 @@ from recovery.policy import decide
 from recovery.runtime import crash_points, escalations
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder, Services
+from recovery.supervisor.drivers import Await, verdict_of
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.unfinished_turn import UnfinishedTurn
 from recovery.values import Failure, Repair, Status, plain
@@ -110,7 +112,7 @@ class Controller:
         self.execution.buffer_chunks(self._announcement)
         return self.execution
 
-    def detect(self, execution: Execution) -> None:
+    def detect(self, execution: Execution) -> Generator[Await, None, None]:
         """Set the attempt's failure, if it has one."""
         session, recorder = self.session, execution.recorder
         if not isinstance(recorder.cause, StoreError):
@@ -136,7 +138,7 @@ class Controller:
             if execution.paused:
                 return
             recorder.trace.output = plain(self._workflow.storable(execution.output))
-            failure = self._check(execution)
+            failure = yield from self._check(execution)
         for warning in recorder.watch.warnings(recorder.trace):
             session.warn(warning)
         if failure is not None:
@@ -146,7 +148,7 @@ class Controller:
             crash_points.reached("after_failure")
             session.emit("failure", _describe(failure), failure=failure)
 
-    def _check(self, execution: Execution) -> Failure | None:
+    def _check(self, execution: Execution) -> Generator[Await, None, Failure | None]:
         session, recorder = self.session, execution.recorder
         if session.progress.verified or execution.signal is not None:
             return None
@@ -156,7 +158,9 @@ class Controller:
             raise Halt(f"a detector raised {type(error).__name__}: {error}") from error
         self._warn_of_idle_node_checks()
         extras, bridge = self.services.extras, self.services.bridge
-        checks = [verify(execution.output, extras, bridge) for verify in self._settings.verifiers]
+        checks = []
+        for verify in self._settings.verifiers:
+            checks.append((yield from verdict_of(verify, execution.output, extras, bridge)))
         recorder.trace.checks = checks
         noticed = noticed or (recorder.noticed if session.observing else None)
         failed = [verdict for verdict in checks if not verdict.passed]

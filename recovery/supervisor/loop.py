@@ -19,7 +19,7 @@ def supervise(run: Controller) -> Generator[Work, None, None]:
             if run.needs_execution:
                 execution = run.begin_execution()
                 yield execution
-                run.detect(execution)
+                yield from run.detect(execution)
                 yield Wait(0)  # A caller that was cancelled during the checks leaves here.
                 if execution.paused and run.failure is None:
                     return run.pause()
