@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from recovery.runtime.pools import Kind, in_own_thread, queue
+from recovery.runtime.pools import Kind, in_own_thread, note_advance, queue
 
 T = TypeVar("T")
 
@@ -133,4 +133,7 @@ def _wait_while_open(awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop) -
 
 
 async def _awaited(awaitable: Awaitable[T]) -> T:
-    return await awaitable
+    try:
+        return await awaitable
+    finally:
+        note_advance()

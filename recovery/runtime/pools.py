@@ -25,7 +25,7 @@ Kind = Literal["loop", "step", "write"]
 
 THREADS: dict[Kind, int] = {"loop": 32, "step": 16, "write": 4}
 STALL_SECONDS = 5.0
-"""A full pool that ends no job for this long doubles, until its queue is empty."""
+"""A full pool whose jobs get nowhere for this long doubles, until its queue is empty."""
 
 _MAX_DEPTH = 4
 _depth = contextvars.ContextVar("pool_depth", default=0)
@@ -48,7 +48,8 @@ class _Pool:
         self._lock = threading.Lock()
         self._queue: deque[_Job] = deque()
         self._working = 0
-        self._taken = 0
+        self.advances = 0
+        """How often a job has begun, or got what it waited for."""
         self._is_watched = False
 
     def add(self, job: _Job) -> None:
@@ -69,7 +70,7 @@ class _Pool:
     def _take(self, is_extra: bool) -> _Job | None:
         with self._lock:
             if self._queue:
-                self._taken += 1
+                self.advances += 1
                 return self._queue.popleft()
             self._working -= not is_extra
             return None
@@ -77,13 +78,13 @@ class _Pool:
     def _watch(self) -> None:
         more, work_as_extra = self._size, functools.partial(self._work, is_extra=True)
         while True:
-            taken = self._taken
+            before = self.advances
             time.sleep(STALL_SECONDS)
             with self._lock:
                 if not self._queue:
                     self._is_watched = False
                     return
-                stuck = 0 if self._taken != taken else min(more, len(self._queue))
+                stuck = 0 if self.advances != before else min(more, len(self._queue))
             for _ in range(stuck):
                 threading.Thread(target=work_as_extra, name=self._name, daemon=False).start()
             more += stuck
@@ -101,6 +102,7 @@ def _run(future: Future[Any], work: Callable[[], Any]) -> None:
         future.set_exception(error)
 
 
+_running_on: contextvars.ContextVar[_Pool | None] = contextvars.ContextVar("pool", default=None)
 _pools: dict[tuple[Kind, int], _Pool] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
@@ -109,20 +111,27 @@ if hasattr(os, "register_at_fork"):
 def queue(kind: Kind, work: Callable[[], T]) -> Future[T]:
     key = kind, min(_depth.get(), _MAX_DEPTH)
     pool = _pools.get(key) or _pools.setdefault(key, _Pool(f"recovery-{kind}", THREADS[kind]))
-    job = _as_job(work)
+    job = _as_job(work, pool)
     pool.add(job)
     return job[0]
 
 
 def in_own_thread(function: Callable[..., T], *args: Any) -> Future[T]:
     """For work that lasts, and whose caller limits how much of it there is."""
-    job = _as_job(functools.partial(function, *args))
+    job = _as_job(functools.partial(function, *args), None)
     contextvars.Context().run(threading.Thread(target=_run, args=job, daemon=False).start)
     return job[0]
 
 
-def _as_job(work: Callable[[], Any]) -> _Job:
+def note_advance() -> None:
+    """Say that the running job is slow and not stuck, so that its pool need not grow."""
+    if pool := _running_on.get():
+        pool.advances += 1
+
+
+def _as_job(work: Callable[[], Any], pool: _Pool | None) -> _Job:
     context = contextvars.copy_context()
     context.run(_depth.set, _depth.get() + 1)
+    context.run(_running_on.set, pool)
     context.run(queued_at.set, time.monotonic())
     return Future(), functools.partial(context.run, work)
