@@ -11,7 +11,7 @@ from typing import Any
 from recovery.intercept.scope import ModelPlan, ProviderSide, ToolInvocation
 from recovery.runtime.active_changes import plan_for
 from recovery.runtime.backoff import PacedCall
-from recovery.runtime.bridge import off_loop
+from recovery.runtime.bridge import write_off_loop
 from recovery.runtime.effect_spec import EffectSpec
 from recovery.runtime.halt import Halt
 from recovery.runtime.own_acts import OwnActs
@@ -82,7 +82,7 @@ class StepScope(RunningStep):
         self, call: ModelCall, *, priced: bool = True, hosted: Sequence[ToolCall] = ()
     ) -> None:
         if self._note_model_call(call, priced, hosted):
-            await off_loop(self.recorder.flush)
+            await write_off_loop(self.recorder.flush)
 
     def _note_model_call(self, call: ModelCall, priced: bool, hosted: Sequence[ToolCall]) -> bool:
         """Whether to store it at once: a crash must forget neither an act nor a repair's cost."""
