@@ -67,8 +67,11 @@ class Commit:
         """The ids that the thread lacks, newest first, and the thread's copy of their ancestor."""
         missing: list[str] = []
         checkpoint_id: str | None = head
+        # A saver's head is its newest id, so it need not be asked for any later one.
+        newest = head if self._thread.is_supervised else self._thread.head(ns) or ""
         while checkpoint_id is not None:
-            if shared := self._thread.get(ns, checkpoint_id):
+            may_have_it = self._thread.is_supervised or checkpoint_id <= newest
+            if may_have_it and (shared := self._thread.get(ns, checkpoint_id)):
                 return missing, shared
             if (ns, checkpoint_id) in self._branch.parents:
                 parent = self._branch.parents[ns, checkpoint_id]

@@ -49,9 +49,13 @@ class UserThread:
 
     def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         # The saver of a supervised graph around this one needs to know the step that calls it.
-        is_ours = keys.EXECUTION in self._config["configurable"]
-        with nullcontext() if is_ours else backend_call():
+        with nullcontext() if self.is_supervised else backend_call():
             return self._bridge.call_either(self.saver, method, *args, **kwargs)
+
+    @property
+    def is_supervised(self) -> bool:
+        """Whether the thread is an attempt's branch, in a supervised graph around this one."""
+        return keys.EXECUTION in self._config["configurable"]
 
     @property
     def in_memory(self) -> bool:
