@@ -9,6 +9,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple, TypedDict
@@ -26,6 +27,7 @@ from pydantic import BaseModel, Field, PrivateAttr, RootModel, field_validator
 
 from recovery import Supervisor
 from recovery.engines.langgraph.packing import TAG
+from recovery_checkpoints import RecoverySaver
 from tests.supervisor.kit import blaming, calls, chain, needs_hint, scripted, thread
 
 PARIS = ZoneInfo("Europe/Paris")
@@ -100,6 +102,8 @@ VALUES = {
     "subclasses": [Name("x"), Basket("ann", [(1,)])],
     "dataclass": Slot(datetime(2030, 3, 29, 9, tzinfo=PARIS), frozenset({1})),
     "model": Order(cost=1, anything=Order(cost=5, anything=(1,))),
+    "flat models": [Order(cost=1), Order(cost=2, anything=["a"])],
+    "deep models": [Order(cost=1), Order(cost=2, anything=(1,)), Order(cost=3, anything={TAG: 1})],
     "root": RootModel[tuple[int, ...]]((1, 2)),
     "local": local_instance(),
     "numbers": [2**80, 1j, Fraction(1, 3), Decimal("1.10"), range(3), True],
@@ -336,6 +340,29 @@ def test_an_untracked_value_that_a_tool_or_an_effect_uses_is_never_stored(tmp_pa
     assert (run.status, used) == ("succeeded", ["hunter2"] * 2)
     assert b"visible" in stored_in(tmp_path)
     assert b"hunter2" not in stored_in(tmp_path)
+
+
+class Client(BaseModel):
+    user: str
+
+    @cached_property
+    def token(self):
+        return "hunter2-token"
+
+
+def test_a_list_of_models_stores_their_fields_and_nothing_else(tmp_path):
+    def load(state):
+        clients = [Client(user="ann"), Client(user="bob")]
+        assert clients[1].token
+        return {"value": clients}
+
+    graph, _ = failing_once(("load", load))
+    with Supervisor(graph, db=tmp_path / "runs.db", verify=is_good, **blaming("use")) as supervisor:
+        assert supervisor.run({}).status == "recovered"
+    with RecoverySaver(tmp_path / "runs.db") as saver:
+        stored = repr([*saver.list(None)])
+    assert "bob" in stored
+    assert "hunter2" not in stored
 
 
 def test_what_a_model_keeps_out_of_its_dumps_stays_out_of_checkpoints(tmp_path):

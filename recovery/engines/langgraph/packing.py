@@ -19,6 +19,7 @@ from datetime import datetime, time, timezone
 from enum import Enum
 from fractions import Fraction
 from functools import lru_cache
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, Protocol
 from zoneinfo import ZoneInfo
@@ -55,6 +56,7 @@ _EXACT_TYPES_ONLY = (
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
 _TAG_BYTES = TAG.encode()
+_beside_fields = attrgetter("__pydantic_extra__", "__pydantic_private__")
 
 
 class Objects(Protocol):
@@ -135,11 +137,7 @@ def _is_public_model(value: Any) -> bool:
     """Whether this is a model of the user's that holds nothing but fields which may be stored."""
     kind: Any = type(value)
     fields = _public_fields(kind)
-    return (
-        fields is not None
-        and value.__dict__.keys() <= fields
-        and not (value.__pydantic_extra__ or value.__pydantic_private__)
-    )
+    return fields is not None and fields.issuperset(vars(value)) and not any(_beside_fields(value))
 
 
 @lru_cache(maxsize=1024)
@@ -165,6 +163,18 @@ def pack(value: Any, objects: Objects) -> Any:
     except _TooDeep:
         packed = objects.pack_other(value)
     return packed if is_packed(packed) else tagged("within", packed)
+
+
+def pack_each(items: list[Any], objects: Objects) -> list[Any]:
+    """As `pack` of each. A list of flat models of one class is checked in compiled code."""
+    kinds: set[Any] = set(map(type, items))
+    fields = _public_fields(*kinds) if len(kinds) == 1 else None
+    if fields is not None and not any(map(any, map(_beside_fields, items))):
+        contents = [*map(vars, items)]
+        if all(map(fields.issuperset, contents)) and not needs_packing(contents):
+            name = objects.name_of(*kinds)
+            return [_tagged_model(name, model, model.__dict__) for model in items]
+    return [pack(item, objects) for item in items]
 
 
 def _pack(value: Any, objects: Objects, depth: int) -> Any:
@@ -206,8 +216,12 @@ def _pack_public_model(model: Any, objects: Objects, depth: int) -> Any:
     fields = model.__dict__
     if needs_packing(fields):
         fields = _pack(fields, objects, depth)
+    return _tagged_model(objects.name_of(type(model)), model, fields)
+
+
+def _tagged_model(name: list[str], model: Any, fields: dict[str, Any]) -> Any:
     contents = [sorted(model.__pydantic_fields_set__), model.__pydantic_extra__, []]
-    return {TAG: ["instance", "BaseModel", objects.name_of(type(model)), contents, fields]}
+    return {TAG: ["instance", "BaseModel", name, contents, fields]}
 
 
 class _Private:

@@ -19,6 +19,7 @@ from recovery.engines.langgraph.packing import (
     loaded_class,
     needs_packing,
     pack,
+    pack_each,
     tagged,
     unpack,
 )
@@ -83,7 +84,8 @@ class StateCodec:
             return value, None
         with self._lock:
             self._findings, self._from_node = Findings(), from_node
-            return self._each_part(value, pack), self._findings
+            packed = pack_each(value, self) if type(value) is list else self._each_part(value, pack)
+            return packed, self._findings
 
     def encode_input(self, value: Any, untracked: Collection[str]) -> tuple[Any, Findings | None]:
         """LangGraph checkpoints a graph's whole input, untracked keys and all."""
