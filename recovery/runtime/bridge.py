@@ -6,7 +6,7 @@ import asyncio
 import functools
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -37,6 +37,16 @@ async def write_off_loop(function: Callable[..., T], *args: Any) -> T:
         await asyncio.wait([writing])
         writing.exception()
         raise
+
+
+async def run_to_end(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """What the coroutine raises is left in its task, for blocking code to meet."""
+    task = asyncio.create_task(coroutine)
+    try:
+        await asyncio.wait([task])
+    finally:
+        task.cancel()
+    return task
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

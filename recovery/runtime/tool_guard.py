@@ -15,7 +15,7 @@ from recovery.detect import describe_error
 from recovery.errors import StoreError
 from recovery.intercept.scope import Declaration, Stop, ToolInvocation
 from recovery.runtime import crash_points, escalations
-from recovery.runtime.bridge import submit
+from recovery.runtime.bridge import run_to_end, submit
 from recovery.runtime.checks import Check
 from recovery.runtime.effect_spec import EffectSpec, tool_spec
 from recovery.runtime.effect_table import is_plain_handoff
@@ -25,7 +25,7 @@ from recovery.runtime.recorder import Recorder
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
 from recovery.store.journal import Entry
-from recovery.values import Error, Failure, ToolCall, digest, plain
+from recovery.values import Error, Failure, ToolCall, Verdict, digest, plain
 
 _MEMORY_NAME = re.compile(r"memor(y|ies|i[sz]e)|remember|forget", re.I)
 _open_calls: ContextVar[tuple[ToolCallGuard, ...]] = ContextVar("recovery_open_calls", default=())
@@ -66,6 +66,7 @@ class ToolCallGuard:
             self._session, self.name, invocation.declaration, invocation.hints
         )
         self._entry: Entry | None = None
+        self._awaited_check: asyncio.Task[Verdict] | None = None
         self._acts = 0
         self._call = ToolCall(
             tool=invocation.name,
@@ -96,6 +97,11 @@ class ToolCallGuard:
         if not self._in_ledger and self._spec.check is None:
             self.enter()
             return
+        check = self._tool_check()
+        if check is not None and check.is_async and not self._is_blocked():
+            arguments, services = self._invocation.arguments, self._services
+            checking = check.acall(arguments, services.extras, services.bridge)
+            self._awaited_check = await run_to_end(checking)
         entering = submit(self.enter)
         try:
             await asyncio.wrap_future(entering)
@@ -103,15 +109,23 @@ class ToolCallGuard:
             entering.add_done_callback(lambda _: self._withdraw())
             raise
 
+    def _is_blocked(self) -> bool:
+        blocked = {tool for change in self.scope.changes for tool in change.blocked_tools}
+        return self.name in blocked | self.scope.recorder.blocked_requests
+
+    def _tool_check(self) -> Check | None:
+        return None if self._spec.check is None else Check(self._spec.check, "tool check")
+
     def _check(self) -> None:
-        scope = self.scope
-        blocked = {tool for change in scope.changes for tool in change.blocked_tools}
-        if self.name in blocked | scope.recorder.blocked_requests:
+        scope, services = self.scope, self._services
+        if self._is_blocked():
             self._refuse("blocked", f"{self.name} was called although a repair had blocked it")
-        if self._spec.check is None:
+        if (check := self._tool_check()) is None:
             return
-        check = Check(self._spec.check, "tool check")
-        verdict = check(self._invocation.arguments, self._services.extras, self._services.bridge)
+        if self._awaited_check is not None:
+            verdict = self._awaited_check.result()
+        else:
+            verdict = check(self._invocation.arguments, services.extras, services.bridge)
         scope.step.checks.append(verdict)
         if verdict.passed:
             return

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from recovery.engines.langgraph.execution import Execution
-from recovery.runtime.bridge import Bridge, off_loop, submit
+from recovery.runtime.bridge import Bridge, off_loop, run_to_end, submit
 from recovery.runtime.checks import Check
 from recovery.values import Verdict
 
@@ -91,7 +91,7 @@ async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any
                 for chunk in work.chunks:
                     yield chunk
             elif isinstance(work, Await):
-                work.task = await _finished(work.start())
+                work.task = await run_to_end(work.start())
             elif work.seconds and sleep and not work.real:
                 await off_loop(bridge.call, sleep, work.seconds, kind="loop")
             else:
@@ -103,16 +103,6 @@ async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any
         closed = asyncio.wrap_future(submit(_close_after, advancing, loop, error, kind="loop"))
         await asyncio.wait([closed], timeout=None if leaving else _HANDOVER_SECONDS)
         raise
-
-
-async def _finished(coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-    """What the coroutine raises is left in its task, for the supervisor's loop to meet."""
-    task = asyncio.create_task(coroutine)
-    try:
-        await asyncio.wait([task])
-    finally:
-        task.cancel()
-    return task
 
 
 def _close_after(advancing: Future[Any], loop: Loop, cause: BaseException) -> None:

@@ -122,6 +122,31 @@ def test_nested_repairs_on_async_databases_need_no_spare_thread(
     assert len(new_threads()) <= 2 * len(pools.THREADS)
 
 
+def test_async_tool_checks_take_no_thread_and_still_reject(one_thread_each):
+    paid = []
+
+    async def main():
+        everyone = asyncio.Barrier(20)
+
+        async def is_even(arguments):
+            await everyone.wait()
+            return int(arguments["name"]) % 2 == 0
+
+        @effect("irreversible", check=is_even)
+        async def pay(name):
+            paid.append(int(name))
+
+        async def checkout(state):
+            await pay(state["name"])
+
+        policy = {"budget": {"repairs": 0}}
+        with Supervisor(graph_of(checkout), policy=policy) as supervisor:
+            return await statuses(supervisor, 20)
+
+    assert asyncio.run(main()) == {"succeeded": 10, "failed": 10}
+    assert sorted(paid) == [*range(0, 20, 2)]
+
+
 def test_a_check_may_run_another_supervisor(one_thread_each):
     async def main():
         with Supervisor(graph_of(work), name="judge") as judge:
