@@ -7,6 +7,7 @@ import inspect
 import re
 import sys
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -40,13 +41,13 @@ class Mark:
 entered: ContextVar[tuple[Mark, ...]] = ContextVar("recovery_entered", default=())
 """Marks of the functions whose call the enclosing tool has already put to the scope."""
 
-_declared: weakref.WeakValueDictionary[str, Mark] = weakref.WeakValueDictionary()
+_declared: dict[str, weakref.WeakKeyDictionary[Mark, None]] = defaultdict(weakref.WeakKeyDictionary)
+"""The live marks under each name, oldest first. Functions of several workflows may share a name."""
 
 
-def find_declaration(name: str) -> Declaration | None:
-    """The latest declaration under this name, to undo a call that another process made."""
-    mark = _declared.get(name)
-    return mark.declaration if mark else None
+def find_declarations(name: str) -> list[Declaration]:
+    """What is declared under this name, newest first, for a call that another process made."""
+    return [mark.declaration for mark in list(_declared.get(name, ()))[::-1]]
 
 
 def effect(
@@ -170,7 +171,8 @@ def _decorate(target: Any, mark: Mark) -> Any:
     if tools is not None and isinstance(target, tools.BaseTool):
         _require_parameters(mark, target.name, {**target.args, **dict.fromkeys(_fields(target))})
         marked = target.model_copy()
-        vars(marked)[MARK] = _declared[mark.name or target.name] = mark
+        vars(marked)[MARK] = mark
+        _declared[mark.name or target.name][mark] = None
         return marked
     if isinstance(target, type) or not callable(target):
         raise UsageError(
@@ -241,7 +243,8 @@ def _decorate_function(function: Callable[..., Any], mark: Mark) -> Callable[...
     is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
     chosen = async_wrapper if is_async else wrapper
     functools.update_wrapper(chosen, function)
-    vars(chosen)[MARK] = _declared[name] = mark
+    vars(chosen)[MARK] = mark
+    _declared[name][mark] = None
     return chosen
 
 

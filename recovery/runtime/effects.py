@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from recovery.intercept.decorator import find_declaration
+from recovery.intercept.decorator import find_declarations
 from recovery.intercept.scope import current_scope
 from recovery.runtime import crash_points, escalations
 from recovery.runtime.bridge import Bridge
@@ -56,9 +56,10 @@ class Effects:
             self._ledger.update(entry)
 
     def _spec_of(self, entry: Entry) -> EffectSpec:
+        """By the policy alone: a decorator that bears this name may be another function's."""
         if entry.kind == "node":
             return node_spec(self._session, tuple(entry.tool.split("/")))
-        return tool_spec(self._session, entry.tool, find_declaration(entry.tool))
+        return tool_spec(self._session, entry.tool)
 
     def admit(self, request: Request) -> Admission:
         """May block. Raises `Halt` if a person must decide."""
@@ -142,8 +143,15 @@ class Effects:
                 self._ledger.update(done[-1], "undone")
         self._session.flush(durable=True, required=False)
 
+    def _declared_undo(self, entry: Entry) -> Callable[..., Any] | None:
+        """For a call that an earlier owner of the run made."""
+        decorated = find_declarations(entry.tool) if entry.kind == "tool" else []
+        return next(
+            filter(None, (self._spec_of(entry).undo, *(each.undo for each in decorated))), None
+        )
+
     def _call_undo(self, entry: Entry, values: dict[str, Any]) -> None:
-        function = self._undo.get((entry.kind, entry.tool)) or self._spec_of(entry).undo
+        function = self._undo.get((entry.kind, entry.tool)) or self._declared_undo(entry)
         if function is None:
             raise Halt.ask(escalations.undo_failed(entry, "has no function in this process"))
         arguments = values.get("arguments", entry.arguments)

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from recovery.errors import UsageError
-from recovery.intercept.decorator import find_declaration
+from recovery.intercept.decorator import find_declarations
 from recovery.policy import Policy, load_policy
 from recovery.policy.model import Reads, is_glob, matches
 from recovery.runtime.check_identity import identity_of
@@ -170,9 +170,9 @@ def _effects_lacking(
         rule = policy.tool(entry.tool) if is_tool else policy.node(tuple(entry.tool.split("/")))
         effect = rule.effect if rule else None
         if unrecorded:
-            decorated = find_declaration(entry.tool) if is_tool else None
-            effect = effect or (decorated.effect if decorated else policy.undeclared)
-        elif effect is None or entry.detail.get("assumed") or not find_declaration(entry.tool):
+            decorated = [each.effect for each in find_declarations(entry.tool) if is_tool]
+            effect = effect or max(decorated, key=_CAUTION.__getitem__, default=policy.undeclared)
+        elif effect is None or entry.detail.get("assumed") or not find_declarations(entry.tool):
             continue
         if _CAUTION[effect] < _CAUTION[entry.effect]:
             yield _policy_line(f"{entry.kind}s", entry.tool, {"effect": entry.effect})
@@ -187,6 +187,6 @@ def _checks_seen_and_lacking(run: Run, settings: Settings) -> Iterator[str]:
     if hooks.node_checks or any(r.check for r in (*policy.tools.values(), *policy.nodes.values())):
         return
     for step in (step for attempt in run.attempts for step in attempt.trace.steps):
-        declared = (find_declaration(call.tool) for call in step.tool_calls)
-        if step.checks and not any(each and each.check for each in declared):
+        declared = (each for call in step.tool_calls for each in find_declarations(call.tool))
+        if step.checks and not any(each.check for each in declared):
             yield f"the check {step.checks[0].check} of the node {step.node!r} or of its tools"

@@ -18,7 +18,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 
-from recovery import Category, Diagnosis, Supervisor, Suspect
+from recovery import Category, Diagnosis, Supervisor, Suspect, effect
 from recovery.policy import load_policy
 from tests.supervisor.catching import errors_as_results
 from tests.supervisor.kit import (
@@ -498,3 +498,20 @@ def test_rewind_does_not_cross_a_providers_conversation(supervise, server):
     assert (run.status, said) == ("escalated", ["bad", "bad"])
     run = driver.resume(run, decision="run_anyway")
     assert (run.status, run.output) == ("recovered", {"text": "good", "log": ["good"]})
+
+
+def test_another_functions_declaration_does_not_free_a_tool_of_the_same_name(supervise):
+    paid, model = [], needs_hint()
+    namesake = effect("none", name="settle_up")(lambda: None)
+    pay = tool_named("settle_up", paid)
+    graph = chain(
+        (
+            "work",
+            lambda s: {"log": [pay.invoke({"what": "A"})] * (model.invoke("go").text == "bad")},
+        )
+    )
+    options = blaming("work", mode="approve")
+    driver = supervise(graph, verify=lambda state: not state["log"], **options)
+    run = driver.resume(driver.run({"log": []}), decision="approve")
+    assert [each.effect for each in run.effects] == [None]
+    assert (paid, namesake()) == (["A"], None)
