@@ -262,7 +262,7 @@ def _is_transient(raised: BaseException) -> bool:
 
 def _may_be_about_format(raised: Exception, condition: str | None) -> bool:
     """Servers word this refusal in many ways, and some send it as their own fault."""
-    if condition not in (None, "transient"):
+    if condition not in (None, "transient", "bad_request"):
         return False
     named = any(word in str(raised).lower() for word in ("response_format", "schema", "grammar"))
     return named or getattr(raised, "status_code", None) in (400, 422)
