@@ -18,12 +18,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recovery.attribution import METHODS, Context, Judge, attribute, needs_judge
+from recovery.attribution import Context, Judge, attribute
+from recovery.attribution.dispatch import METHODS, needs_judge
 from recovery.attribution.judge.render import TraceText
 from recovery.evaluation.cases import load_cases
-from recovery.logs import failure_of
+from recovery.logs.diagnosis import failure_of
 from recovery.store import open_journal
-from recovery.values import Failure, Trace, digest
+from recovery.values import Failure, Trace
+from recovery.values.plain import digest
 
 JUDGED = [*filter(needs_judge, METHODS), "auto"]
 

@@ -13,7 +13,8 @@ from recovery.runtime.bridge import Bridge
 from recovery.runtime.checks import Check
 from recovery.runtime.halt import Halt
 from recovery.runtime.session import Session
-from recovery.values import Verdict, digest, plain
+from recovery.values import Verdict
+from recovery.values.plain import digest, plain
 
 
 class Rubric:

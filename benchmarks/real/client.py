@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import PrivateAttr
 
 from demos.chat import Json, LiteLLMChat
-from recovery.values import digest
+from recovery.values.plain import digest
 
 
 class CachedChat(LiteLLMChat):

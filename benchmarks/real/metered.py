@@ -6,7 +6,7 @@ import math
 
 from benchmarks.real.client import CachedChat
 from demos.chat import Json
-from recovery.values import digest
+from recovery.values.plain import digest
 
 
 class OutOfTokens(Exception):

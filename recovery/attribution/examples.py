@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from recovery.values import Failure, Run, Status, Trace, digest
+from recovery.values import Failure, Run, Status, Trace
+from recovery.values.plain import digest
 from recovery.values.waits import without_waits
 
 

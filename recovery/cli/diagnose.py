@@ -61,7 +61,7 @@ def diagnose(
     """
     from recovery import logs
     from recovery.cli.render import counted
-    from recovery.logs.diagnosis import judge_for
+    from recovery.logs.diagnosis import failure_of, judge_for
 
     log = logs.read_log(file, trace=trace)
     diagnosis = logs.diagnose(
@@ -75,7 +75,7 @@ def diagnose(
     if json:
         print_json(diagnosis)
         return
-    symptom = failure or logs.failure_of(log).message
+    symptom = failure or failure_of(log).message
     console.print(safe(f"{file}: {log.source} log, {counted(len(log.steps), 'step')}", "bold"))
     console.print(
         safe(f"Failure: {symptom}", limit=400)

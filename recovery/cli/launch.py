@@ -25,7 +25,8 @@ from recovery.cli.progress import print_event
 from recovery.engines.langgraph.asynchrony import is_async_only
 from recovery.errors import RecoveryError, UsageError
 from recovery.masking import mask_data
-from recovery.store import open_journal, shown
+from recovery.store import open_journal
+from recovery.store.location import shown
 from recovery.values import Event, Run
 
 if TYPE_CHECKING:

@@ -52,7 +52,7 @@ def check(
 
     It warns of rules that can never apply and, with --graph, of tools with no declared effect.
     """
-    from recovery.attribution import METHODS
+    from recovery.attribution.dispatch import METHODS
     from recovery.policy.lint import lint
     from recovery.policy.load import read_chain
     from recovery.policy.model import Registered

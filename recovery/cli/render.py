@@ -16,9 +16,10 @@ from rich.text import Text
 from recovery.cli.output import STATUS_STYLES, console, printable, safe
 from recovery.masking import mask_data
 from recovery.runtime.progress import stopped_by_outage
-from recovery.store import shown
-from recovery.values import Attempt, Diagnosis, Repair, Run, Status, Step, Trace, Usage, plain
+from recovery.store.location import shown
+from recovery.values import Attempt, Diagnosis, Repair, Run, Status, Step, Trace, Usage
 from recovery.values.budget import count_repairs
+from recovery.values.plain import plain
 
 Fact = tuple[str, RenderableType]
 

@@ -48,17 +48,18 @@ def report(
     api_base: options.ApiBase = None,
 ) -> None:
     """Write one self-contained HTML page about a run, or about a log."""
-    from recovery.report import render, render_log
+    from recovery.report import render
+    from recovery.report.page import render_log
 
     source = Path(subject).expanduser()
     if _is_log(subject):
         from recovery import logs
-        from recovery.logs.diagnosis import judge_for
+        from recovery.logs.diagnosis import failure_of, judge_for
         from recovery.values import Failure
 
         target = _target(output, source.stem, source)
         log = logs.read_log(source, trace=trace)
-        symptom = Failure(kind="log", message=failure) if failure else logs.failure_of(log)
+        symptom = Failure(kind="log", message=failure) if failure else failure_of(log)
         judge = judge_for(model, api_base)
         diagnosis = logs.diagnose(log, failure=symptom, method=method, model=judge)
         page = render_log(log, symptom, diagnosis, name=source.name)

@@ -68,7 +68,8 @@ def resume(
     """
     from recovery.cli.launch import Launch, Launcher, finish
     from recovery.runtime.progress import can_go_on
-    from recovery.store import locate, open_journal
+    from recovery.store import open_journal
+    from recovery.store.location import locate
 
     reply = {"decision": read_decision(decision, guidance, result), "answer": read_answer(answer)}
     given = Launch(

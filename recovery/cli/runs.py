@@ -46,7 +46,8 @@ def runs(
     as_json: options.Json = False,
 ) -> None:
     """List runs, the newest first."""
-    from recovery.store import DEFAULT_DB, open_journal
+    from recovery.store import open_journal
+    from recovery.store.location import DEFAULT_DB
 
     wanted = None if status is None else read_status(status)
     cut_short = limit is None and not as_json

@@ -33,8 +33,9 @@ def stats(
     recovered the run. A try's cost includes its diagnosis.
     """
     from recovery.learning.stats import summarize
-    from recovery.store import DEFAULT_DB, open_journal
+    from recovery.store import open_journal
     from recovery.store.encryption import HOW_TO_READ, UNREADABLE
+    from recovery.store.location import DEFAULT_DB
 
     found: list[WorkflowStats] = []
     # A store that nobody named and nobody has made yet is no mistake.

@@ -118,7 +118,7 @@ def _origin(name: str) -> Path | None:
 
 def _import_renamed(path: Path) -> ModuleType:
     """Import a file whose own name is taken, such as `types.py`, or is no module's name."""
-    from recovery.values import digest
+    from recovery.values.plain import digest
 
     name = f"_workflow_{digest(str(path))}"
     if name not in sys.modules:

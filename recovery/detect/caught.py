@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from recovery.detect.errors import summary
-from recovery.values import Error, ModelCall, Step, ToolCall, Trace, digest
+from recovery.values import Error, ModelCall, Step, ToolCall, Trace
+from recovery.values.plain import digest
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from recovery.detect.progress import progresses, words
-from recovery.values import Failure, ModelCall, Step, ToolCall, digest
+from recovery.values import Failure, ModelCall, Step, ToolCall
+from recovery.values.plain import digest
 
 Call = ModelCall | ToolCall
 

@@ -10,10 +10,12 @@ from typing import Any
 
 from recovery.attribution.examples import Example
 from recovery.errors import UsageError
-from recovery.logs import agentrx, failure_of, who_and_when
+from recovery.logs import agentrx, who_and_when
 from recovery.logs.conversation import agent_name
+from recovery.logs.diagnosis import failure_of
 from recovery.logs.files import as_dict, first, objects, read_records
-from recovery.values import Category, Trace, digest
+from recovery.values import Category, Trace
+from recovery.values.plain import digest
 
 _SUFFIXES = (".json", ".jsonl")
 # AgentRx's categories, by a word that their spellings share. The rest (unclear or unsupported

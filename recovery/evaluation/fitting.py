@@ -19,7 +19,7 @@ from recovery.attribution import Context
 from recovery.attribution.evidence.logs.fitting import fit
 from recovery.attribution.research.coverage import calibrate
 from recovery.evaluation.cases import Case, examples_of
-from recovery.values import digest
+from recovery.values.plain import digest
 
 FOLDS = 5
 

@@ -14,8 +14,9 @@ from recovery.errors import RecoveryError
 from recovery.evaluation.cases import Case
 from recovery.evaluation.fitting import refit
 from recovery.evaluation.scores import Prediction
-from recovery.logs import failure_of
-from recovery.values import Error, Failure, Message, Step, Trace, digest
+from recovery.logs.diagnosis import failure_of
+from recovery.values import Error, Failure, Message, Step, Trace
+from recovery.values.plain import digest
 
 
 class Predictor:

@@ -16,7 +16,8 @@ from recovery.evaluation.report import Evaluation, Outcome, detection, summarise
 from recovery.evaluation.saved import Saved, default_folder
 from recovery.evaluation.scores import Prediction
 from recovery.logs.diagnosis import context_for
-from recovery.values import Usage, digest, plain
+from recovery.values import Usage
+from recovery.values.plain import digest, plain
 
 _OUTAGES_IN_A_ROW = 3
 

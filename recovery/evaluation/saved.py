@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from recovery.attribution import Context
 from recovery.evaluation.scores import Prediction
-from recovery.values import digest, plain
+from recovery.values.plain import digest, plain
 
 _PACKAGE = Path(__file__).parent.parent
 _LEARNT_WHILE_JUDGING = ("reply_format", "_facts")

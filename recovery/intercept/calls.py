@@ -17,7 +17,8 @@ from recovery.intercept.hosted import provider_side
 from recovery.intercept.parameters import identity, tool_names
 from recovery.intercept.resending import History
 from recovery.intercept.scope import Scope, Stop
-from recovery.values import Message, ModelCall, ToolCall, ToolRequest, Usage, plain
+from recovery.values import Message, ModelCall, ToolCall, ToolRequest, Usage
+from recovery.values.plain import plain
 
 T = TypeVar("T")
 _CHARACTERS_PER_TOKEN = 4

@@ -13,7 +13,8 @@ from pydantic import BaseModel
 
 from recovery.intercept.calls import Reply, tool_request
 from recovery.intercept.hosted import hosted_calls
-from recovery.values import ToolCall, ToolRequest, plain
+from recovery.values import ToolCall, ToolRequest
+from recovery.values.plain import plain
 
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 

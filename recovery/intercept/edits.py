@@ -12,7 +12,7 @@ from typing import Any
 from recovery.intercept.pairing import calls_in, results_in
 from recovery.intercept.prompts import role
 from recovery.intercept.scope import ModelPlan
-from recovery.values import plain
+from recovery.values.plain import plain
 
 _MARKER = "\n[... {} characters left out ...]\n"
 _SHORTEST = 60

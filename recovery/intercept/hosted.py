@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from recovery.intercept.scope import ProviderSide
-from recovery.values import Error, ToolCall, plain
+from recovery.values import Error, ToolCall
+from recovery.values.plain import plain
 
 Block = Mapping[str, Any]
 

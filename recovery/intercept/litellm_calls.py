@@ -21,7 +21,7 @@ from recovery.intercept.health import report_dead
 from recovery.intercept.patching import wrap, wrap_in_place
 from recovery.intercept.providers import ENDPOINT, for_litellm, same_provider, split_model
 from recovery.intercept.scope import Scope
-from recovery.values import plain
+from recovery.values.plain import plain
 
 Original = Callable[..., Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from recovery.values import digest, plain
+from recovery.values.plain import digest, plain
 
 # Credentials, and settings that change how a request travels but not what it asks.
 _NOT_IDENTITY = re.compile(

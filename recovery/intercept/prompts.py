@@ -13,7 +13,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from recovery.values import Message, digest, plain
+from recovery.values import Message
+from recovery.values.plain import digest, plain
 
 _CALL_BLOCKS = {"tool_use", "tool_call", "function_call", "invalid_tool_call", "custom_tool_call"}
 _ROLES = {"human": "user", "ai": "assistant"}

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from recovery.values import Step, Trace, digest
+from recovery.values import Step, Trace
+from recovery.values.plain import digest
 
 StepId = tuple[str, int]
 """Names a step across attempts and runs."""

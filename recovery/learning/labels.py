@@ -13,7 +13,8 @@ from collections.abc import Sequence
 
 from recovery.learning.baseline import StepId, place, traits
 from recovery.learning.fields import read_fields
-from recovery.values import Attempt, Failure, Repair, Step, Trace, digest
+from recovery.values import Attempt, Failure, Repair, Step, Trace
+from recovery.values.plain import digest
 
 _VOLATILE = re.compile(r"""(?:/tmp|/var/folders)/\S+|[\w-]*\d[\w.:-]*|(?<!\w)(['"`]).{0,200}?\1""")
 _NAME = re.compile(r"(?<![\w])[A-Z][a-z]+\b")

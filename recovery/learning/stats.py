@@ -12,6 +12,8 @@ from recovery.learning.labels import is_targeted
 from recovery.values import Attempt, Category, Run, Status, Suspect, Usage
 from recovery.values.trace import Value
 
+__all__ = ["summarize"]
+
 
 class AgentStats(Value):
     """One way in which one agent fails. Each run counts once."""

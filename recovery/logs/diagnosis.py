@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from recovery.attribution import Attributor, Context, Judge, attribute, check_method
+from recovery.attribution import Attributor, Context, Judge, attribute
+from recovery.attribution.dispatch import check_method
 from recovery.detect import detect_in_log, failure_from_error
 from recovery.errors import UsageError
 from recovery.logs.reader import read_log

@@ -23,7 +23,8 @@ from typing import Any
 from recovery.masking import mask
 from recovery.policy.situation import Situation
 from recovery.policy.template import fill
-from recovery.values import Change, EffectRecord, Failure, Step, plain
+from recovery.values import Change, EffectRecord, Failure, Step
+from recovery.values.plain import plain
 
 MAX_QUOTE = 1200
 MAX_REMARK = 400

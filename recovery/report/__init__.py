@@ -6,6 +6,6 @@ are shown. The path from cause to symptom is one chain of steps in which each to
 before wrote; there may be others. In a message log each message counts as reading the one before.
 """
 
-from recovery.report.page import render, render_log
+from recovery.report.page import render
 
-__all__ = ["render", "render_log"]
+__all__ = ["render"]

@@ -13,7 +13,8 @@ from recovery.masking import mask_data
 from recovery.masking.excerpts import Excerpts
 from recovery.report.comparison import comparisons
 from recovery.report.details import step_name
-from recovery.values import Attempt, Repair, Run, Step, Suspect, Trace, plain
+from recovery.values import Attempt, Repair, Run, Step, Suspect, Trace
+from recovery.values.plain import plain
 
 _MOST_EFFECTS = 200
 _MOST_HOPS = 6

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from recovery.intercept.scope import ModelPlan
-from recovery.values import Attempt, Change, Repair, Step, Trace, digest
+from recovery.values import Attempt, Change, Repair, Step, Trace
+from recovery.values.plain import digest
 from recovery.values.waits import is_wait
 
 

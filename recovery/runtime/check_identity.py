@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from recovery.values import digest
+from recovery.values.plain import digest
 
 _NAMING = {*dis.hasname, *dis.hasconst}
 _OPERATORS = ("COMPARE_OP", "IS_OP", "CONTAINS_OP", "UNARY_NOT", "UNARY_NEGATIVE")

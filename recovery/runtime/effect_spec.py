@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from recovery.intercept.scope import Declaration
-from recovery.policy import EffectRule
-from recovery.policy.model import matches
+from recovery.policy.model import EffectRule, matches
 from recovery.runtime.halt import Halt
 from recovery.runtime.session import Session
-from recovery.values import Effect, digest
+from recovery.values import Effect
+from recovery.values.plain import digest
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
 from recovery.runtime.tool_guard import enclosing_calls
 from recovery.store.journal import Entry
-from recovery.values import digest, plain
+from recovery.values.plain import digest, plain
 
 
 class OwnActs:

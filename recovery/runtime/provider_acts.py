@@ -18,7 +18,8 @@ from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
 from recovery.runtime.tool_guard import enclosing_calls
 from recovery.store.journal import Entry
-from recovery.values import ModelCall, ToolCall, digest
+from recovery.values import ModelCall, ToolCall
+from recovery.values.plain import digest
 
 CONVERSATION = "conversation"
 """The name that the turns of a provider's conversation have in the ledger and in a policy."""

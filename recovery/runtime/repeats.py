@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recovery.learning.baseline import place
-from recovery.policy import decide
+from recovery.policy.search.choose import decide
 from recovery.runtime.active_changes import ActiveChanges, Target, plan_for
 from recovery.runtime.session import Session
 from recovery.values import Attempt, Failure, Step, Trace

@@ -8,7 +8,8 @@ from itertools import pairwise
 from typing import Any
 
 from recovery.runtime.active_changes import Target
-from recovery.values import Attempt, ModelCall, Repair, Step, digest
+from recovery.values import Attempt, ModelCall, Repair, Step
+from recovery.values.plain import digest
 from recovery.values.waits import is_wait, may_pass
 
 _Key = tuple[tuple[str, ...], str, str | None, int, str]

@@ -10,7 +10,8 @@ from typing import Any
 
 from recovery.runtime.effect_spec import EffectSpec
 from recovery.store.journal import Entry
-from recovery.values import ModelCall, Step, digest
+from recovery.values import ModelCall, Step
+from recovery.values.plain import digest
 
 _QUANTITY_OR_TEXT = re.compile(
     r"(?<![a-z])(?:amount|total|price|cents|cost|sum|value|quantity|qty|count|text|body|message"

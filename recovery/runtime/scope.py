@@ -18,7 +18,8 @@ from recovery.runtime.own_acts import OwnActs
 from recovery.runtime.provider_acts import ProviderActs
 from recovery.runtime.running_step import RunningStep
 from recovery.runtime.tool_guard import ToolCallGuard, enclosing_calls
-from recovery.values import ModelCall, ToolCall, digest
+from recovery.values import ModelCall, ToolCall
+from recovery.values.plain import digest
 
 
 class StepScope(RunningStep):

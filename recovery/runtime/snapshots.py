@@ -9,8 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from recovery.values import plain
-from recovery.values.plain import is_message
+from recovery.values.plain import is_message, plain
 
 _SHARED_DEPTH = 3
 _REREAD = 3

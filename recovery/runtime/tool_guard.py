@@ -25,7 +25,8 @@ from recovery.runtime.recorder import Recorder
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
 from recovery.store.journal import Entry
-from recovery.values import Error, Failure, ToolCall, Verdict, digest, plain
+from recovery.values import Error, Failure, ToolCall, Verdict
+from recovery.values.plain import digest, plain
 
 _MEMORY_NAME = re.compile(r"memor(y|ies|i[sz]e)|remember|forget", re.I)
 _open_calls: ContextVar[tuple[ToolCallGuard, ...]] = ContextVar("recovery_open_calls", default=())

@@ -21,7 +21,8 @@ from recovery.runtime.outcomes import was_cut_off
 from recovery.runtime.requests import Request
 from recovery.runtime.session import Session
 from recovery.store.journal import Entry
-from recovery.values import Error, Message, ModelCall, Step, ToolRequest, Trace, digest
+from recovery.values import Error, Message, ModelCall, Step, ToolRequest, Trace
+from recovery.values.plain import digest
 
 _CARRIES_REQUEST = re.compile(r'"(?:tool_calls": \[\{|tool_use"|function_call",)')
 _CARRIES_RESULT = re.compile(r'"role": "tool"|"type": "(?:tool_result|function_call_output)"')

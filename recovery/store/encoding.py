@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from recovery.values import plain
+from recovery.values.plain import plain
 
 _MAX_DEPTH = 200
 # Python refuses to write or read an integer of more than 4,300 digits.

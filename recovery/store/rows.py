@@ -19,7 +19,8 @@ from recovery.store.encoding import (
     to_json,
 )
 from recovery.store.journal import Entry
-from recovery.values import Attempt, ModelCall, Run, Step, ToolCall, Usage, Verdict, plain
+from recovery.values import Attempt, ModelCall, Run, Step, ToolCall, Usage, Verdict
+from recovery.values.plain import plain
 
 Row = dict[str, Any]
 """Cells by column. The caller adds those that say which run, attempt and step it belongs to."""

@@ -16,15 +16,16 @@ from recovery.errors import StoreError
 from recovery.intercept.health import dead_hooks
 from recovery.intercept.scope import current_scope
 from recovery.learning import HistoryReader, RunHistory
-from recovery.policy import decide
+from recovery.policy.search.choose import decide
 from recovery.runtime import crash_points, escalations
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder, Services
 from recovery.supervisor.drivers import Await, verdict_of
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.unfinished_turn import UnfinishedTurn
-from recovery.values import Failure, Repair, Status, plain
+from recovery.values import Failure, Repair, Status
 from recovery.values.budget import Cost, in_allowance
+from recovery.values.plain import plain
 from recovery.values.waits import RESUMED, is_wait, without_waits
 
 _REMEDY = "Install the versions that agent-recovery asks for; `pip check` lists them."

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from recovery.errors import UsageError
 from recovery.store.journal import Entry
 from recovery.supervisor.controller import Controller
-from recovery.values import Change, Decision, Escalation, Failure, Repair, Run, Step, Trace, plain
+from recovery.values import Change, Decision, Escalation, Failure, Repair, Run, Step, Trace
+from recovery.values.plain import plain
 
 
 def read_decision(run: Run, given: Any) -> Decision:

@@ -26,7 +26,8 @@ from recovery.supervisor.safeguards import safeguards_of
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.turns import progress_of
 from recovery.supervisor.unrecorded import MarkingWriter, marker_of
-from recovery.values import Attempt, Run, Trace, plain
+from recovery.values import Attempt, Run, Trace
+from recovery.values.plain import plain
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recovery.attribution import METHODS, Attributor, Judge, check_method
+from recovery.attribution import Attributor, Judge
+from recovery.attribution.dispatch import METHODS, check_method
 from recovery.errors import UsageError
 from recovery.policy import Action, Policy, load_policy
 from recovery.rubric import Rubric, RubricCheck

@@ -11,7 +11,8 @@ from recovery.errors import UsageError
 from recovery.runtime.escalations import describe_call
 from recovery.runtime.progress import GIVEN_UP, Progress, stopped_by_outage
 from recovery.store.journal import EncryptedRun, Entry, Journal
-from recovery.values import Decision, RunSummary, Status, plain
+from recovery.values import Decision, RunSummary, Status
+from recovery.values.plain import plain
 
 
 def progress_of(journal: Journal, run_id: str) -> Progress:

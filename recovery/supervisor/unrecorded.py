@@ -13,7 +13,8 @@ from typing import Any
 
 from recovery.errors import StoreError
 from recovery.store.journal import Entry, Journal, RunWriter
-from recovery.values import Attempt, Run, Step, digest
+from recovery.values import Attempt, Run, Step
+from recovery.values.plain import digest
 
 
 def marker_of(journal: Journal, run: Run) -> Path | None:

@@ -17,7 +17,7 @@ from recovery.engines.langgraph.asynchrony import is_async_only
 from recovery.errors import UsageError
 from recovery.runtime.bridge import off_loop
 from recovery.runtime.pools import in_own_thread
-from recovery.store import locate, shown
+from recovery.store.location import locate, shown
 from recovery.temporal.activity import Advance, Supply, log
 from recovery.temporal.connection import address_of, connect, explain
 from recovery.temporal.workflow import DEFAULT_QUEUE, RunWorkflow

@@ -14,7 +14,8 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 from recovery.runtime.progress import stopped_by_outage
-from recovery.values import Run, Status, digest
+from recovery.values import Run, Status
+from recovery.values.plain import digest
 
 WORKFLOW = "recovery.run"
 ACTIVITY = "recovery.advance"

@@ -2,7 +2,6 @@
 
 from recovery.values.diagnosis import Category, Diagnosis, Failure, Suspect
 from recovery.values.events import Event
-from recovery.values.plain import digest, plain
 from recovery.values.repair import Change, Repair
 from recovery.values.run import (
     Attempt,
@@ -55,6 +54,4 @@ __all__ = [
     "Trace",
     "Usage",
     "Verdict",
-    "digest",
-    "plain",
 ]

@@ -3,7 +3,8 @@
 import pytest
 
 import recovery.attribution.evidence
-from recovery.attribution import Context, attribute, check_method
+from recovery.attribution import Context, attribute
+from recovery.attribution.dispatch import check_method
 from recovery.errors import UsageError
 from recovery.values import Attempt, Category, Change, Diagnosis, Repair, Suspect, Trace, Usage
 from tests.attribution.server import reply

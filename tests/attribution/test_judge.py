@@ -166,7 +166,10 @@ def test_a_name_and_the_environment_are_enough_and_nothing_is_printed(server):
     server.answer = lambda r: careful_reader(r) if server.requests[1:] else Refusal(500, "oops")
     script = """
 import sys
-from recovery.attribution import Context, Judge, attribute, check_method
+from recovery.attribution import Context
+from recovery.attribution import Judge
+from recovery.attribution import attribute
+from recovery.attribution.dispatch import check_method
 from tests.attribution.traces import WRONG, chat
 judge = Judge("openai/scripted", sleep=lambda seconds: None)
 check_method("panel", judge)

@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from recovery.attribution import METHODS, Context, attribute, needs_judge
+from recovery.attribution import Context, attribute
+from recovery.attribution.dispatch import METHODS, needs_judge
 from recovery.values import Category, ModelCall, Step, ToolCall, ToolRequest, Trace
 from tests.attribution.server import MISTAKE, careful_reader, reply
 from tests.attribution.traces import WRONG, chat

@@ -6,7 +6,8 @@ import zlib
 import pytest
 from typer.testing import CliRunner
 
-from recovery.attribution import Context, attribute, check_method
+from recovery.attribution import Context, attribute
+from recovery.attribution.dispatch import check_method
 from recovery.attribution.examples import Example, confirmed_repair
 from recovery.cli.app import app
 from recovery.errors import UsageError

@@ -7,7 +7,7 @@ from langchain_core.language_models import SimpleChatModel
 from langgraph.graph import START, StateGraph
 
 from recovery import Supervisor
-from recovery.attribution import METHODS, needs_judge
+from recovery.attribution.dispatch import METHODS, needs_judge
 from tests.attribution.server import MISTAKE, reply
 
 

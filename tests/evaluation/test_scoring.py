@@ -6,7 +6,9 @@ import pytest
 
 from recovery.attribution import Context
 from recovery.errors import UsageError
-from recovery.evaluation import Label, evaluate, fitting, load_cases, wilson
+from recovery.evaluation import evaluate, fitting
+from recovery.evaluation.cases import Label, load_cases
+from recovery.evaluation.scores import wilson
 from recovery.values import Category, Diagnosis, Suspect
 
 

@@ -8,7 +8,8 @@ import pytest
 from benchmarks.large_inputs import LOGS, write_log
 from recovery.attribution.evidence.logs import messages
 from recovery.errors import UsageError
-from recovery.logs import diagnose, failure_of, files, read_log
+from recovery.logs import diagnose, files, read_log
+from recovery.logs.diagnosis import failure_of
 
 FAILURE = "The notes miss part 7"
 

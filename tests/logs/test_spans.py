@@ -3,7 +3,8 @@ import json
 import pytest
 
 from recovery.errors import UsageError
-from recovery.logs import diagnose, failure_of, read_log
+from recovery.logs import diagnose, read_log
+from recovery.logs.diagnosis import failure_of
 from tests.logs import workflow
 from tests.logs.samples import ASKS, GENAI_SPANS, LANGFUSE, batch, span
 

@@ -1,6 +1,7 @@
 """Builds traces by hand, and plays a run in which every repair fails."""
 
-from recovery.policy import decide, load_policy
+from recovery.policy import load_policy
+from recovery.policy.search.choose import decide
 from recovery.values import (
     Attempt,
     Diagnosis,

@@ -1,6 +1,7 @@
 import pytest
 
-from recovery.policy import decide, load_policy
+from recovery.policy import load_policy
+from recovery.policy.search.choose import decide
 from recovery.values import Change, EffectRecord, Error, Failure, ToolCall, ToolRequest
 from tests.policy.runs import attempt, call, ladder, outline, play, raised, step, suspect, trace
 

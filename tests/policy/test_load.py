@@ -6,10 +6,10 @@ import pytest
 from ruamel.yaml import YAML
 
 from recovery.errors import PolicyError
-from recovery.policy import PACKS, Policy, Rule, load_policy
+from recovery.policy import Policy, load_policy
 from recovery.policy.lint import lint
-from recovery.policy.load import read_chain
-from recovery.policy.model import Registered
+from recovery.policy.load import PACKS, read_chain
+from recovery.policy.model import Registered, Rule
 from recovery.policy.schema import policy_schema
 
 PACK_FOLDER = Path(__file__).parents[2] / "policies"

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from recovery.policy import decide, load_policy
+from recovery.policy import load_policy
+from recovery.policy.search.choose import decide
 from recovery.values import Category, Failure, Repair
 from tests.policy.runs import attempt, call, ladder, outline, play, raised, step, suspect, trace
 

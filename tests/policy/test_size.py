@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks.large_inputs import policy
 from recovery.errors import PolicyError
-from recovery.policy import Rule, document, load_policy, shadowing, validate
+from recovery.policy import document, load_policy, shadowing, validate
 from recovery.policy.lint import lint
 from recovery.policy.load import read_chain
-from recovery.policy.model import Registered
+from recovery.policy.model import Registered, Rule
 
 NAMES = ["a", "ab", "b", "a*", "*b", "*", "auth"]
 

@@ -3,8 +3,9 @@
 import pytest
 
 from recovery.attribution import attribute
-from recovery.policy import decide, load_policy
+from recovery.policy import load_policy
 from recovery.policy.model import Budget
+from recovery.policy.search.choose import decide
 from recovery.values import Failure
 from recovery.values.budget import Balance
 from tests.policy.runs import attempt, call, play, step, suspect, trace

@@ -8,7 +8,8 @@ import pytest
 
 from benchmarks.fleet.chaos import repeated
 from recovery import UsageError
-from recovery.store import open_journal, shown
+from recovery.store import open_journal
+from recovery.store.location import shown
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from langgraph import errors
 from recovery.engines.langgraph import keys
 from recovery.runtime.scope import StepScope
 from recovery.store.journal import Entry
-from recovery.values import digest, plain
+from recovery.values.plain import digest, plain
 
 
 def is_refused_answer(error: BaseException | None) -> bool:

@@ -12,7 +12,7 @@ from recovery.engines.langgraph import keys
 from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.thread import UserThread, parent_id, writes_by_task
 from recovery.runtime import crash_points
-from recovery.values import digest, plain
+from recovery.values.plain import digest, plain
 
 TaskIds = Callable[[str], dict[str, str]]
 """Given a root checkpoint in the user's thread, the ids of its tasks by path."""

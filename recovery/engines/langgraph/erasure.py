@@ -23,8 +23,9 @@ from recovery.engines.langgraph.workflow import Workflow
 from recovery.errors import StoreError, UnknownRun, UsageError
 from recovery.runtime.bridge import Bridge, off_loop
 from recovery.runtime.progress import Progress
-from recovery.store import locate, open_journal
+from recovery.store import open_journal
 from recovery.store.journal import EncryptedRun, Journal
+from recovery.store.location import locate
 from recovery.values import Status
 
 log = logging.getLogger("recovery")

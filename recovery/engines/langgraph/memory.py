@@ -19,7 +19,8 @@ from recovery.runtime import crash_points, escalations
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Services
 from recovery.store.journal import Entry
-from recovery.values import Step, digest, plain
+from recovery.values import Step
+from recovery.values.plain import digest, plain
 
 Address = tuple[tuple[str, ...], str]
 """An item's namespace and key."""

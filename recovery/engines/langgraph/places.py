@@ -11,7 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from recovery.engines.langgraph.backends import backend_call
 from recovery.runtime.bridge import Bridge
-from recovery.values import digest
+from recovery.values.plain import digest
 from recovery_checkpoints import RecoverySaver
 
 IN_MEMORY = "memory"

@@ -23,7 +23,8 @@ from recovery.runtime.bridge import running_loop
 from recovery.runtime.running_step import Writes
 from recovery.runtime.scope import StepScope
 from recovery.runtime.tool_guard import enclosing_calls
-from recovery.values import Step, plain
+from recovery.values import Step
+from recovery.values.plain import plain
 
 _AGENT_NODES = ("agent", "model", "tools", "pre_model_hook", "post_model_hook")
 _CARRIED_OVER = ("asked", "answered", "entered", "base")

@@ -11,7 +11,8 @@ from langchain_core.messages import ToolMessage
 
 from recovery.runtime.ledger import Ledger
 from recovery.store.journal import Entry
-from recovery.values import Attempt, Step, Trace, plain
+from recovery.values import Attempt, Step, Trace
+from recovery.values.plain import plain
 
 _NOT_RUN = "This call has no result and changed nothing: the turn ended first."
 _UNKNOWN = "This call began, but its outcome is unknown. It may have taken effect."

@@ -22,7 +22,7 @@ from recovery.engines.langgraph.state import untracked_keys, without_keys
 from recovery.engines.langgraph.thread import UserThread
 from recovery.errors import UsageError
 from recovery.runtime.bridge import Bridge
-from recovery.values import digest
+from recovery.values.plain import digest
 from recovery.values.signature import signature_of
 
 Graph = Pregel[Any, Any, Any, Any]

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from recovery.values import Attempt, Failure, Step, digest
+from recovery.values import Attempt, Failure, Step
+from recovery.values.plain import digest
 from recovery.values.waits import can_wait_out, is_wait, last_progress
 
 WHOLE_RUN = "run"

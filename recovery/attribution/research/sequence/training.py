@@ -15,7 +15,7 @@ from recovery.attribution.research.sequence.features import Encoded, encode
 from recovery.attribution.research.sequence.model import SequenceModel
 from recovery.attribution.research.sequence.network import Batch, Weights, batch, forward, shapes
 from recovery.errors import UsageError
-from recovery.values import digest
+from recovery.values.plain import digest
 
 MEMBERS = 4
 _MOST_EPOCHS = 60
