@@ -4,6 +4,8 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.15 python3.14 python3.13 py
 BIN := .venv/bin
 UV := $(BIN)/uv
 EXTRAS := --extra otel --extra postgres --extra sequence --extra temporal
+# These suites test decisions that are made in memory, and are the same on any database.
+STORE_BLIND := backoff never_twice once polling reads undeclared waiting
 
 # Many tests start a Python, and without cached bytecode each would compile LangGraph again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -16,13 +18,13 @@ demo: .venv/.product
 test: .venv/.tools
 	$(BIN)/pytest -q -n auto $(ARGS)
 
-# Kills a run at 200 random moments, and at every pass through each fault point.
+# Kills a run at 200 random moments, and at every pass through each crash point.
 test-long: .venv/.tools
 	$(BIN)/pytest -q -m long $(ARGS)
 
 # Every dependency is at its lower bound. Each has a suite here that uses it.
 test-oldest: .venv-oldest/.ready
-	.venv-oldest/bin/pytest -q -n auto --one-driver $(ARGS) \
+	SEEDS=15 .venv-oldest/bin/pytest -q -n auto --one-driver $(ARGS) \
 		tests/supervisor tests/store tests/cli tests/policy tests/observing \
 		tests/checkpoints/test_interface.py tests/report/test_page.py \
 		tests/intercept/test_changes.py tests/attribution/test_judge.py \
@@ -42,7 +44,8 @@ test-newest: .venv-newest/.ready
 test-servers: .venv/.tools
 	$(BIN)/python -m pytest -q -n 3 -p tests.servers.plugin --one-driver \
 		-m 'not long and not sqlite' $(ARGS) \
-		tests/servers tests/store tests/cli tests/supervisor tests/search/test_learning.py
+		tests/servers tests/store tests/cli tests/supervisor tests/search/test_learning.py \
+		$(STORE_BLIND:%=--ignore=tests/supervisor/test_%.py)
 
 # Runs the demos from a wheel and from a git install, outside the repository.
 test-install: .venv/.tools
