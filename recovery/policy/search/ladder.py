@@ -30,12 +30,16 @@ class Turn(IntEnum):
 
 @dataclass(frozen=True)
 class Proposal:
+    """A suspect's next repair, and how long it waits for other suspects'."""
+
     repair: Repair
     turn: Turn = Turn.NOW
 
 
 @dataclass(frozen=True)
 class Ladder:
+    """One suspect's rule, with what has been tried of it."""
+
     situation: Situation
     rule: Rule
     history: History
