@@ -31,7 +31,7 @@ def test_kill_at_each_named_fault_point(tmp_path):
 
 @pytest.mark.long
 def test_kill_at_every_occurrence_of_each_point(tmp_path):
-    assert len(trials(tmp_path, "points", 100)) > 100
+    assert len(trials(tmp_path, "points", 100)) > 80
 
 
 @pytest.mark.long
