@@ -201,6 +201,16 @@ def test_bug_in_plain_code_costs_two_repairs(supervise, nodes):
     assert "looks like a bug in code" in run.reason
 
 
+def test_gate_that_raises_value_error_is_no_bug(supervise, nodes):
+    def gate(state):
+        if "good" not in state["log"][-1]:
+            raise ValueError("The customer turned the draft down.")
+
+    model = scripted(lambda prompt: "good" if len(model.prompts) > 3 else f"v{len(prompt)}")
+    run = supervise(chain(nodes.asking("write", model), gate)).run({"log": []})
+    assert (run.status, run.repairs) == ("recovered", 3)
+
+
 # Repairs that ask nobody
 
 

@@ -81,7 +81,7 @@ def is_bug(situation: Situation) -> bool:
     recent, error = situation.attempts[-1 - BUG_REPAIRS :], situation.failure.error
     if len(recent) <= BUG_REPAIRS or error is None or error.condition is not None:
         return False
-    if _REJECTS_INPUT & {error.type, *error.bases} or len(set(map(_exception, recent))) > 1:
+    if _rejects_input(error) or len(set(map(_exception, recent))) > 1:
         return False
     calls = [call for step in situation.trace.steps for call in step.model_calls]
     values = [
@@ -97,6 +97,14 @@ def is_bug(situation: Situation) -> bool:
         (len(text) > 2 and text in error.message) or any(each in text for each in quoted)
         for text in said
     )
+
+
+def _rejects_input(error: Error) -> bool:
+    """A parser's error, an assertion or a deliberate `raise ValueError` is a check, and no bug."""
+    classes = {error.type, *error.bases}
+    raised_at = error.traceback.partition("\nCaused by")[0].rpartition("\n")[2].strip()
+    deliberate = "ValueError" in classes and raised_at.startswith("raise ")
+    return deliberate or bool(_REJECTS_INPUT & classes)
 
 
 def _exception(attempt: Attempt) -> tuple[str, ...] | None:
