@@ -1,4 +1,5 @@
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -126,3 +127,16 @@ def test_a_read_only_store_can_be_read(tmp_path, unprivileged):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout.split() == ["recovered", "True", "True"], done.stderr
     assert [file.name for file in folder.iterdir()] == ["runs.db"]
+
+
+@pytest.mark.sqlite
+def test_a_store_whose_maker_was_killed_in_its_first_write_opens(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "dying.db", isolation_level=None)) as dying:
+        dying.executescript(
+            "PRAGMA cache_size = 1; BEGIN; CREATE TABLE half (made);"
+            "INSERT INTO half VALUES (zeroblob(200000))"
+        )
+        for part in ("", "-journal"):
+            shutil.copy(tmp_path / f"dying.db{part}", tmp_path / f"runs.db{part}")
+    with closing(open_journal(tmp_path / "runs.db", wait=0.2)) as journal:
+        assert journal.runs() == []

@@ -143,6 +143,9 @@ class SharedConnection:
     def _guard_log(self, connection: sqlite3.Connection) -> None:
         if self.is_private:
             return
+        if Path(f"{self.path}-journal").exists():
+            # A process died before the file had a log. Our own lock would block the rollback.
+            connection.execute("PRAGMA schema_version").fetchall()
         # Held before the first read opens the log, so that the log cannot go in between.
         self._guard.hold(DATABASE)
         self._identity = guard.identity_of(self.path)
