@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
 os.environ["LANGSMITH_TRACING"] = "false"
 
 DRIVERS = ("sync", "async", "stream", "astream")

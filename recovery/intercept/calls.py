@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Mapping
+import math
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -14,7 +23,7 @@ from recovery.intercept import endpoints, prices
 from recovery.intercept.answers import forced_answer
 from recovery.intercept.context import Setting, calling_model
 from recovery.intercept.hosted import provider_side
-from recovery.intercept.parameters import identity, tool_names
+from recovery.intercept.parameters import identity, temperature, tool_names
 from recovery.intercept.resending import History
 from recovery.intercept.scope import Scope, Stop
 from recovery.values import Message, ModelCall, ToolCall, ToolRequest, Usage
@@ -33,6 +42,7 @@ class Reply:
     text: str = ""
     tool_requests: list[ToolRequest] = field(default_factory=list)
     finish_reason: str | None = None
+    certainty: float | None = None
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
@@ -57,6 +67,14 @@ def tool_request(name: str | None, arguments: Any) -> ToolRequest:
     return ToolRequest(name=name or "", arguments=plain(parsed), error=error)
 
 
+def certainty(tokens: Iterable[Mapping[str, Any]] | None) -> float | None:
+    """The probability of the least likely of these tokens, each of which has a `logprob`."""
+    logprobs = [
+        float(token["logprob"]) for token in tokens or () if token.get("logprob") is not None
+    ]
+    return math.exp(min(*logprobs, 0.0)) if logprobs else None
+
+
 class Pending:
     """A model call that the scope has planned, and that is finished exactly once."""
 
@@ -71,7 +89,10 @@ class Pending:
         self.scope = scope
         self.history = History(scope)
         self.call = ModelCall(
-            model=model, tools=tool_names(parameters), identity=identity(client, parameters)
+            model=model,
+            tools=tool_names(parameters),
+            temperature=temperature(parameters),
+            identity=identity(client, parameters),
         )
         self.call.prompt = prompt  # Passed to the constructor, every message would be copied.
         self._provider = provider_side(parameters, prompt)
@@ -255,6 +276,7 @@ class Pending:
             self.scope.warn(f"A reply of {call.model} could not be recorded: {problem!r}")
             reply = Reply()
         call.reply, call.finish_reason = reply.text, reply.finish_reason
+        call.certainty = reply.certainty
         self._hosted = reply.hosted or []
         if self._provider and (_abandons(error) or (error is None and _may_hide_calls(reply))):
             # Nothing will say what else ran, so each server is taken to have acted.

@@ -23,7 +23,7 @@ from recovery.intercept.context import model_scope
 from recovery.intercept.health import probe
 from recovery.intercept.hosted import continues_at_provider, provider_side
 from recovery.intercept.pairing import UNKNOWN_OUTCOME, Dialect
-from recovery.intercept.parameters import withhold
+from recovery.intercept.parameters import temperature, withhold
 from recovery.intercept.patching import wrap
 from recovery.intercept.scope import Scope, Stop
 
@@ -80,6 +80,9 @@ class _Request:
         prompt = prompts.from_langchain(messages)
         self.pending = Pending(scope, client, name or client, prompt, parameters)
         self.pending.address = lambda: endpoints.of_chat_model(model)
+        if self.pending.call.temperature is None and "temperature" not in options:
+            # Many classes leave it out of their settings, whose fingerprint is in recordings.
+            self.pending.call.temperature = temperature(vars(model))
         self.pending.has_price = name is not None
         self.pending.is_answer = langchain_answers(scope)
         self.plan = self.pending.plan

@@ -5,18 +5,21 @@ from __future__ import annotations
 import contextlib
 import copy
 import json
+import re
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from pydantic import BaseModel
 
-from recovery.intercept.calls import Reply, tool_request
+from recovery.intercept.calls import Reply, certainty, tool_request
 from recovery.intercept.hosted import hosted_calls
 from recovery.values import ToolCall, ToolRequest
+from recovery.values.endings import ending_of
 from recovery.values.plain import plain
 
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_REPEATED = re.compile(r"^(.+?)\1+$")
 
 
 class _NotData(Exception):
@@ -47,10 +50,12 @@ def _describe(generation: ChatGeneration) -> Reply:
     facts = {**(generation.generation_info or {}), **message.response_metadata}
     usage = getattr(message, "usage_metadata", None) or {}
     details = usage.get("input_token_details") or {}
+    refusal = _refusal(message)
     return Reply(
-        text=str(message.text) or str(message.additional_kwargs.get("refusal") or ""),
+        text=str(message.text) or refusal,
         tool_requests=_tool_requests(message),
-        finish_reason=next((str(facts[key]) for key in _FINISH_KEYS if facts.get(key)), None),
+        finish_reason="refusal" if refusal else _finish_reason(facts),
+        certainty=_certainty(facts.get("logprobs")),
         input_tokens=usage.get("input_tokens") or 0,
         output_tokens=usage.get("output_tokens") or 0,
         cached_tokens=details.get("cache_read") or 0,
@@ -58,6 +63,36 @@ def _describe(generation: ChatGeneration) -> Reply:
         model=facts.get("model_name"),
         hosted=_hosted(message),
     )
+
+
+def _refusal(message: BaseMessage) -> str:
+    """The text with which one of OpenAI's models declined, wherever its client keeps that."""
+    extras = message.additional_kwargs
+    blocks = [block for block in message.content if isinstance(block, dict)]
+    places = [extras, extras.get("provider_specific_fields"), *blocks]
+    places += [block.get("value") for block in blocks if block.get("type") == "non_standard"]
+    return "".join(str(each.get("refusal") or "") for each in places if isinstance(each, dict))
+
+
+def _finish_reason(facts: dict[str, Any]) -> str | None:
+    reasons = [
+        (facts.get("incomplete_details") or {}).get("reason"),
+        # Gemini gives no candidate, and so no finish reason, for a prompt that it blocks.
+        (facts.get("prompt_feedback") or {}).get("block_reason"),
+        *map(facts.get, _FINISH_KEYS),
+    ]
+    reason = next(filter(None, reasons), None)
+    # Adding chunks up joins their texts, so a reason that two chunks gave is there twice.
+    reason = _REPEATED.sub(r"\1", str(getattr(reason, "value", reason))) if reason else None
+    # ChatOpenAI drops the text of a streamed refusal, and leaves only this mark of it.
+    refused = facts.get("normalized_finish_reason") == "refusal"
+    return "refusal" if refused and ending_of(reason) == "complete" else reason
+
+
+def _certainty(logprobs: Any) -> float | None:
+    # Ollama gives the list of tokens, and OpenAI an object around it.
+    tokens = plain(logprobs)
+    return certainty(tokens.get("content") if isinstance(tokens, dict) else tokens)
 
 
 def _hosted(message: BaseMessage) -> list[ToolCall] | None:

@@ -16,6 +16,7 @@ _NOT_IDENTITY = re.compile(
     r"(^|_)(key|keys|key_id|secret|password|token|credentials?|authorization|headers)$"
     r"|^(litellm_.*|.*timeout|.*retries|(async_)?client|metadata|callbacks|logger_fn|run_manager)$"
 )
+_EXTRA_FIELDS = ("extra_body", "options", "generation_config", "inferenceConfig")
 _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls", "function_call")
 
 
@@ -57,6 +58,15 @@ def _schema(model: type[BaseModel]) -> str:
         return digest(plain(model.model_json_schema()))
     except Exception:
         return repr(model)
+
+
+def temperature(parameters: Mapping[str, Any]) -> float | None:
+    """The request's temperature. Where a client takes extra fields, those override its own."""
+    places = [parameters.get(name) for name in _EXTRA_FIELDS]
+    for place in (*places, parameters):
+        if isinstance(place, Mapping) and isinstance(place.get("temperature"), int | float):
+            return float(place["temperature"])
+    return None
 
 
 def tool_name(tool: Any) -> str:

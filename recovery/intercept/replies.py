@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from recovery.intercept.bodies import ANTHROPIC, CHAT, Api
-from recovery.intercept.calls import Reply, tool_request
+from recovery.intercept.calls import Reply, certainty, tool_request
 from recovery.intercept.hosted import hosted_calls
 from recovery.values import ToolRequest
+from recovery.values.endings import more_exact
 
 Json = dict[str, Any]
 _RESPONSE_ENDS = ("response.completed", "response.incomplete")
@@ -59,11 +60,15 @@ def _read_chat(body: Json, usage: Json) -> Reply:
     calls = [*(message.get("tool_calls") or ())]
     if message.get("function_call"):
         calls.append({"function": message["function_call"]})
-    content = message.get("content") or message.get("refusal") or ""
+    # LiteLLM keeps a refusal among the fields that it has no name for.
+    refusal = {**(message.get("provider_specific_fields") or {}), **message}.get("refusal")
+    content = message.get("content") or refusal or ""
+    reason = _finish_reason(choice)
     return Reply(
         text=content if isinstance(content, str) else _text(content),
         tool_requests=[_request(call.get("function") or call["custom"]) for call in calls],
-        finish_reason=choice.get("finish_reason"),
+        finish_reason="refusal" if reason and refusal else reason,
+        certainty=certainty((choice.get("logprobs") or {}).get("content")),
         input_tokens=usage.get("prompt_tokens") or 0,
         output_tokens=usage.get("completion_tokens") or 0,
         cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
@@ -71,13 +76,22 @@ def _read_chat(body: Json, usage: Json) -> Reply:
     )
 
 
+def _finish_reason(choice: Json) -> str | None:
+    # OpenRouter keeps the provider's own word in the choice, and LiteLLM one level down.
+    fields = {**choice, **(choice.get("provider_specific_fields") or {})}
+    return more_exact(choice.get("finish_reason"), fields.get("native_finish_reason"))
+
+
 def _read_responses(body: Json, usage: Json) -> Reply:
     items = body.get("output") or ()
     calls = (item for item in items if item.get("type") in ("function_call", "custom_tool_call"))
+    parts = [part for item in items if item.get("type") == "message" for part in item["content"]]
+    reason = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
     return Reply(
-        text="".join(_text(item["content"]) for item in items if item.get("type") == "message"),
+        text=_text(parts),
         tool_requests=[_request(call) for call in calls],
-        finish_reason=(body.get("incomplete_details") or {}).get("reason") or body.get("status"),
+        finish_reason="refusal" if any(part.get("refusal") for part in parts) else reason,
+        certainty=certainty(token for part in parts for token in part.get("logprobs") or ()),
         input_tokens=usage.get("input_tokens") or 0,
         output_tokens=usage.get("output_tokens") or 0,
         cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
@@ -126,13 +140,15 @@ def _fold_chat(events: Sequence[Json]) -> Json:
     message: Json = {}
     calls: dict[Any, Json] = {}
     finish_reason = None
+    tokens: list[Json] = []
     for event in events:
         body.update({key: event[key] for key in ("model", "usage") if event.get(key)})
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
             delta = choice.get("delta") or {}
-            finish_reason = choice.get("finish_reason") or finish_reason
+            finish_reason = _finish_reason(choice) or finish_reason
+            tokens += (choice.get("logprobs") or {}).get("content") or ()
             _append(message, delta, ("content", "refusal"))
             legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
             for call in delta.get("tool_calls") or legacy:
@@ -141,7 +157,8 @@ def _fold_chat(events: Sequence[Json]) -> Json:
                 whole["name"] = piece.get("name") or whole["name"]
                 _append(whole, piece, ("arguments", "input"))
     message["tool_calls"] = [{"function": call} for call in calls.values()]
-    return {**body, "choices": [{"message": message, "finish_reason": finish_reason}]}
+    choice = {"message": message, "finish_reason": finish_reason, "logprobs": {"content": tokens}}
+    return {**body, "choices": [choice]}
 
 
 def _fold_responses(events: Sequence[Json]) -> Json:

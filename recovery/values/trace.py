@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
+from recovery.values.endings import Ending, ending_of
+
 # {"role", "content"}, and where present "name", "tool_calls" ([{"name", "arguments"}]), "error".
 Message = dict[str, Any]
 
@@ -107,9 +109,14 @@ class ModelCall(Value):
     guidance: str | None = None
     tools: tuple[str, ...] = ()
     """Names of the tools on offer."""
+    temperature: float | None = None
+    """None where the request leaves it to the provider."""
     reply: str = ""
     tool_requests: list[ToolRequest] = Field(default_factory=list)
     finish_reason: str | None = None
+    """In the provider's words, and `refusal` wherever the reply is one. See `ending`."""
+    certainty: float | None = None
+    """The probability of the reply's least likely token, if the workflow asked for those."""
     error: Error | None = None
     usage: Usage = Field(default_factory=Usage)
     replayed: bool = False
@@ -124,9 +131,14 @@ class ModelCall(Value):
     """JSON data from which the client's reply object can be built again."""
 
     @property
+    def ending(self) -> Ending | None:
+        """How the reply ended, whichever provider gave it. None if the provider did not say."""
+        return ending_of(self.finish_reason)
+
+    @property
     def cut_off(self) -> bool:
         """Whether the reply ended at the token limit."""
-        return self.finish_reason in ("length", "max_tokens")
+        return self.ending == "cut_off"
 
 
 class ToolCall(Value):

@@ -27,6 +27,12 @@ class Answer:
     """How a stream fails half-way: `event` sends an error, `connection` hangs up."""
     hosted: list = field(default_factory=list)
     """(name, arguments, result) of the MCP calls that the provider ran. An exception failed."""
+    reason: str | None = None
+    """The finish reason, in the API's own words, if the reply did not simply end."""
+    refuses: bool = False
+    """The text is sent as a refusal, as OpenAI's APIs do."""
+    logprobs: list = field(default_factory=list)
+    """One for each token. They are sent only if the request asks for them."""
 
 
 @dataclass
@@ -125,13 +131,18 @@ def _pieces(text):
     return re.findall(r".{1,4}", text, re.DOTALL)
 
 
-def _chat(request, text, calls, hosted):
+def _tokens(answer):
+    return [{"token": "x", "bytes": [], "logprob": p, "top_logprobs": []} for p in answer.logprobs]
+
+
+def _chat(request, answer, calls):
+    text, key = answer.text, "refusal" if answer.refuses else "content"
     head = {"id": f"chatcmpl-{next(_ids)}", "created": 1, "model": request.model}
     usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
     usage["total_tokens"] = INPUT_TOKENS + OUTPUT_TOKENS
-    reason = "tool_calls" if calls else "stop"
-    message = {"role": "assistant", "content": text or None}
-    deltas = [{"role": "assistant", "content": ""}, *({"content": p} for p in _pieces(text))]
+    reason = answer.reason or ("tool_calls" if calls else "stop")
+    message = {"role": "assistant", "content": None, key: text or None}
+    deltas = [{"role": "assistant", "content": ""}, *({key: p} for p in _pieces(text))]
     for index, (id_, name, arguments) in enumerate(calls):
         call = {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
         message.setdefault("tool_calls", []).append(call)
@@ -141,14 +152,19 @@ def _chat(request, text, calls, hosted):
     chunk = {**head, "object": "chat.completion.chunk"}
     choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
     choices.append({"index": 0, "delta": {}, "finish_reason": reason})
+    tokens = _tokens(answer) if request.body.get("logprobs") else []
+    for choice, token in zip(choices[1:], tokens, strict=False):
+        choice["logprobs"] = {"content": [token]}
     events = [{**chunk, "choices": [choice]} for choice in choices]
     if request.body.get("stream_options", {}).get("include_usage"):
         events.append({**chunk, "choices": [], "usage": usage})
     choice = {"index": 0, "message": message, "finish_reason": reason}
+    choice["logprobs"] = {"content": tokens} if tokens else None
     return {**head, "object": "chat.completion", "choices": [choice], "usage": usage}, events
 
 
-def _responses(request, text, calls, hosted):
+def _responses(request, answer, calls):
+    text, hosted = answer.text, answer.hosted
     body = {
         "id": f"resp_{next(_ids)}",
         "object": "response",
@@ -175,6 +191,10 @@ def _responses(request, text, calls, hosted):
         ]
     if text:
         part = {"type": "output_text", "text": text, "annotations": []}
+        if "message.output_text.logprobs" in request.body.get("include", ()):
+            part["logprobs"] = _tokens(answer)
+        if answer.refuses:
+            part = {"type": "refusal", "refusal": text}
         item = {"type": "message", "id": f"msg_{next(_ids)}", "role": "assistant"}
         output.append({**item, "status": "completed", "content": [part]})
         at = {"item_id": item["id"], "output_index": len(hosted), "content_index": 0}
@@ -204,18 +224,21 @@ def _responses(request, text, calls, hosted):
         "output_tokens_details": {"reasoning_tokens": 0},
     }
     body = {**body, "status": "completed", "output": output, "usage": usage}
-    events.append(("completed", {"response": body}))
+    if answer.reason:
+        body |= {"status": "incomplete", "incomplete_details": {"reason": answer.reason}}
+    events.append((body["status"], {"response": body}))
     return body, [
         {"type": f"response.{kind}", "sequence_number": number, **fields}
         for number, (kind, fields) in enumerate(events)
     ]
 
 
-def _anthropic(request, text, calls, hosted):
+def _anthropic(request, answer, calls):
+    text, hosted = answer.text, answer.hosted
     head = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant"}
     head |= {"model": request.model, "stop_sequence": None}
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
-    reason = "tool_use" if calls else "end_turn"
+    reason = answer.reason or ("tool_use" if calls else "end_turn")
     start = {**head, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
     events, content = [{"type": "message_start", "message": start}, {"type": "ping"}], []
     blocks = []
@@ -291,7 +314,7 @@ class _Handler(BaseHTTPRequestHandler):
             (f"call_{next(_ids)}", name, given if isinstance(given, str) else json.dumps(given))
             for name, given in answer.calls
         ]
-        whole, events = render(request, answer.text, calls, answer.hosted)
+        whole, events = render(request, answer, calls)
         if not body.get("stream"):
             return self._send(200, json.dumps(whole))
         return self._stream(api, events, answer.breaks)
