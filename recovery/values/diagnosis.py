@@ -23,8 +23,8 @@ class Failure(Value):
     """The symptom: how an attempt was seen to fail."""
 
     kind: str
-    """`exception`, `verifier`, `loop`, `malformed_call`, `rejected_call`, `swallowed_error`,
-    `timeout`, `log` (an imported log said to have failed), or a custom detector's own word."""
+    """`exception`, `verifier`, `loop`, `rejected_call`, `swallowed_error`, `timeout`, `log` (an
+    imported log said to have failed), a built-in detector's name, or a custom detector's word."""
     message: str
     """Empty when a verifier said only `False`."""
     step: int | None = None
@@ -33,6 +33,8 @@ class Failure(Value):
     error: Error | None = None
     related: tuple[int, ...] = ()
     """Other steps that are part of the symptom, such as the turns of a loop."""
+    advice: str | None = None
+    """A detector's guidance for the model of `step`. `{failure}` in it quotes the message."""
 
 
 class Suspect(Value):
