@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from itertools import takewhile
 
 from pydantic import Field
 
 from recovery.values.trace import Error, Usage, Value
+
+_ABOUT_LEVEL = 0.8
+"""A suspect with this share of the first one's confidence is about as likely."""
 
 
 class Category(StrEnum):
@@ -74,3 +78,10 @@ class Diagnosis(Value):
     """A step early enough to cover the cause at the policy's `coverage`, if one was asked for."""
     usage: Usage = Field(default_factory=Usage)
     warnings: list[str] = Field(default_factory=list)
+
+    @property
+    def about_level(self) -> list[Suspect]:
+        """The first suspect and those too close to it to tell apart. Empty if it stands out."""
+        least = _ABOUT_LEVEL * self.suspects[0].confidence if self.suspects else 0.0
+        level = list(takewhile(lambda suspect: suspect.confidence >= least, self.suspects))
+        return level if len(level) > 1 else []
