@@ -18,7 +18,7 @@ from recovery.evaluation.scores import Prediction
 from recovery.values.plain import digest, plain
 
 _PACKAGE = Path(__file__).parent.parent
-_LEARNT_WHILE_JUDGING = ("reply_format", "_facts")
+_LEARNT_WHILE_JUDGING = ("reply_format", "_facts", "_seen_to_reason", "_objections")
 
 
 def default_folder() -> Path:

@@ -16,11 +16,22 @@ class Refusal:
     headers: dict = field(default_factory=dict)
 
 
+@dataclass
+class Thinking:
+    """A reply that follows so many tokens of thought, which count against the request's limit."""
+
+    tokens: int
+    answer: dict
+    shown: str = ""
+    """What the server sends of thoughts that were cut off."""
+
+
 class Request:
     def __init__(self, body):
         self.body = body
         self.prompt = "\n".join(message["content"] for message in body["messages"])
         self.tokens = len(self.prompt) // 3
+        self.limit = body.get("max_tokens") or body.get("max_completion_tokens") or 0
         self.format = (body.get("response_format") or {}).get("type")
         self.shown, _, self.question = self.prompt.partition("\nSteps:\n")[2].rpartition("\n\n")
 
@@ -33,6 +44,8 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.answer = careful_reader
         self.window = 10**9
+        self.reads = 10**9
+        """How many tokens of a prompt are read. The rest is dropped in silence, as by Ollama."""
         self.requests = []
         self.billed = []
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
@@ -43,9 +56,12 @@ class Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        request = Request(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.endswith("/api/show"):
+            return self._reply(200, {"model_info": {"qwen3.context_length": 131072}}, {})
+        request = Request(body)
         self.server.requests.append(request)
-        if request.tokens + request.body.get("max_tokens", 0) > self.server.window:
+        if request.tokens + request.limit > self.server.window:
             answer = Refusal(400, "the request exceeds the available context size")
         else:
             answer = self.server.answer(request)
@@ -53,11 +69,18 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(
                 answer.status, {"error": {"message": answer.message}}, answer.headers
             )
+        reason = "stop"
+        if isinstance(answer, Thinking):
+            fits = answer.tokens + 100 < request.limit
+            answer, reason = (answer.answer, reason) if fits else (answer.shown, "length")
         text = answer if isinstance(answer, str) else json.dumps(answer)
-        usage = {"prompt_tokens": request.tokens, "completion_tokens": len(text) // 3 + 1}
+        read = min(request.tokens, self.server.reads)
+        usage = {"prompt_tokens": read, "completion_tokens": len(text) // 3 + 1}
         self.server.billed.append(sum(usage.values()))
         message = {"role": "assistant", "content": text}
-        choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+        if self.path.endswith("/api/chat"):
+            return self._reply(200, {"message": message, "prompt_eval_count": read}, {})
+        choices = [{"index": 0, "message": message, "finish_reason": reason}]
         return self._reply(200, {"id": "1", "model": "m", "choices": choices, "usage": usage}, {})
 
     def _reply(self, status, data, headers):

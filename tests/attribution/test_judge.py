@@ -11,7 +11,7 @@ import pytest
 from recovery.attribution import Context, Judge, attribute
 from recovery.errors import UsageError
 from recovery.values import Error, Failure
-from tests.attribution.server import Refusal, careful_reader, reply
+from tests.attribution.server import Refusal, Thinking, careful_reader, reply
 from tests.attribution.traces import WRONG, chat
 
 EVIDENCE = attribute(chat(), WRONG, Context(method="evidence"))
@@ -127,6 +127,58 @@ def test_a_context_error_shrinks_the_window_for_good(server, judge, diagnose):
     assert diagnose(trace, judge=hopeful).suspects[0].step == 4
     assert before > 1
     assert len(server.requests) == before + 1
+
+
+@pytest.mark.parametrize(
+    ("options", "served"), [({}, 8192), ({"window": 20_000}, 20_000), ({"num_ctx": 3000}, 3000)]
+)
+def test_ollama_is_asked_to_serve_the_whole_window(server, judge, diagnose, options, served):
+    ollama = judge("ollama_chat/qwen3:8b", **options)
+    assert diagnose(chat(40, words=400), judge=ollama).suspects[0].step == 4
+    (request,) = server.requests
+    assert request.body["options"]["num_ctx"] == served
+    assert served / 2 < request.tokens + request.body["options"]["num_predict"] <= served
+
+
+def test_a_prompt_that_is_cut_in_silence_is_sent_again_shorter(server, judge, diagnose):
+    server.reads = 2050
+    server.answer = lambda r: careful_reader(r) if r.tokens <= server.reads else reply(1)
+    diagnosis = diagnose(chat(20, words=400), judge=judge(window=32_000))
+    assert diagnosis.suspects[0].step == 4
+    assert "read only 2,050 tokens" in diagnosis.warnings[0]
+    assert (len(server.requests), diagnosis.usage.tokens) == (2, sum(server.billed))
+
+
+def reasoning_model(request):
+    if "max_tokens" in request.body:
+        return Refusal(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
+    if "temperature" in request.body:
+        return Refusal(400, "Unsupported value: 'temperature' does not support 0 with this model.")
+    return Thinking(1800, careful_reader(request))
+
+
+@pytest.mark.parametrize("model", ["azure/our-judge", "openai/alias", "litellm_proxy/alias"])
+@pytest.mark.parametrize("method", ["all-at-once", "step-by-step"])
+def test_an_unlisted_reasoning_model_is_found_out_once(server, judge, diagnose, model, method):
+    server.answer, unlisted = reasoning_model, judge(model, window=32_000)
+    diagnosis = diagnose(chat(), method, judge=unlisted)
+    assert (diagnosis.method, diagnosis.suspects[0].step, diagnosis.warnings) == (method, 4, [])
+    server.requests.clear()
+    assert diagnose(chat(), judge=unlisted).suspects[0].step == 4
+    assert [request.format for request in server.requests] == ["json_schema"]
+
+
+@pytest.mark.parametrize("shown", ["", "Let me see.", f"<think>Perhaps {json.dumps(reply(1))}"])
+def test_a_reply_spent_on_thought_is_asked_for_with_more_room(server, judge, diagnose, shown):
+    server.answer = lambda request: Thinking(1800, careful_reader(request), shown)
+    assert diagnose(chat(), judge=judge("hosted_vllm/qwen")).suspects[0].step == 4
+    assert len(server.requests) == 2
+
+
+def test_endless_thought_ends_in_a_warning(server, diagnose):
+    server.answer = lambda request: Thinking(10**6, {}, f"<think>Perhaps {json.dumps(reply(1))}")
+    fell_back(diagnose(chat()), "cut off")
+    assert len(server.requests) == 3
 
 
 def test_a_window_too_small_for_any_question_ends_in_a_warning(server, diagnose):

@@ -23,8 +23,11 @@ _MOST_LISTED = 4
 
 def overview(
     trace: Trace, failure: Failure, context: Context, ranking: Sequence[Suspect], chars: int
-) -> str:
-    """The task, the failure, the repairs that failed, and what evidence suggests."""
+) -> tuple[str, str]:
+    """The task and the failure; and the repairs that failed, with what evidence suggests.
+
+    The second text follows the steps, so that it does not keep them out of a prompt cache.
+    """
     where = "" if failure.step is None else f" at step {failure.step}"
     lines: list[tuple[str, Any, float]] = [
         ("Task:", _task(trace.inputs), 3),
@@ -43,11 +46,11 @@ def overview(
         [weight for _, _, weight in lines],
         chars - sum(len(label) + 4 for label, _, _ in lines),
     )
-    return "\n".join(
+    task, failed, *leads = (
         f"{label} «{cut(text, max(size, 30))}»" if text else label
         for (label, _, _), text, size in zip(lines, texts, sizes, strict=True)
-        if text or label != "Task:"
     )
+    return f"{task}\n{failed}" if texts[0] else failed, "\n".join(leads)
 
 
 def _task(inputs: Any) -> Any:

@@ -99,7 +99,8 @@ def outline(schema: Mapping[str, Any], field: str = "") -> str:
 
 def parse(shape: type[Reply], reply: str) -> Reply:
     """The first object of this shape in the reply, whatever prose or fences surround it."""
-    reply = reply.rpartition("</think>")[2]
+    # A draft among the model's thoughts is no answer, even if they were cut off.
+    reply = reply.rpartition("</think>")[2].partition("<think>")[0]
     problem, end = "no JSON object", 0
     for _ in range(_MOST_BRACES):
         if (start := reply.find("{", end)) < 0:

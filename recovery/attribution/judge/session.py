@@ -3,7 +3,8 @@
 A reply is asked for with a JSON schema, then as a JSON object, then as plain text, whichever the
 endpoint first accepts. A transient error is retried with backoff or as `Retry-After` asks, up to 60
 seconds; an authentication or quota error is not. A context error lowers the window to half the
-refused request. A second unusable reply is no answer.
+refused request, and a prompt that was cut in silence lowers it to what was read. A model that turns
+out to reason is asked again with room for that. A second unusable reply is no answer.
 """
 
 from __future__ import annotations
@@ -66,6 +67,7 @@ class _Request:
     """What it takes of the window."""
     most: Usage
     """What it can cost."""
+    has_room_to_reason: bool
 
 
 class JudgeSession:
@@ -156,7 +158,15 @@ class JudgeSession:
                     self._down = problem
                 raise problem from raised
             self.judge.reply_format = formats[0]
-            return completion
+            if completion.prompt_cut:
+                read = completion.usage.input_tokens
+                self.judge.shrink(min(2 * read, request.size))
+                self.warnings.append(
+                    f"The judge's server read only {read:,} tokens of a longer prompt, so prompts "
+                    "are now shorter. Have it serve a longer context, or give Judge(window=...)."
+                )
+            elif not (completion.cut_off and self.judge.reasons) or request.has_room_to_reason:
+                return completion
 
     def _retrying(self) -> tenacity.Retrying:
         backoff = tenacity.wait_exponential_jitter(max=_LONGEST_WAIT / 2)
@@ -214,7 +224,8 @@ class JudgeSession:
         if listed:
             findings = listed["maxItems"] = min(findings, listed.get("maxItems", findings))
         reply = (findings if listed else 1) * _FINDING_TOKENS
-        reply += _REASONING_TOKENS if self.judge.reasons else 0
+        reasons = self.judge.reasons
+        reply += _REASONING_TOKENS if reasons else 0
         reply = min(reply * reply_scale, self.judge.longest_reply, max(size // 2, _FINDING_TOKENS))
         size = self._size(window, reply, question.requests)
         # Some providers bill the schema as prompt. In the window, the margin of `count` covers it.
@@ -226,10 +237,11 @@ class JudgeSession:
         chars = int(room * CHARS_PER_TOKEN)
         while chars >= _LEAST_TRACE:
             ranking = self.ranking.suspects if self.shows_ranking else []
-            overview = judge_prompt.overview(
+            overview, leads = judge_prompt.overview(
                 self.trace, self.failure, self.context, ranking, chars // 3
             )
-            shown = question.show(chars - len(overview))
+            shown = question.show(chars - len(overview) - len(leads))
+            shown += f"\n\n{leads}" if leads else ""
             messages = [
                 {"role": "system", "content": judge_prompt.ROLE},
                 {"role": "user", "content": f"{overview}\n\nSteps:\n{shown}\n\n{closing}"},
@@ -237,7 +249,7 @@ class JudgeSession:
             tokens = self._count(messages)
             if tokens <= room:
                 cost = self.judge.priced(tokens + unseen, reply)
-                return _Request(messages, schema, reply, tokens + reply, cost)
+                return _Request(messages, schema, reply, tokens + reply, cost, reasons)
             ours = self._count([messages[0], {"content": closing}])
             fitting = (len(overview) + len(shown)) * (room - ours) / max(1, tokens - ours)
             chars = int(min(chars * 0.9, fitting * 0.97))
