@@ -43,6 +43,7 @@ from recovery.values import Category, Condition, Effect
 
 Mode = Literal["repair", "approve", "observe"]
 OnFailure = Literal["drop_turn", "keep_turn"]
+Order = Literal["as_written", "best_first"]
 CONDITIONS: tuple[str, ...] = get_args(Condition)
 
 
@@ -240,6 +241,8 @@ class Rule(Section):
     when: When = Field(default_factory=When)
     do: Many[Rung]
     """A ladder: the next rung is tried when one fails."""
+    order: Annotated[Order, one_of(*get_args(Order))] = "as_written"
+    """With `best_first`, a `retry` or a `restart` goes ahead whenever it is the better bet."""
     source: SkipJsonSchema[str] = ""
     """Where the rule stands; `load_policy` fills it in."""
 

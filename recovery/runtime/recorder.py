@@ -17,7 +17,6 @@ from recovery.runtime.bridge import Bridge
 from recovery.runtime.effects import Effects
 from recovery.runtime.halt import Halt
 from recovery.runtime.ledger import Ledger
-from recovery.runtime.repeats import Repeats
 from recovery.runtime.replay import Replay
 from recovery.runtime.session import Session
 from recovery.runtime.snapshots import Snapshots
@@ -51,7 +50,6 @@ class Recorder:
         self.trace = self.attempt.trace
         self.snapshots = Snapshots()
         self.active_changes = ActiveChanges(session.run.attempts)
-        self.repeats = Repeats(session, self.active_changes)
         self.cause: Cause | None = None
         """Why the attempt was stopped. The first cause stands, whatever nodes catch."""
         self.noticed: Failure | None = None
@@ -194,7 +192,6 @@ class Recorder:
                 self.raised.append((error, step))
             self.session.touch_step(step)
             self.notice(self.watch.after_step(self.trace, step))
-            self.notice(self.repeats.after_step(step))
 
     def store_step(self, step: Step) -> None:
         """Blocks. A step is stored before LangGraph stores its writes."""

@@ -126,11 +126,7 @@ class Controller:
             raise execution.error
         self._note_unreached_changes(recorder)
         self.engine.complete_memory()
-        if recorder.cause is not None and recorder.cause is recorder.repeats.failure:
-            with session.lock:
-                recorder.repeats.take_over()
-        else:
-            self.error = execution.error if recorder.cause is None else None
+        self.error = execution.error if recorder.cause is None else None
         failure = recorder.cause
         if failure is None and execution.error is not None:
             failure = execution.failure_from(execution.error)
@@ -249,7 +245,7 @@ class Controller:
                 in_allowance(session.run.attempts),
                 actions=self._settings.actions,
                 effects=self.services.ledger.effects(),
-                worked=self._experience(failure).worked,
+                past=self._experience(failure),
                 balance=session.balance(),
             )
         except Exception as error:

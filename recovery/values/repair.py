@@ -53,6 +53,11 @@ class Repair(Value):
     """How the repair differed from the plan, such as a rewind to an enclosing step."""
 
     @property
+    def is_redraw(self) -> bool:
+        """Whether its steps only run again, on requests that they have made before."""
+        return self.action == "retry"
+
+    @property
     def guidance(self) -> str | None:
         """The text that the first guided step is given."""
         return next((change.guidance for change in self.changes if change.guidance), None)

@@ -104,7 +104,7 @@ class ExecutionState:
         repair, cuts = recorder.attempt.repair, recorder.session.progress.cuts
         if repair and step.site["task"] in cuts[-1].discarded:
             # A plain retry does what was approved. Any other repair may do something else.
-            return repair.action != "retry" and self._workflow.pauses("before", step.path)
+            return not repair.is_redraw and self._workflow.pauses("before", step.path)
         before = (
             each
             for each in recorder.trace.steps

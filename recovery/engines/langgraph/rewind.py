@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from recovery.engines.langgraph.branch import Branch
 from recovery.runtime.progress import RewindPoint
-from recovery.runtime.repeats import UNREACHED
 from recovery.values import Repair, Step, Trace
+
+_UNREACHED = "unreached"
+"""Part of the stored format: a step that never ran names the one from which it can be reached."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ def plan_rewind(trace: Trace, repair: Repair, branch: Branch) -> Rewind:
     if repair.restart:
         blamed = [step for step in live if step.parent is None]
     else:
-        blamed = [trace.steps[trace.steps[at].site.get(UNREACHED, at)] for at in repair.steps]
+        blamed = [trace.steps[trace.steps[at].site.get(_UNREACHED, at)] for at in repair.steps]
     notes: list[str] = []
     points = (
         [_exact_point(trace, step, branch, notes) for step in blamed]

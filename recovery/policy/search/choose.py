@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from recovery.errors import UsageError
+from recovery.learning import RunHistory
 from recovery.learning.labels import is_news
 from recovery.policy.actions import ACTIONS
 from recovery.policy.actions.stop import BEYOND_REPAIR, stop_reason
@@ -39,7 +40,7 @@ def decide(
     *,
     actions: Mapping[str, Action] | None = None,
     effects: Sequence[EffectRecord] = (),
-    worked: Mapping[tuple[str, int], str] | None = None,
+    past: RunHistory | None = None,
     balance: Balance | None = None,
 ) -> Repair:
     """The repair for the last attempt's failure, under a policy from `load_policy`.
@@ -62,9 +63,10 @@ def decide(
 
     history = History(attempts, overall.failure)
     overall = as_caught_error(overall) or overall
+    worked = past.worked if past else {}
     known = {**ACTIONS, **(actions or {})}
     ladders = [
-        (priority, Ladder(situation, rule, history, known, _proven(situation, worked or {})))
+        (priority, Ladder(situation, rule, history, known, _proven(situation, worked)))
         for priority, situation in _candidates(overall, diagnosis, history)
         if (rule := find_rule(situation))
     ]
