@@ -39,8 +39,8 @@ test-newest: .venv-newest/.ready
 		tests/supervisor/test_cancelling.py tests/intercept/test_tools.py \
 		tests/checkpoints/test_interface.py tests/cli/test_run.py
 
-# Starts PostgreSQL and Temporal on loopback, and repeats on PostgreSQL the suites that use a store.
-# .ci/install-servers installs both. These tests mostly wait, so workers outnumber cores.
+# Starts PostgreSQL, PgBouncer and Temporal on loopback, and repeats on PostgreSQL the suites that use
+# a store. .ci/install-servers installs them. These tests mostly wait, so workers outnumber cores.
 test-servers: .venv/.tools
 	$(BIN)/python -m pytest -q -n 3 -p tests.servers.plugin --one-driver \
 		-m 'not long and not sqlite' $(ARGS) \

@@ -1,6 +1,7 @@
-"""Throwaway PostgreSQL and Temporal servers on loopback, for tests and benchmarks.
+"""Throwaway PostgreSQL, PgBouncer and Temporal servers on loopback, for tests and benchmarks.
 
-`python -m benchmarks.fleet.servers` starts both, prints their settings and runs until Ctrl-C.
+`python -m benchmarks.fleet.servers` starts PostgreSQL and Temporal, prints their settings and
+runs until Ctrl-C.
 """
 
 from __future__ import annotations
@@ -81,6 +82,13 @@ class _Server:
                 self.process.kill()
                 self.process = None
 
+    def _unprivileged(self) -> dict[str, Any]:
+        """Options for `subprocess`, since PostgreSQL and PgBouncer refuse to run as root."""
+        if os.geteuid() != 0:
+            return {"cwd": self.folder}
+        shutil.chown(self.folder, "postgres")
+        return {"cwd": self.folder, "user": "postgres"}
+
     def _launch(self, command: list[Any], probe: list[Any], **options: Any) -> None:
         log = self.folder / "log"
         with log.open("ab") as output:
@@ -103,17 +111,21 @@ class Postgres(_Server):
         self._programs = _program("initdb", *debian).parent
         super().__init__()
         self.password = secrets.token_hex(8)
-        self.url = f"postgresql://agents:{self.password}@127.0.0.1:{self.port}/postgres"
         self._settings = {
             "listen_addresses": "127.0.0.1",
             "port": self.port,
             "unix_socket_directories": "",
             **settings,
         }
-        self._as_owner: dict[str, Any] = {"cwd": self.folder}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            shutil.chown(self.folder, "postgres")
-            self._as_owner["user"] = "postgres"
+        self._as_owner = self._unprivileged()
+
+    @property
+    def url(self) -> str:
+        return self.url_at(self.port)
+
+    def url_at(self, *ports: int) -> str:
+        hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
+        return f"postgresql://agents:{self.password}@{hosts}/postgres"
 
     def start(self) -> None:
         data = self.folder / "data"
@@ -126,13 +138,57 @@ class Postgres(_Server):
         settings = [f"--{name}={value}" for name, value in self._settings.items()]
         self._launch(
             [self._programs / "postgres", "-D", data, *settings],
-            [self._programs / "pg_isready", "-h", "127.0.0.1", "-p", str(self.port)],
+            self.probe(self.port),
             **self._as_owner,
         )
+
+    def probe(self, port: int) -> list[Any]:
+        return [self._programs / "pg_isready", "-h", "127.0.0.1", "-p", str(port), "-U", "agents"]
+
+    def standby(self) -> Postgres:
+        """A streaming replica of this server, which is still to be started."""
+        standby = Postgres(fsync="off")
+        standby.password = self.password
+        options = ["-d", self.url, "-D", "data", "-R", "--checkpoint=fast", "--no-sync"]
+        subprocess.run(
+            [self._programs / "pg_basebackup", *options], check=True, **standby._as_owner
+        )
+        return standby
 
     def crash(self) -> None:
         """Stop with no checkpoint, so that the next start has to replay the log."""
         self.stop(signal.SIGQUIT)
+
+
+class PgBouncer(_Server):
+    """A pooler in front of a server. `settings` are its own, such as `pool_mode="session"`."""
+
+    stop_signal = signal.SIGQUIT
+
+    def __init__(self, postgres: Postgres, **settings: object) -> None:
+        self._program = _program("pgbouncer", Path("/usr/sbin"))
+        super().__init__()
+        self._postgres = postgres
+        self.url = postgres.url_at(self.port)
+        self._settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "plain",
+            "auth_file": "users",
+            **settings,
+        }
+
+    def start(self) -> None:
+        lines = ["[databases]", f"postgres = host=127.0.0.1 port={self._postgres.port}"]
+        lines += ["[pgbouncer]", *(f"{name} = {value}" for name, value in self._settings.items())]
+        files = {"users": f'"agents" "{self._postgres.password}"', "ini": "\n".join(lines)}
+        for name, text in files.items():
+            (self.folder / name).write_text(text + "\n")
+            (self.folder / name).chmod(0o644)
+        self._launch(
+            [self._program, "ini"], self._postgres.probe(self.port), **self._unprivileged()
+        )
 
 
 class Temporal(_Server):

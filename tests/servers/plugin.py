@@ -27,7 +27,8 @@ def temporal():
 
 
 @pytest.fixture(autouse=True)
-def url(postgres, own_database, monkeypatch):
+def url(postgres, own_database, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     url = f"{postgres.url}?schema=test_{uuid.uuid4().hex}"
     monkeypatch.setenv("RECOVERY_DB", url)
     yield url

@@ -21,7 +21,7 @@ from benchmarks.fleet.servers import Postgres, wait_until
 from recovery import StoreError, Supervisor, effect
 from recovery.store import open_journal
 from recovery.store.journal import Entry, branch_thread
-from recovery.store.postgres import schema, server, transactions
+from recovery.store.postgres import schema, server
 from recovery.store.schema import RUN_TABLES
 from recovery_checkpoints import CheckpointStoreError, UnserializableValue
 from tests.store.samples import everything, full_step, repaired_run, start, store
@@ -244,13 +244,16 @@ def test_a_write_whose_answer_was_lost_is_stored_once(journal, monkeypatch):
     journal.try_lock("run/a")
     run, writer = start(journal, "a")
 
-    def send_and_lose(link, statements):
+    def send_and_lose(self, link, statements):
+        if "fence" not in statements[0][0]:
+            return send(self, link, statements)
         monkeypatch.undo()
-        server.send(link, statements)
+        send(self, link, statements)
         link.close()
         raise psycopg.OperationalError("the connection is lost")
 
-    monkeypatch.setattr(transactions, "send", send_and_lose)
+    send = server.Server.send
+    monkeypatch.setattr(server.Server, "send", send_and_lose)
     step = full_step(0, "text")
     writer.record(run.attempts[0], [step])
     assert everything(journal.load("a").attempts[0].trace.steps) == everything([step])
@@ -321,7 +324,7 @@ def test_a_run_outlives_a_long_outage_and_the_same_pool_serves_the_next(own_serv
 def test_a_lost_lock_connection_never_makes_two_writers(journal, url, sql, monkeypatch):
     journal.try_lock("run/a")
     run, writer = start(journal, "a")
-    monkeypatch.setattr(journal._locks, "_be_present", lambda: None)
+    monkeypatch.setattr(journal._locks._presence, "establish", lambda: None)
     sql("SELECT pg_terminate_backend(holder.pid) FROM pg_locks holder WHERE locktype = 'advisory'")
     with closing(open_journal(url)) as rival:
         wait_until(lambda: rival.try_lock("run/a"), "the lock", 30)

@@ -14,6 +14,7 @@ from recovery.store.pieces import RunKey
 from recovery.store.postgres import schema
 from recovery.store.postgres.address import parse
 from recovery.store.postgres.locks import HeldLock, Locks, Precedence
+from recovery.store.postgres.markers import Marker
 from recovery.store.postgres.server import Server
 from recovery.store.postgres.shared_values import SharedValues
 from recovery.store.postgres.transactions import Fence, Transactions
@@ -44,7 +45,8 @@ class PostgresJournal(SqlJournal):
         try:
             # Outside the pool, which would hide why a connection is refused.
             with self._server.faults(), closing(self._server.connect()) as link:
-                schema.prepare(link, address, create=create)
+                schema.prepare(self._server.begin(link), address, create=create)
+                link.commit()
         except BaseException:
             self.close()
             raise
@@ -66,6 +68,10 @@ class PostgresJournal(SqlJournal):
         lock.release()
         return None
 
+    def marker(self, name: str) -> Marker:
+        """A marker that the holder of a lock can set even while the server is away."""
+        return Marker(self._locks.markers, name)
+
     def _checkpointer(self) -> FencedSaver:
         if not self._has_checkpoints.is_set():
             require_extra("postgres", "A postgresql:// store", ["langgraph.checkpoint.postgres"])
@@ -74,7 +80,7 @@ class PostgresJournal(SqlJournal):
         if not self._has_checkpoints.is_set():
             with self._lock, self._server.faults():
                 if not self._has_checkpoints.is_set():
-                    with closing(self._server.connect()) as link:
+                    with self._server.transaction() as link:
                         schema.prepare_checkpoints(link, self._server.address, MIGRATIONS)
                     self._has_checkpoints.set()
         shared = SharedValues(Transactions(self._server), self.try_lock)

@@ -1,7 +1,7 @@
 """Named locks that die with their process, and that fence the writes of whoever lost one.
 
 A lock is a row with a random token. Its holder is alive while one connection of that process
-keeps a session advisory lock, so a process needs one such connection however many runs it owns.
+keeps an advisory lock, so a process needs one such connection however many runs it owns.
 That only decides who may take a lock. What keeps out a second writer is the token, which each
 write checks in its own transaction.
 """
@@ -20,8 +20,10 @@ from typing import NamedTuple
 
 import psycopg
 
-from recovery.errors import StoreError
-from recovery.store.postgres.server import Link, Server, is_alive
+from recovery.store.postgres.link import Link
+from recovery.store.postgres.markers import Markers
+from recovery.store.postgres.presence import Presence
+from recovery.store.postgres.server import Server
 
 _WATCH_SECONDS = 0.25
 
@@ -49,8 +51,6 @@ class HeldLock:
         self.key = hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=16).hexdigest()
         self.token = secrets.randbits(63)
         self.writes = itertools.count(1)
-        self.fault: StoreError | None = None
-        """Why nothing more may be written under this lock."""
         self.released = False
         self._locks = locks
 
@@ -67,9 +67,9 @@ class Locks:
         _all.add(self)
 
     def _reset(self) -> None:
-        self._holder = secrets.randbits(63)
-        self._presence: Link | None = None
-        self._presence_lock = threading.Lock()
+        self._presence = Presence(self._server)
+        self.markers = Markers(self._server)
+        """They are delivered before any lock is given up, so its next holder sees them."""
         self._lock = threading.Lock()
         self._held: set[HeldLock] = set()
         self._to_delete: set[HeldLock] = set()
@@ -78,23 +78,27 @@ class Locks:
 
     def take(self, name: str, precedence: Precedence | None) -> HeldLock | None:
         lock = HeldLock(self, name)
-        cells = (lock.key, lock.token, self._holder, *(precedence or (None, None)))
+        cells = (lock.key, lock.token, self._presence.key, *(precedence or (None, None)))
 
         def take(link: Link) -> bool:
-            self._be_present()
-            self._delete_unwanted(link)
-            return link.execute(_TAKE, cells).rowcount == 1
+            self._presence.establish()
+            self._catch_up(link)
+            return self._server.send(link, [(_TAKE, cells)]).rowcount == 1
 
+        self._server.needs_primary = True
+        # It counts as held from now, so that the presence does not rest before the row is there.
+        self._watch(self._held, lock)
+        taken = False
         try:
             with self._server.faults():
                 taken = self._server.repeating(take)
         except BaseException:
             self._watch(self._to_delete, lock)  # The row may have been written.
             raise
-        if not taken:
-            return None
-        self._watch(self._held, lock)
-        return lock
+        finally:
+            if not taken:
+                self._held.discard(lock)
+        return lock if taken else None
 
     def release(self, lock: HeldLock) -> None:
         with self._lock:
@@ -104,51 +108,36 @@ class Locks:
             lock.released = True
         try:
             with self._server.link(patience=0) as link:
-                _delete(link, lock)
+                self.markers.deliver(link)
+                self._delete(link, lock)
         except psycopg.Error:
             self._watch(self._to_delete, lock)
 
     def sweep(self) -> None:
         """Remove the rows that dead processes left."""
-        with self._server.faults(), self._server.link() as link:
-            link.execute("DELETE FROM locks WHERE pg_try_advisory_xact_lock_shared(holder)")
+        with self._server.faults():
+            self._server.query("DELETE FROM locks WHERE pg_try_advisory_xact_lock_shared(holder)")
 
     def close(self) -> None:
-        with self._presence_lock:
-            self._closed = True
-            if self._presence is not None:
-                # Closing alone frees the lock a moment later, after the next caller was refused.
-                with suppress(psycopg.Error), self._presence:
-                    self._presence.execute("SELECT pg_advisory_unlock_all()")
+        self._closed = True
+        self._presence.close()
 
     def leave_to_parent(self) -> None:
-        """In a forked child, whose copy of the socket would keep a dead parent's locks alive."""
-        if self._presence is not None and not self._presence.closed:
-            with open(os.devnull) as nothing:  # noqa: PTH123
-                os.dup2(nothing.fileno(), self._presence.fileno(), inheritable=False)
-            _inherited.append(self._presence)
+        """In a forked child."""
+        self._presence.leave_to_parent()
         self._reset()
 
-    def _delete_unwanted(self, link: Link) -> None:
-        """Locks that were released during an outage."""
-        for lock in self._to_delete.copy():
-            _delete(link, lock)
-            self._to_delete.discard(lock)
+    def _delete(self, link: Link, lock: HeldLock) -> None:
+        delete = "DELETE FROM locks WHERE name = %s AND token = %s"
+        self._server.send(link, [(delete, (lock.key, lock.token))])
 
-    def _be_present(self) -> None:
-        """After a restart this revives the locks that nobody has taken in the meantime."""
-        with self._presence_lock:
-            if self._closed or (self._presence is not None and is_alive(self._presence)):
-                return
-            if self._presence is not None:
-                self._presence.close()
-            link = self._server.connect()
-            try:
-                link.execute("SELECT pg_advisory_lock(%s)", [self._holder])
-            except BaseException:
-                link.close()
-                raise
-            self._presence = link
+    def _catch_up(self, link: Link) -> None:
+        """Store the markers that were set, and the locks that were released, during an outage."""
+        released = self._to_delete.copy()
+        self.markers.deliver(link)
+        for lock in released:
+            self._delete(link, lock)
+            self._to_delete.discard(lock)
 
     def _watch(self, among: set[HeldLock], lock: HeldLock) -> None:
         with self._lock:
@@ -164,20 +153,16 @@ class Locks:
             with self._lock:
                 if self._closed or not (self._held or self._to_delete):
                     self._watching = False
-                    return
-            with suppress(psycopg.Error, StoreError):
-                self._be_present()
-                if self._to_delete:
+                    break
+            with suppress(psycopg.Error):
+                self._presence.follow_primary()
+                if self._to_delete or self.markers.pending:
                     with self._server.link(patience=0) as link:
-                        self._delete_unwanted(link)
-
-
-def _delete(link: Link, lock: HeldLock) -> None:
-    link.execute("DELETE FROM locks WHERE name = %s AND token = %s", (lock.key, lock.token))
+                        self._catch_up(link)
+        self._presence.rest(is_needed=lambda: self._watching)
 
 
 _all: weakref.WeakSet[Locks] = weakref.WeakSet()
-_inherited: list[Link] = []
 
 
 def _after_fork() -> None:

@@ -33,9 +33,10 @@ from psycopg.rows import dict_row
 from recovery.errors import StoreError
 from recovery.store.encoding import from_text, text_cell
 from recovery.store.journal import Blob
-from recovery.store.postgres.server import Link, Server
+from recovery.store.postgres.link import Link
+from recovery.store.postgres.server import Server, Statements
 from recovery.store.postgres.shared_values import SharedValues
-from recovery.store.postgres.transactions import Fence, Statements
+from recovery.store.postgres.transactions import Fence
 from recovery_checkpoints import CheckpointStoreError, UnserializableValue
 
 _PART_BYTES = 8192
@@ -136,7 +137,7 @@ class FencedSaver(BaseCheckpointSaver[str]):
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         at: RunnableConfig = {"configurable": _address(config)}
         with self._faults():
-            saved = self._server.repeating(lambda link: _Statements(link).get_tuple(at))
+            saved = self._server.read(lambda link: _Statements(link).get_tuple(at))
         return self._load(saved) if saved else None
 
     def list(
@@ -148,10 +149,11 @@ class FencedSaver(BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         wanted = (filter or {}).items()
-        with self._faults(), self._server.link() as link:
-            found = [
-                *_Statements(link).list(config, before=before, limit=None if wanted else limit)
-            ]
+        most = None if wanted else limit
+        with self._faults():
+            found = self._server.read(
+                lambda link: [*_Statements(link).list(config, before=before, limit=most)]
+            )
         loaded = map(self._load, found)
         return islice((s for s in loaded if all(s.metadata.get(k) == v for k, v in wanted)), limit)
 

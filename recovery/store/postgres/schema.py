@@ -8,7 +8,7 @@ from typing import Any
 
 from recovery.errors import StoreError
 from recovery.store.postgres.address import Address
-from recovery.store.postgres.server import Link
+from recovery.store.postgres.link import Link
 from recovery.store.schema import MIGRATIONS
 
 TAKEN_OVER = "AR001"
@@ -111,6 +111,7 @@ class _Table:
 _MIGRATIONS: dict[str, Callable[[Any], None]] = {
     "0000_locks": lambda database: database.execute(_LOCKS),
     **MIGRATIONS,
+    "markers": lambda database: database.table("markers").create({"name": str}, pk="name"),
 }
 
 
@@ -154,9 +155,9 @@ def prepare_checkpoints(link: Link, address: Address, migrations: Sequence[str])
 
 
 def _wait_for_turn(link: Link, address: Address) -> None:
-    """Of replicas that start together, one migrates. Closing `link` ends its turn."""
+    """Of replicas that start together, one migrates. The lock ends with the transaction."""
     deadline = time.monotonic() + _SETUP_SECONDS
-    query = "SELECT pg_try_advisory_lock(%s, hashtext(%s))"
+    query = "SELECT pg_try_advisory_xact_lock(%s, hashtext(%s))"
     while _row(link, query, _SETUP_LOCK, address.schema) != (True,):
         if time.monotonic() > deadline:
             raise StoreError(

@@ -14,7 +14,8 @@ from recovery.store import pieces
 from recovery.store.encoding import from_text, text_cell
 from recovery.store.journal import Lock, run_of_branch
 from recovery.store.pieces import PieceWriter, RunKey
-from recovery.store.postgres.transactions import Statements, Transactions, in_dialect
+from recovery.store.postgres.server import Statements
+from recovery.store.postgres.transactions import Transactions, in_dialect
 from recovery_checkpoints.storage.errors import Unusable
 
 

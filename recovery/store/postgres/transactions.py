@@ -11,14 +11,14 @@ from typing import Any
 import psycopg
 
 from recovery.errors import OwnershipLost, RecoveryError, StoreError
+from recovery.store.postgres.link import Link
 from recovery.store.postgres.locks import HeldLock
 from recovery.store.postgres.schema import ALREADY_WRITTEN, TAKEN_OVER
-from recovery.store.postgres.server import Link, Server, send
-
-Statements = list[tuple[str, Any]]
+from recovery.store.postgres.server import Server, Statements
 
 _FRESH_SECONDS = 1.0
 _CONFIRMATIONS = 5
+_SNAPSHOT = "REPEATABLE READ READ ONLY"
 
 
 class Fence:
@@ -33,21 +33,14 @@ class Fence:
     def commit(self, statements: Statements, *, repeatable: bool = False) -> None:
         """Statements that are not `repeatable` are numbered, and must come one list at a time."""
         if not self._locks:
-            with self._server.faults(), self._server.link() as link:
-                send(link, statements)
+            with self._server.faults():
+                self._server.repeating(lambda link: self._server.send(link, statements), once=True)
             return
         own, *others = self._current()
         number = None if repeatable else next(own.writes)
-        checks = [(own.key, own.token, number), *((each.key, each.token, None) for each in others)]
-        fenced = [*(("SELECT fence(%s, %s, %s)", cells) for cells in checks), *statements]
-        try:
-            with self._server.faults():
-                self._server.repeating(lambda link: self._send(link, fenced))
-        except StoreError as error:
-            # Later writes are refused, since the record would have a gap. It then looks as if the
-            # process had died here, which a resume can handle.
-            own.fault = error
-            raise
+        fenced = [_check(own, number), *map(_check, others), *statements]
+        with self._server.faults():
+            self._server.repeating(lambda link: self._send(link, fenced))
 
     def confirm(self) -> None:
         """Asks again after a slow answer: the process may have been frozen while it waited."""
@@ -61,7 +54,7 @@ class Fence:
             # The monotonic clock stands still while a machine is suspended.
             asked = time.monotonic(), time.time()
             with self._server.faults():
-                held = self._server.repeating(lambda link: link.execute(query, cells).rowcount)
+                held = self._server.query(query, cells).rowcount
             if held < len(locks):
                 raise self._taken_over()
             if max(time.monotonic() - asked[0], time.time() - asked[1]) < _FRESH_SECONDS:
@@ -73,19 +66,20 @@ class Fence:
 
     def _current(self) -> list[HeldLock]:
         own, *others = self._locks
-        if own.fault:
-            raise type(own.fault)(str(own.fault))
         return [own, *(lock for lock in others if not lock.released)]
 
     def _send(self, link: Link, statements: Statements) -> None:
         try:
-            send(link, statements)
+            with link.replicating():
+                self._server.send(link, statements)
         except psycopg.Error as error:
             if error.sqlstate == TAKEN_OVER:
                 raise self._taken_over() from None
-            # ALREADY_WRITTEN means that an earlier try was stored, and only its answer was lost.
             if error.sqlstate != ALREADY_WRITTEN:
                 raise
+            # An earlier try is stored, but its wait for the standby may have been cut short.
+            # Locking a row writes to the log, so this commit waits for all that came before it.
+            self._send(link, [_check(self._locks[0])])
 
     def _taken_over(self) -> OwnershipLost:
         return OwnershipLost(
@@ -104,13 +98,8 @@ class Transactions:
     @contextmanager
     def read(self) -> Iterator[_Reading]:
         try:
-            with self._server.faults(), self._server.link() as link:
-                try:
-                    link.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-                    yield _Reading(link)
-                finally:
-                    if not link.closed:
-                        link.commit()
+            with self._server.faults(), self._server.transaction(_SNAPSHOT) as link:
+                yield _Reading(link)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             if isinstance(error, RecoveryError):
                 raise
@@ -154,11 +143,15 @@ class _Writing:
             self.statements.append((in_dialect(sql), cells))
             return None
         with self._server.faults():
-            return self._server.repeating(lambda link: link.execute(in_dialect(sql), cells))
+            return self._server.query(in_dialect(sql), cells)
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
         for cells in rows:
             self.execute(sql, cells)
+
+
+def _check(lock: HeldLock, write_number: int | None = None) -> tuple[str, Any]:
+    return "SELECT fence(%s, %s, %s)", (lock.key, lock.token, write_number)
 
 
 @lru_cache(maxsize=256)
