@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Self
 
@@ -24,6 +24,8 @@ from recovery_checkpoints.storage.sealing import Cipher
 
 if TYPE_CHECKING:
     from recovery.store.postgres.saver import FencedSaver
+
+_THREAD_TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 
 
 class PostgresJournal(SqlJournal):
@@ -113,9 +115,15 @@ class PostgresJournal(SqlJournal):
     def _delete_checkpoints(self, threads: list[str]) -> None:
         self.checkpointer().delete_threads(threads)
 
-    def _tidy(self) -> None:
+    def _checkpoint_tables(self) -> Sequence[str]:
+        with self._database.read() as connection:
+            query = "SELECT 1 WHERE to_regclass('checkpoint_writes') IS NOT NULL"
+            return _THREAD_TABLES if connection.execute(query).fetchone() else ()
+
+    def _tidy(self) -> bool:
         """Autovacuum frees the space."""
         self._locks.sweep()
+        return True
 
 
 class _Held:
