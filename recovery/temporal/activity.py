@@ -13,16 +13,17 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, cast
 
 from temporalio import activity
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
-from temporalio.service import RPCError, RPCStatusCode
 
 from recovery.errors import RecoveryError, RunBusy, StoreError, UnknownRun, UsageError
 from recovery.masking import mask
 from recovery.runtime.pools import in_own_thread
-from recovery.temporal.claim import Claim, HandedOver
+from recovery.store.journal import Journal
+from recovery.temporal.claim import Claim, HandedOver, Stopper
 from recovery.temporal.connection import address_of
-from recovery.temporal.workflow import ACTIVITY, Order, question_of, workflow_id
+from recovery.temporal.executions import Executions
+from recovery.temporal.workflow import ACTIVITY, Order, question_of
 from recovery.values import Run, Status
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class Advance:
         self._config = config
         self._context = context
         self._graph_loop = graph_loop
-        self._loop = asyncio.get_running_loop()
+        self._executions = Executions(client)
         self.under_way: dict[threading.Event, str] = {}
         """Run ids, by the event that asks for the run to be given up."""
         self._stopping = False
@@ -93,14 +94,6 @@ class Advance:
         working.add_done_callback(lambda _: self.under_way.pop(leaving))
         return await asyncio.wrap_future(working)
 
-    async def _is_queued(self, run_id: str) -> bool:
-        """Whether Temporal is still working on this run."""
-        try:
-            found = await self._client.get_workflow_handle(workflow_id(run_id)).describe()
-        except RPCError as error:
-            return error.status != RPCStatusCode.NOT_FOUND
-        return found.status == WorkflowExecutionStatus.RUNNING
-
     def _claim_and_run(self, order: Order, info: activity.Info, leaving: threading.Event) -> Status:
         launch = {
             "temporal": address_of(self._client),
@@ -109,21 +102,27 @@ class Advance:
             "failover_seconds": order.failover_seconds,
             "config": order.config,
             "context": order.context,
+            "submission": order.submission,
+            "has_codec": self._client.data_converter.payload_codec is not None,
         }
         # Tries rank by Temporal's clock, so an abandoned one never displaces a later one.
         rank = int(info.started_time.timestamp() * 1e6)
+        stopper = Stopper(
+            leaving, lambda: self._executions.is_wanted(order.run_id, info.workflow_run_id)
+        )
+        stopper.before_start()
 
         def is_queued(run_id: str) -> bool:
-            return asyncio.run_coroutine_threadsafe(self._is_queued(run_id), self._loop).result()
+            return self._executions.is_wanted(run_id) is not False
 
         journal = self._supervisor._database.journal().ranked(order.run_id, rank)
-        with closing(Claim(journal, order.run_id, launch, leaving, is_queued)) as claim:
+        with closing(Claim(journal, order.run_id, launch, stopper, is_queued)) as claim:
             supervisor: Any = copy.copy(self._supervisor)
             supervisor._database = claim
             supervisor._settings = replace(supervisor._settings, must_store=True)
-            return self._run(supervisor, order).status
+            return self._run(supervisor, claim.journal(), order).status
 
-    def _run(self, supervisor: Supervisor, order: Order) -> Run:
+    def _run(self, supervisor: Supervisor, journal: Journal, order: Order) -> Run:
         def call(method: str, subject: Any, **options: Any) -> Run:
             config = _supplied(self._config, order.config)
             if (context := _supplied(self._context, order.context)) is not None:
@@ -139,6 +138,9 @@ class Advance:
             if order.input is None:
                 raise
             return call("run", order.input, run_id=order.run_id)
+        # Temporal forgets a cancelled workflow after a while, and then takes its id again.
+        if order.submission not in (None, (journal.load_launch(run.id) or {}).get("submission")):
+            return run
         if run.status == Status.RUNNING:
             # Only `give_up` is sent without a question. Any other decision waits for its own.
             run = call("resume", run.id, decision=None if order.question else order.decision)
@@ -167,7 +169,7 @@ def _merged(submitted: Any, own: Any) -> Any:
 
 def _log(error: BaseException | None, order: Order) -> None:
     if isinstance(error, HandedOver):
-        log.info("Run %s was left after a step, and can go on from there.", order.run_id)
+        log.info("Run %s was left %s, and can go on from there.", order.run_id, error.where)
     elif isinstance(error, RunBusy):
         log.info("Run %s goes back to the queue. %s", order.run_id, _describe(error))
     elif error is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -10,9 +11,45 @@ from recovery.errors import OwnershipLost, RunBusy
 from recovery.store.journal import Blob, Entry, Journal, Lock, RunWriter
 from recovery.values import Attempt, Run, Status, Step
 
+_FRESH_SECONDS = 0.25
+
 
 class HandedOver(OwnershipLost):
-    """The worker is leaving, so the run stops at once, unfinished and fit to resume."""
+    """The worker leaves the run, which stops at once, unfinished and fit to resume."""
+
+    def __init__(self, where: str) -> None:
+        super().__init__(f"The worker has left the run {where}.")
+        self.where = where
+
+
+class Stopper:
+    """Says when a run must stop: its worker is leaving, or Temporal no longer wants it."""
+
+    def __init__(self, leaving: threading.Event, is_wanted: Callable[[], bool | None]) -> None:
+        self._leaving = leaving
+        self._is_wanted = is_wanted
+        self._asked_at = time.monotonic()
+
+    def before_start(self) -> None:
+        """A run that was cancelled in the queue can reach a worker before its cancellation does."""
+        if self._ask() is False:
+            raise HandedOver("before it began")
+
+    def before_act(self) -> None:
+        """An act needs Temporal's word: a worker that is cut off would miss a cancellation."""
+        if not self._ask():
+            raise HandedOver("before an act")
+
+    def after_step(self) -> None:
+        """Quick steps share one question."""
+        is_due = time.monotonic() - self._asked_at > _FRESH_SECONDS
+        if self._leaving.is_set() or (is_due and self._ask() is False):
+            raise HandedOver("after a step")
+
+    def _ask(self) -> bool | None:
+        answer = self._is_wanted()
+        self._asked_at = time.monotonic()
+        return answer
 
 
 class Claim:
@@ -23,14 +60,14 @@ class Claim:
         journal: Journal,
         run_id: str,
         launch: dict[str, Any],
-        leaving: threading.Event,
+        stopper: Stopper,
         is_queued: Callable[[str], bool],
     ) -> None:
         self._journal = journal
         self._is_queued = is_queued
         self._name = f"run/{run_id}"
         self._launch = launch
-        self._leaving = leaving
+        self._stopper = stopper
         lock = self._journal.try_lock(self._name)
         if lock is None:
             raise RunBusy(f"Run {run_id} has a live owner that cannot be replaced.")
@@ -63,10 +100,10 @@ class Claim:
                 if last.status == Status.RUNNING and self._is_queued(last.id):
                     raise RunBusy(f"Run {last.id} is ahead of it on its thread.")
         self._journal.save_launch(run.id, self._launch)
-        return _Writer(self._journal.create(run, progress, inputs), self._leaving).as_writer()
+        return _Writer(self._journal.create(run, progress, inputs), self._stopper).as_writer()
 
     def writer(self, run_id: str) -> RunWriter:
-        return _Writer(self._journal.writer(run_id), self._leaving).as_writer()
+        return _Writer(self._journal.writer(run_id), self._stopper).as_writer()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._journal, name)
@@ -80,12 +117,13 @@ class _Lent:
 
 
 class _Writer:
-    """Once the worker is leaving, stops the run after a step, while no call is under way."""
+    """Stops the run before an act, or after a step while no call is under way."""
 
-    def __init__(self, writer: RunWriter, leaving: threading.Event) -> None:
+    def __init__(self, writer: RunWriter, stopper: Stopper) -> None:
         self._writer = writer
-        self._leaving = leaving
-        self._under_way: set[int] = set()
+        self._stopper = stopper
+        self._calls: set[int] = set()
+        self._undos: set[int] = set()
 
     def as_writer(self) -> RunWriter:
         return cast(RunWriter, self)
@@ -100,13 +138,20 @@ class _Writer:
     ) -> None:
         self._writer.record(attempt, steps, entries, durable=durable)
         for entry in entries:
-            calling = entry.state == "unknown" and "error" not in entry.detail
-            if entry.is_effect and (calling or entry.detail.get("undoing")):
-                self._under_way.add(entry.id)
-            else:
-                self._under_way.discard(entry.id)
-        if self._leaving.is_set() and not self._under_way and any(s.status == "ok" for s in steps):
-            raise HandedOver("The worker has left the run.")
+            self._calls.discard(entry.id)
+            self._undos.discard(entry.id)
+            if entry.is_effect and entry.detail.get("undoing"):
+                self._undos.add(entry.id)
+            elif entry.is_effect and entry.state == "unknown" and "error" not in entry.detail:
+                self._calls.add(entry.id)
+        if not (self._calls or self._undos) and any(step.status == "ok" for step in steps):
+            self._stopper.after_step()
+
+    def confirm(self) -> None:
+        """An undo is let through: stopped here, it would pass for one that was cut off."""
+        if self._calls:
+            self._stopper.before_act()
+        self._writer.confirm()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._writer, name)

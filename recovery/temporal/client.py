@@ -15,7 +15,13 @@ from typing import Any, Self, cast
 from pydantic import BaseModel
 from temporalio import client as temporal
 from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.converter import PayloadCodec
+from temporalio.exceptions import (
+    ApplicationError,
+    CancelledError,
+    TerminatedError,
+    WorkflowAlreadyStartedError,
+)
 from temporalio.service import RPCError, RPCStatusCode
 
 from recovery.errors import QueueError, RunBusy, StoreError, UnknownRun, UsageError
@@ -25,6 +31,7 @@ from recovery.runtime.progress import can_go_on
 from recovery.store import open_journal
 from recovery.store.journal import Journal, check_run_id
 from recovery.temporal.connection import connect, explain
+from recovery.temporal.payloads import CODEC_VARIABLE, data_converter
 from recovery.temporal.workflow import DEFAULT_QUEUE, WORKFLOW, Order, question_of, workflow_id
 from recovery.values import Decision, Run, Status
 
@@ -41,6 +48,8 @@ class Client:
         queue: The task queue that the workflow's workers serve.
         db: The workers' store, which `resume` and `result` read. Default: `RECOVERY_DB`.
         failover_seconds: How long a worker may be silent before another takes its run over.
+        codec: Encrypts or compresses all that Temporal keeps of a run but its id. Default: the
+            one that `RECOVERY_CODEC` names as `MODULE:NAME`.
 
     Raises:
         QueueError: From any method, if Temporal cannot be reached.
@@ -54,10 +63,12 @@ class Client:
         queue: str = DEFAULT_QUEUE,
         db: str | os.PathLike[str] | None = None,
         failover_seconds: float = 30.0,
+        codec: PayloadCodec | None = None,
     ) -> None:
         if not 1 <= failover_seconds <= 86_400:
             raise UsageError(f"The failover time is {failover_seconds}. Give 1 to 86400 seconds.")
         self._place = address, namespace
+        self._converter = data_converter(codec)
         self._queue = queue
         self._db = db
         self._failover_seconds = failover_seconds
@@ -75,6 +86,7 @@ class Client:
     ) -> str:
         """Queue a run and return its id. An id that was submitted before starts nothing.
 
+        The exception is an id whose Temporal workflow failed, which is tried again.
         The arguments are JSON data or pydantic models, and are kept in Temporal's history.
 
         Raises:
@@ -122,9 +134,12 @@ class Client:
             config=_as_settings("config", config),
             context=_as_settings("context", context),
             failover_seconds=self._failover_seconds,
+            submission=uuid.uuid4().hex,
         )
-        with suppress(WorkflowAlreadyStartedError):
-            await self._start(order, self._queue, WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
+        try:
+            await self._start(order, self._queue, WorkflowIDReusePolicy.REJECT_DUPLICATE)
+        except WorkflowAlreadyStartedError:
+            await self._start_again_if_failed(replace(order, submission=None))
         return order.run_id
 
     async def aresume(
@@ -133,6 +148,11 @@ class Client:
         """See `resume`."""
         run = await off_loop(self._load, run_id)
         launch = await off_loop(self._store().load_launch, run_id) or {}
+        if launch.get("has_codec") and self._converter.payload_codec is None:
+            raise UsageError(
+                f"Run {run_id} travels through a payload codec, and would now be sent without one. "
+                f"Pass codec=, or set {CODEC_VARIABLE}."
+            )
         order = Order(
             run_id=run_id,
             config=launch.get("config"),
@@ -158,20 +178,11 @@ class Client:
     async def aresult(self, run_id: str, *, timeout: float | None = None) -> Run:
         """See `result`."""
         try:
-            failure = await asyncio.wait_for(self._outcome(run_id), timeout)
+            return await asyncio.wait_for(self._result(run_id), timeout)
         except TimeoutError:
             raise TimeoutError(
                 f"Run {run_id} goes on after {timeout:g} seconds. Is a worker serving its queue?"
             ) from None
-        try:
-            run = await off_loop(self._load, run_id)
-        except (UnknownRun, StoreError):
-            if failure is None:
-                raise
-            raise failure from None
-        if failure is not None and can_go_on(run):
-            raise failure
-        return run
 
     def close(self) -> None:
         """Close the store. The next call opens it again."""
@@ -196,7 +207,7 @@ class Client:
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[temporal.Client]:
-        client = self._temporal = self._temporal or await connect(*self._place)
+        client = self._temporal = self._temporal or await connect(*self._place, self._converter)
         try:
             yield client
         except RPCError as error:
@@ -213,6 +224,15 @@ class Client:
                 memo={"question": order.question},
             )
 
+    async def _start_again_if_failed(self, order: Order) -> None:
+        """Temporal's own policy for this counts a cancelled or terminated workflow as failed."""
+        async with self._connected() as client:
+            last = await client.get_workflow_handle(workflow_id(order.run_id)).describe()
+        if last.status == temporal.WorkflowExecutionStatus.FAILED:
+            with suppress(WorkflowAlreadyStartedError):
+                reuse = WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY
+                await self._start(order, self._queue, reuse)
+
     async def _wait_for_asker(self, order: Order) -> None:
         """The store shows a question a moment before the workflow that asked it has ended."""
         async with self._connected() as client:
@@ -221,6 +241,22 @@ class Client:
                 raise RunBusy(f"Run {order.run_id} has its reply already. Wait for its result.")
             with suppress(temporal.WorkflowFailureError):
                 await client.get_workflow_handle(found.id, run_id=found.run_id).result()
+
+    async def _result(self, run_id: str) -> Run:
+        # A second look is for a run that somebody resumed just as its workflow had ended.
+        for _ in range(2):
+            failure = await self._outcome(run_id)
+            try:
+                run = await off_loop(self._load, run_id)
+            except (UnknownRun, StoreError):
+                if failure is None:
+                    raise
+                raise failure from None
+            if failure is not None and can_go_on(run):
+                raise failure
+            if run.status != Status.RUNNING:
+                return run
+        raise QueueError(f"Temporal is not working on run {run_id}. Resume it.")
 
     async def _outcome(self, run_id: str) -> Exception | None:
         """Waits for the run's latest workflow, and gives the reason if it failed."""
@@ -235,9 +271,11 @@ class Client:
                 cause = getattr(error.cause, "cause", None) or error.cause
                 if isinstance(cause, ApplicationError) and cause.type == "UsageError":
                     return UsageError(cause.message)
+                remedy = "Resume it, or submit it again"
+                if isinstance(error.cause, CancelledError | TerminatedError):
+                    remedy = "Resume it if it had begun, or submit it under a new id"
                 return QueueError(
-                    f"Temporal has stopped working on run {run_id} ({cause}). "
-                    "Resume it, or submit it again."
+                    f"Temporal has stopped working on run {run_id} ({cause}). {remedy}."
                 )
         return None
 

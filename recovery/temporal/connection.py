@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from temporalio.client import Client
+from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -14,7 +15,7 @@ DEFAULT_ADDRESS = "localhost:7233"
 _CONNECT_SECONDS = 30
 
 
-async def connect(address: str | None, namespace: str | None) -> Client:
+async def connect(address: str | None, namespace: str | None, converter: DataConverter) -> Client:
     try:
         settings = ClientConfig.load_client_connect_config()
     except Exception as error:
@@ -25,7 +26,8 @@ async def connect(address: str | None, namespace: str | None) -> Client:
     if namespace:
         settings["namespace"] = namespace
     try:
-        return await asyncio.wait_for(Client.connect(**settings), _CONNECT_SECONDS)
+        connecting = Client.connect(**settings, data_converter=converter)
+        return await asyncio.wait_for(connecting, _CONNECT_SECONDS)
     except (RuntimeError, ValueError, TimeoutError) as error:
         detail = str(error).partition("\n")[0][:200] or "it does not answer"
         raise QueueError(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from temporalio import worker as temporal
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.converter import PayloadCodec
 from temporalio.service import RPCError, RPCStatusCode
 
 from recovery.engines.langgraph.asynchrony import is_async_only
@@ -20,6 +21,7 @@ from recovery.runtime.pools import in_own_thread
 from recovery.store.location import locate, shown
 from recovery.temporal.activity import Advance, Supply, log
 from recovery.temporal.connection import address_of, connect, explain
+from recovery.temporal.payloads import data_converter
 from recovery.temporal.workflow import DEFAULT_QUEUE, RunWorkflow
 
 if TYPE_CHECKING:
@@ -43,6 +45,7 @@ class Worker:
             laid over the submitted one; a function is given that one and returns the whole.
         use_async: How to call the graph. Default: async if a node or a tool is async only.
         grace_seconds: How long a stopping worker waits for its runs to finish their steps.
+        codec: The same as its clients'. Default: the one that `RECOVERY_CODEC` names.
     """
 
     def __init__(
@@ -57,6 +60,7 @@ class Worker:
         context: Supply = None,
         use_async: bool | None = None,
         grace_seconds: float = 25.0,
+        codec: PayloadCodec | None = None,
     ) -> None:
         # Imported here, so that a client starts without LangGraph.
         from recovery.supervisor import Supervisor
@@ -76,6 +80,7 @@ class Worker:
             raise UsageError(f"The queue has no name. Give one, such as {DEFAULT_QUEUE}.")
         self._supervisor = supervisor
         self._place = address, namespace
+        self._converter = data_converter(codec)
         self._queue = queue
         self._slots = slots
         self._supplies = config, context
@@ -111,7 +116,7 @@ class Worker:
             raise
 
     async def _poll(self, graph_loop: asyncio.AbstractEventLoop | None) -> None:
-        client = await connect(*self._place)
+        client = await connect(*self._place, self._converter)
         try:
             request = DescribeNamespaceRequest(namespace=client.namespace)
             await client.workflow_service.describe_namespace(request)

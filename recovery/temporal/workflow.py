@@ -40,6 +40,8 @@ class Order:
     """What `answer` or `decision` replies to, so that a retry gives it to no later question."""
     answer: Any = None
     decision: dict[str, Any] | None = None
+    submission: str | None = None
+    """If given, the order goes on only with a stored run that this very submission began."""
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)

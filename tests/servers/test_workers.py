@@ -188,7 +188,6 @@ def test_a_cancelled_run_stops_after_its_step_and_can_be_given_up(fleet, client,
     subprocess.run([temporal.program, "workflow", "cancel", "-w", f"recovery/{run_id}"], check=True)
     with pytest.raises(QueueError, match="stopped working"):
         result(client, run_id)
-    fleet.wait_for_log("no longer wants")
     (fleet.folder / f"sprung-{worker.pid}").unlink()
     fleet.wait_for_log("was left after a step")
     client.resume(run_id, decision="give_up")

@@ -5,12 +5,15 @@ import operator
 import os
 import signal
 import time
+import zlib
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 from langchain_core.language_models import SimpleChatModel
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadCodec
 
 import recovery
 from recovery.runtime import crash_points
@@ -118,3 +121,15 @@ async def block(state):
 
 
 blocking = line(block)
+
+
+class Packing(PayloadCodec):
+    """Stands for encryption: what it packs cannot be read in Temporal's history."""
+
+    async def encode(self, payloads):
+        packed = (zlib.compress(each.SerializeToString()).hex().encode() for each in payloads)
+        return [Payload(metadata={"encoding": b"binary/packed"}, data=data) for data in packed]
+
+    async def decode(self, payloads):
+        unpacked = (zlib.decompress(bytes.fromhex(each.data.decode())) for each in payloads)
+        return [Payload.FromString(data) for data in unpacked]
