@@ -81,11 +81,16 @@ def explain(session: JudgeSession, located: Mapping[int, str], question: str = "
         )
     except NoAnswer as problem:
         session.warnings.append(f"The suspects have no category: the judge {problem}.")
-        findings = [
-            Finding(step=step, reason=located[step], confidence=0.5 / rank)
-            for rank, step in enumerate(steps, 1)
-        ]
-        return opinion(session, SuspectsReply(suspects=findings))
+        return unexplained(session, located)
+
+
+def unexplained(session: JudgeSession, located: Mapping[int, str]) -> Opinion:
+    """The steps that a method located, in its order and with no category."""
+    findings = [
+        Finding(step=step, reason=reason, confidence=0.5 / rank)
+        for rank, (step, reason) in enumerate(located.items(), 1)
+    ]
+    return opinion(session, SuspectsReply(suspects=findings))
 
 
 def find_obstacle(session: JudgeSession) -> Opinion:

@@ -21,6 +21,11 @@ class Half(BaseModel):
 
 
 def binary_search(session: JudgeSession) -> Opinion:
+    return explain(session, halve(session))
+
+
+def halve(session: JudgeSession) -> dict[int, str]:
+    """The step that is left and the runner-up, each with a reason."""
     steps, reason = session.candidates, ""
     runner_up: list[int] = []
     while len(steps) > 1:
@@ -36,6 +41,4 @@ def binary_search(session: JudgeSession) -> Opinion:
         answer = session.ask(question)
         steps, runner_up = (first, second[:1]) if answer.half == "first" else (second, first[-1:])
         reason = answer.reason
-    return explain(
-        session, {steps[0]: reason} | dict.fromkeys(runner_up, "The search's runner-up.")
-    )
+    return {steps[0]: reason} | dict.fromkeys(runner_up, "The search's runner-up.")
