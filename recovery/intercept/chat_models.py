@@ -83,6 +83,7 @@ class _Request:
         if self.pending.call.temperature is None and "temperature" not in options:
             # Many classes leave it out of their settings, whose fingerprint is in recordings.
             self.pending.call.temperature = temperature(vars(model))
+        self.pending.call.provider = str(model._get_ls_params().get("ls_provider") or "")
         self.pending.has_price = name is not None
         self.pending.is_answer = langchain_answers(scope)
         self.plan = self.pending.plan

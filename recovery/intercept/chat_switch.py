@@ -46,6 +46,7 @@ def switch(pending: Pending, model: BaseChatModel, options: dict[str, Any]) -> C
         pending.cannot_switch(f"{error} Install that provider's LangChain package and set its key.")
         return model, options
     pending.switched(split_model(target)[1])
+    pending.call.provider = split_model(target)[0] or pending.call.provider
     return call
 
 

@@ -53,6 +53,7 @@ class _Request:
     def __init__(self, scope: Scope, send: Original, body: dict[str, Any], router: Any) -> None:
         self._send, self._body, self._router = send, body, router
         self.pending = bodies.begin(scope, "litellm", bodies.CHAT, body)
+        self.pending.call.provider = body.get("custom_llm_provider") or "litellm"
 
     def send(self, direct: Original) -> Any:
         """`direct` calls a model without a router."""

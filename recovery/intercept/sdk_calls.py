@@ -64,6 +64,12 @@ def _passing(scope: Scope | None, options: Any) -> Setting:
     return Setting(not_acting, scope if path in _READS or searches else not_acting.get())
 
 
+def _cloud_of(client: Any) -> str | None:
+    """The SDKs have a client class for each cloud that serves their models."""
+    clouds = {"Azure": "azure", "Foundry": "azure_ai", "Bedrock": "bedrock", "Vertex": "vertex_ai"}
+    return next((name for word, name in clouds.items() if word in type(client).__name__), None)
+
+
 class _Exchange:
     """One request and its response."""
 
@@ -77,6 +83,7 @@ class _Exchange:
         self.provider = "anthropic" if api is bodies.ANTHROPIC else "openai"
         described = {**self.body, "extra_body": options.extra_json}
         self.pending = bodies.begin(scope, self.provider, api, described)
+        self.pending.call.provider = _cloud_of(client) or self.provider
         self.pending.address = lambda: endpoints.of_sdk(client)
         self.listener = Listener(self.pending, api)
 

@@ -104,6 +104,8 @@ class ModelCall(Value):
     """One request to a model, with its reply or its error."""
 
     model: str = ""
+    provider: str = ""
+    """As the client that made the call names it, such as `openai` or `amazon_bedrock`."""
     prompt: list[Message] = Field(default_factory=list)
     """As the workflow sent it, without guidance."""
     guidance: str | None = None
@@ -120,6 +122,8 @@ class ModelCall(Value):
     error: Error | None = None
     usage: Usage = Field(default_factory=Usage)
     replayed: bool = False
+    unlogged: bool = False
+    """An imported log does not hold the reply, which is then unknown and not empty."""
     order: int = 0
     """Position among the step's model and tool calls."""
     started_at: float = 0.0
@@ -152,6 +156,8 @@ class ToolCall(Value):
     """None when the tool's effect is not declared."""
     outcome: Literal["ran", "replayed", "rejected", "blocked", "held"] = "ran"
     """`rejected` by its check or its schema, `blocked` by a repair, `held` for a person."""
+    unlogged: bool = False
+    """An imported log does not hold the result, which is then unknown and not empty."""
     order: int = 0
     started_at: float = 0.0
     """Seconds since 1970; 0 where that is not known."""

@@ -24,6 +24,7 @@ _LONGEST_PART = 100_000
 _LEAST_TEXT = 36
 _LAST_ITEMS = 20
 _LAST_MESSAGES = 3
+_UNLOGGED = "(unknown: the log does not hold it)"
 _ONE_LINE = str.maketrans(
     {"«": '"', "»": '"', "\t": " ", "\r": None}
     | dict.fromkeys("\n\v\f\x1c\x1d\x1e\x85\u2028\u2029", "\\n")
@@ -243,7 +244,7 @@ def _parts(step: Step, said: set[str]) -> list[Part]:
 
 def _model(call: ModelCall) -> Iterator[tuple[str, Any]]:
     yield "prompt guidance", call.guidance
-    yield "said", call.reply
+    yield "said", _UNLOGGED if call.unlogged else call.reply
     for request in call.tool_requests:
         yield f"asked for {name(request.name)}", request.arguments
         yield "error in request", request.error
@@ -256,7 +257,7 @@ def _model(call: ModelCall) -> Iterator[tuple[str, Any]]:
 def _tool(call: ToolCall) -> Iterator[tuple[str, Any]]:
     outcome = "" if call.outcome in ("ran", "replayed") else f" ({call.outcome})"
     yield f"called {name(call.tool)}{outcome}", call.arguments or {}
-    yield "returned", call.result
+    yield "returned", _UNLOGGED if call.unlogged else call.result
     if call.error:
         yield "error", f"{call.error.type}: {call.error.message}"
 
