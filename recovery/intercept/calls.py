@@ -283,9 +283,9 @@ class Pending:
             self._hosted += [ToolCall(tool=server) for server in self._provider.servers]
         if error is None:
             call.tool_requests = reply.tool_requests
+            call.answer_tools = tuple(filter(self._stands_for_answer, call.tools))
             for request in call.tool_requests:
-                name = request.name
-                request.is_answer = name in self._forced_answer or self.is_answer(name)
+                request.is_answer = self._stands_for_answer(request.name)
             call.recording = self.plan.recording if call.replayed else reply.recording
             if self._switched and call.recording is not None:
                 call.recording = {**call.recording, "switched_to": call.model}
@@ -299,6 +299,9 @@ class Pending:
         if error is not None and not (reply.text or reply.tool_requests or reply.input_tokens):
             return True
         return self._count(reply)
+
+    def _stands_for_answer(self, tool: str) -> bool:
+        return tool in self._forced_answer or self.is_answer(tool)
 
     def _count(self, reply: Reply) -> bool:
         call, usage = self.call, self.call.usage

@@ -111,6 +111,8 @@ class ModelCall(Value):
     guidance: str | None = None
     tools: tuple[str, ...] = ()
     """Names of the tools on offer."""
+    answer_tools: tuple[str, ...] = ()
+    """Those of `tools` that stand for a structured answer."""
     temperature: float | None = None
     """None where the request leaves it to the provider."""
     reply: str = ""
