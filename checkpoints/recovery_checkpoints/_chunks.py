@@ -23,6 +23,7 @@ from langgraph.checkpoint.serde.base import CipherProtocol
 
 from recovery_checkpoints._cache import Cache
 from recovery_checkpoints.storage.boundaries import chunk_end, group_is_complete
+from recovery_checkpoints.storage.collector import MOST_UNCOUNTED, child_ids, count_new
 from recovery_checkpoints.storage.errors import Unusable, corrupt
 from recovery_checkpoints.storage.sealing import seal, unseal
 
@@ -77,10 +78,16 @@ class Chunks:
         self._digest_key: bytes | None = None
         self._last_id: int | None = None
         self._collections = 0
+        self._counted_through = 0
 
     def begin(self) -> None:
         """Note a new transaction: other connections may have written since the last."""
         self._last_id = None
+
+    def finish(self) -> None:
+        """Call it at the end of a write transaction, when every new chunk is referred to."""
+        if (self._last_id or 0) - self._counted_through >= MOST_UNCOUNTED:
+            count_new(self.connection)
 
     def store(self, data: bytes, place: ValueHint) -> Slot:
         return seal(data, self.cipher) if len(data) <= _MAX_INLINE else self.root_of(data, place)
@@ -209,11 +216,11 @@ class Chunks:
         if self._last_id is None:
             row = self.connection.execute(
                 """SELECT max(counted_through, (SELECT ifnull(max(id), 0) FROM checkpoint_chunks)),
-                    collections FROM checkpoint_collector"""
+                    collections, counted_through FROM checkpoint_collector"""
             ).fetchone()
             if row is None:
                 raise corrupt("the collector's counters are missing")
-            self._last_id, self._collections = int(row[0]), row[1]
+            self._last_id, self._collections, self._counted_through = int(row[0]), *row[1:]
         return self._last_id
 
     def _key(self) -> bytes:
@@ -233,15 +240,6 @@ class Chunks:
             "INSERT INTO checkpoint_digest_keys VALUES (?)", (seal(_KEY_MARK + key, self.cipher),)
         )
         return key
-
-
-def child_ids(chunk_id: int, packed: bytes) -> list[int]:
-    with suppress(ValueError, TypeError):
-        children: list[int] = ormsgpack.unpackb(packed)
-        # Children are older than their parent, which rules out cycles.
-        if isinstance(children, list) and max(children, default=0) < chunk_id:
-            return children
-    raise corrupt(f"chunk {chunk_id} has invalid children")
 
 
 def _shared_leaves(data: bytes, position: int, old: _Tree, index: int) -> int:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from recovery_checkpoints import _schema
 from recovery_checkpoints._errors import CheckpointStoreError
+from recovery_checkpoints.storage import collector
 from recovery_checkpoints.storage.connection import MEMORY
 from recovery_checkpoints.storage.errors import Unusable, corrupt
 from recovery_checkpoints.storage.file import Closed, Replaced, SqliteFile, error_code
@@ -68,7 +69,9 @@ class Database:
         except _FAULTS as error:
             raise self._fault(error) from error
 
-    def release_space(self) -> None:
+    def collect(self) -> None:
+        """Delete the chunks that nothing refers to, and give their space back."""
+        collector.collect(lambda: self.transaction(write=True))
         with self._faults():
             self._file.shrink()
 

@@ -9,8 +9,9 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from recovery_checkpoints import _deltas, _states, _transcripts
 from recovery_checkpoints._chunks import Chunks
-from recovery_checkpoints._schema import AT_CHECKPOINT, IN_NAMESPACE, THREAD_TABLES
+from recovery_checkpoints._schema import AT_CHECKPOINT, IN_NAMESPACE
 from recovery_checkpoints._states import Key
+from recovery_checkpoints.storage.collector import THREAD_TABLES
 
 
 def delete_threads(connection: sqlite3.Connection, thread_ids: Collection[str]) -> None:

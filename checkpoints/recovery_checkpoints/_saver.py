@@ -26,7 +26,6 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from recovery_checkpoints import _deltas, _retention, _states, _transcripts
 from recovery_checkpoints._chunks import Chunks
-from recovery_checkpoints._collector import collect
 from recovery_checkpoints._database import Database
 from recovery_checkpoints._encoding import Encoder, decode, split_cipher
 from recovery_checkpoints._states import Key, Write
@@ -240,7 +239,7 @@ class RecoverySaver(ThreadedSaver):
         while batch := [*islice(remaining, _THREADS_PER_TRANSACTION)]:
             with self._database.transaction(write=True) as connection:
                 _retention.delete_threads(connection, batch)
-        collect(self._database)
+        self._database.collect()
 
     async def adelete_threads(self, thread_ids: Iterable[str]) -> None:
         await to_thread(self.delete_threads, thread_ids)
@@ -249,7 +248,7 @@ class RecoverySaver(ThreadedSaver):
         """Delete by `metadata["run_id"]`, sparing what a surviving DeltaChannel is rebuilt from."""
         with self._transaction(write=True) as chunks:
             _retention.delete_runs(chunks, self.serde, _ids(run_ids, "run_ids"))
-        collect(self._database)
+        self._database.collect()
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep each namespace's latest checkpoint and what it is rebuilt from, or "delete" all."""
@@ -261,7 +260,7 @@ class RecoverySaver(ThreadedSaver):
         for thread_id in _ids(thread_ids, "thread_ids"):
             with self._transaction(write=True) as chunks:
                 _retention.keep_latest(chunks, self.serde, thread_id)
-        collect(self._database)
+        self._database.collect()
 
     @contextmanager
     def _transaction(self, *, write: bool = False) -> Iterator[Chunks]:
@@ -274,6 +273,8 @@ class RecoverySaver(ThreadedSaver):
                 self._latest_chunks[:] = [chunks]
             chunks.begin()
             yield chunks
+            if write:
+                chunks.finish()
 
     def _read(self, key: Key) -> CheckpointTuple | None:
         with self._transaction() as chunks:

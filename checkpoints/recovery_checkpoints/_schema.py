@@ -83,7 +83,6 @@ _FORMAT_1 = [
 # Entry n takes a store from format n to n + 1. Append only: released entries never change.
 MIGRATIONS = [_FORMAT_1]
 
-THREAD_TABLES = ("checkpoint_states", "checkpoint_task_writes", "checkpoint_transcripts")
 IN_NAMESPACE = "thread_id = ? AND namespace = ?"
 AT_CHECKPOINT = f"{IN_NAMESPACE} AND checkpoint_id = ?"
 

@@ -6,15 +6,18 @@ LiteLLM, the store) inside its function. It reports bad input by raising `UsageE
 
 from __future__ import annotations
 
+import logging
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from recovery.cli import (
+    delete,
     demo,
     diagnose,
     eval,
+    inbox,
     policy,
     prune,
     report,
@@ -30,22 +33,29 @@ from recovery.cli import (
 from recovery.cli.output import print_error
 from recovery.errors import RecoveryError, RecoveryFailed
 
+# The commands print a run's warnings and its end themselves.
+_SILENCE = logging.NullHandler()
+
 
 class _Commands(TyperGroup):
     """The group of commands. It prints this package's errors without a traceback."""
 
     def invoke(self, ctx: Any) -> Any:
+        logging.getLogger("recovery").addHandler(_SILENCE)
         try:
             return super().invoke(ctx)
         except RecoveryError as error:
             print_error(str(error))
             raise typer.Exit(1 if isinstance(error, RecoveryFailed) else 2) from None
+        finally:
+            logging.getLogger("recovery").removeHandler(_SILENCE)
 
 
 _CONVENTIONS = """
 Exit status: 0 for a run that succeeded, was recovered or is paused, and for any other command that
-worked; 1 for a run that failed or was escalated; 2 for bad input, an unusable store or a run that
-another process owns; 130 for Ctrl-C, after which the run can be resumed.
+worked; 1 for a run that failed or was escalated, or an inbox that is not empty; 2 for bad input, an
+unusable store or a run that another process owns; 130 for Ctrl-C, after which the run can be
+resumed.
 
 JSON is text, `@file` (UTF-8 or UTF-16) or `@-` for stdin, of at most 64 MB and 100 levels.
 
@@ -86,12 +96,15 @@ def _recovery(
 # One line for each command: app.command("name")(module.function)
 app.command("demo")(demo.demo)
 app.command("run")(run.run)
+app.command("inbox")(inbox.inbox)
 app.command("runs")(runs.runs)
 app.command("show")(show.show)
 app.command("report")(report.report)
 app.command("resume")(resume.resume)
+app.command("dismiss")(inbox.dismiss)
 app.command("stats")(stats.stats)
 app.command("prune")(prune.prune)
+app.command("delete")(delete.delete)
 app.command("worker")(worker.worker)
 app.command("submit")(submit.submit)
 app.command("diagnose")(diagnose.diagnose)

@@ -63,6 +63,22 @@ def read_object(option: str, given: str | None) -> dict[str, Any] | None:
     return value
 
 
+def read_config(given: str | None, thread: str | None, label: list[str] | None) -> Any:
+    """--config, with what --thread and --label add to it."""
+    config = read_object("--config", given)
+    for section, key, value in (
+        ("configurable", "thread_id", thread),
+        ("metadata", "recovery_labels", read_labels(label) or None),
+    ):
+        if not isinstance(own := (config or {}).get(section, {}), dict):
+            raise UsageError(f'"{section}" in --config must be a JSON object.')
+        if isinstance(value, dict) and isinstance(own.get(key), dict):
+            value = own[key] | value
+        if value is not None:
+            config = {**(config or {}), section: {**own, key: value}}
+    return config
+
+
 def read_duration(option: str, given: str) -> timedelta:
     if match := re.fullmatch(r"(\d{1,8}(?:\.\d{1,8})?) ?([smhdw])", given.strip()):
         return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
@@ -71,7 +87,21 @@ def read_duration(option: str, given: str) -> timedelta:
     )
 
 
-def read_status(given: str) -> Status:
+def read_labels(given: list[str] | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for key, has_value, value in (each.partition("=") for each in given or ()):
+        if not has_value:
+            raise UsageError(f"--label is {key!r:.80}. Give KEY=VALUE, such as customer=c-17.")
+        if labels.setdefault(key, value) != value:
+            raise UsageError(f"--label gives {key!r:.80} two values, and a run has one. Give one.")
+    return labels
+
+
+def read_statuses(given: list[str] | None) -> list[Status]:
+    return [_read_status(word) for each in given or () for word in each.split(",")]
+
+
+def _read_status(given: str) -> Status:
     from recovery.values import Status
 
     try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import shlex
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -15,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from recovery.cli import target as targets
 from recovery.cli.output import (
+    command,
     error_console,
     exit_status,
     print_json,
@@ -26,7 +26,6 @@ from recovery.engines.langgraph.asynchrony import is_async_only
 from recovery.errors import RecoveryError, UsageError
 from recovery.masking import mask_data
 from recovery.store import open_journal
-from recovery.store.location import shown
 from recovery.values import Event, Run
 
 if TYPE_CHECKING:
@@ -130,8 +129,7 @@ class Launcher:
 
     def _say_how_to_resume(self) -> None:
         if self._run_id is not None:
-            where = f" --db {shlex.quote(shown(self.db))}" if self.db else ""
-            hint = f"Stopped. To go on: recovery resume {self._run_id}{where}"
+            hint = f"Stopped. To go on: {command('resume', self._run_id, self.db)}"
             error_console.print(safe(hint), soft_wrap=True)
 
 

@@ -15,6 +15,14 @@ Db = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and delete nothing.")]
+By = Annotated[
+    str | None, typer.Option("--by", metavar="WHO", help="Who decides. Default: your login name.")
+]
+Label = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="KEY=VALUE", help="A label for the run. May be repeated."),
+]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no live progress.")]
 Model = Annotated[
     str | None,

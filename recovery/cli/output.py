@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -91,6 +92,21 @@ def print_error(message: str) -> None:
 
 def print_warning(message: str) -> None:
     error_console.print(Text.assemble(("warning: ", "yellow"), safe(message)), soft_wrap=True)
+
+
+def labels_text(labels: dict[str, str]) -> str:
+    """On one line, as `--label` takes them."""
+    pairs = (printable(f"{key}={value}", 400) for key, value in mask_data(labels).items())
+    return " ".join(map(shlex.quote, pairs))
+
+
+def command(name: str, run_id: str, db: str | None, *, has_target: bool = True) -> str:
+    """A command about a run, to be pasted. Without `has_target` it asks for the run's graph."""
+    from recovery.store.location import shown
+
+    run = shlex.quote(run_id)
+    where = f" --db {shlex.quote(shown(db))}" if db else ""
+    return f"recovery {name} {run}{'' if has_target else ' FILE.py:SUPERVISOR'}{where}"
 
 
 def exit_status(run: Run) -> int:

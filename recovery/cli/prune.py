@@ -8,11 +8,9 @@ from typing import Annotated
 import typer
 
 from recovery.cli import options
-from recovery.cli.arguments import read_duration, read_status
-from recovery.cli.output import console, print_json, safe
+from recovery.cli.arguments import read_duration, read_statuses
+from recovery.cli.delete import print_deleted
 from recovery.errors import UsageError
-
-_MOST_LISTED = 20
 
 
 def prune(
@@ -42,9 +40,7 @@ def prune(
             help="Spare the newest N finished runs, of --status if given.",
         ),
     ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would go, and delete nothing.")
-    ] = False,
+    dry_run: options.DryRun = False,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
@@ -52,7 +48,6 @@ def prune(
 
     A run goes if it meets every condition given. Paused, escalated and live runs always stay.
     """
-    from recovery.cli.render import counted
     from recovery.store import open_journal
     from recovery.values import Status
 
@@ -62,7 +57,7 @@ def prune(
             "--keep 0 deletes every finished run."
         )
     age = None if older_than is None else read_duration("--older-than", older_than)
-    statuses = [read_status(word) for given in status or () for word in given.split(",")]
+    statuses = read_statuses(status)
     if waiting := [each for each in statuses if each in (Status.PAUSED, Status.ESCALATED)]:
         raise UsageError(
             f"A run that is {waiting[0]} can be resumed, so it is never pruned. Finish it with "
@@ -70,11 +65,4 @@ def prune(
         )
     with closing(open_journal(db, create=False)) as journal:
         ids = journal.prune(older_than=age, statuses=statuses, keep=keep, dry_run=dry_run)
-    if as_json:
-        print_json(ids)
-        return
-    console.print(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(ids), 'run')}.")
-    for run_id in ids[:_MOST_LISTED]:
-        console.print(safe(f"  {run_id}"), soft_wrap=True)
-    if ids[_MOST_LISTED:]:
-        console.print(f"  and {len(ids) - _MOST_LISTED:,} more")
+    print_deleted(ids, dry_run=dry_run, as_json=as_json)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -13,10 +12,17 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from recovery.cli.output import STATUS_STYLES, console, printable, safe
+from recovery.cli.escalation import call_facts, decision_facts
+from recovery.cli.output import (
+    STATUS_STYLES,
+    command,
+    console,
+    labels_text,
+    printable,
+    safe,
+)
 from recovery.masking import mask_data
 from recovery.runtime.progress import stopped_by_outage
-from recovery.store.location import shown
 from recovery.values import Attempt, Diagnosis, Repair, Run, Status, Step, Trace, Usage
 from recovery.values.budget import count_repairs
 from recovery.values.plain import plain
@@ -61,6 +67,8 @@ def run_view(run: Run) -> Group:
         parts += [Text(), attempt_view(run, attempt)]
     if run.effects:
         parts += [Text("\nEffects", "bold"), facts(_effects(run))]
+    if run.decisions:
+        parts += [Text("\nDecisions", "bold"), facts(decision_facts(run))]
     if run.warnings:
         warnings = [("warning", safe(warning, "yellow", _LONG)) for warning in run.warnings]
         parts += [Text("\nWarnings", "bold"), facts(warnings)]
@@ -95,24 +103,25 @@ def diagnosis_view(diagnosis: Diagnosis, trace: Trace | None = None) -> Table:
 
 def resume_commands(run: Run, db: str | None, *, has_target: bool) -> Iterator[Text]:
     """How to go on with a run that has not ended."""
-    command = f"recovery resume {shlex.quote(run.id)}"
-    command += "" if has_target else " FILE.py:SUPERVISOR"
-    command += f" --db {shlex.quote(shown(db))}" if db else ""
+    resume = command("resume", run.id, db, has_target=has_target)
     if run.status is Status.ESCALATED and run.escalation:
         yield Text("\nTo decide", "bold")
         for choice, outcome in run.escalation.choices.items():
             decision = choice.replace("_", "-") + _DECISION_OPTIONS.get(choice, "")
             yield safe(f"  {outcome}")
-            yield safe(f"    {command} --decision {decision}", "cyan")
+            # Only an undo needs the graph, and giving up says so if there is one.
+            undoes = any(each.stands and each.effect == "reversible" for each in run.effects)
+            start = command("resume", run.id, db) if choice == "give_up" and not undoes else resume
+            yield safe(f"    {start} --decision {decision}", "cyan")
     elif run.status is Status.PAUSED:
         yield Text("\nTo answer", "bold")
-        yield safe(f"  {command} --answer JSON", "cyan")
+        yield safe(f"  {resume} --answer JSON", "cyan")
     elif stopped_by_outage(run):
         yield Text("\nOnce the cause is mended", "bold")
-        yield safe(f"  {command}", "cyan")
+        yield safe(f"  {resume}", "cyan")
     elif run.status.resumable:
         yield Text("\nIf its process has ended", "bold")
-        yield safe(f"  {command}", "cyan")
+        yield safe(f"  {resume}", "cyan")
 
 
 def step_name(index: int, trace: Trace | None) -> str:
@@ -138,6 +147,8 @@ def _overview(run: Run) -> Iterator[Fact]:
     yield "workflow", safe(run.name)
     if run.thread_id:
         yield "thread", safe(run.thread_id)
+    if run.labels:
+        yield "labels", safe(labels_text(run.labels))
     yield "started", Text(f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S %Z}")
     repairs = count_repairs(run.attempts)
     waits = f"{counted(run.repairs - repairs, 'wait')}, " if run.repairs > repairs else ""
@@ -241,8 +252,7 @@ def _result(run: Run) -> Iterator[Fact]:
         yield "reason", safe(run.reason, limit=_LONG)
     if escalation:
         yield "question", safe(escalation.question, "bold")
-        if escalation.tool:
-            yield "call", safe(f"{escalation.tool} {printable(escalation.arguments)}")
+        yield from call_facts(run, escalation)
         if escalation.repair:
             yield "proposed", safe(escalation.repair.action)
             yield from _repair(escalation.repair, run.attempts[-1].trace, None)

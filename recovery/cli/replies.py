@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import getpass
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, get_args
 
 from recovery.cli.arguments import read_json
@@ -11,7 +13,9 @@ if TYPE_CHECKING:
     from recovery.values import Decision
 
 
-def read_decision(choice: str | None, guidance: str | None, result: str | None) -> Decision | None:
+def read_decision(
+    choice: str | None, guidance: str | None, result: str | None, by: str | None
+) -> Decision | None:
     from recovery.values import Choice, Decision
 
     word: Any = "guidance" if choice is None and guidance is not None else choice
@@ -22,8 +26,19 @@ def read_decision(choice: str | None, guidance: str | None, result: str | None) 
         raise UsageError("--result says what a call returned. Give it with --decision happened.")
     if (word == "guidance") != bool(guidance and guidance.strip()):
         raise UsageError("--decision guidance and --guidance TEXT go together. Give both.")
+    if by is not None and word is None:
+        raise UsageError("--by says who decides. Give it with --decision.")
     returned = None if result is None else read_json("--result", result)
-    return None if word is None else Decision(word, guidance=guidance, result=returned)
+    return (
+        None if word is None else Decision(word, guidance=guidance, result=returned, by=actor(by))
+    )
+
+
+def actor(given: str | None) -> str | None:
+    """Who decides: the name given, else the login name, which a container may lack."""
+    with suppress(KeyError, OSError):
+        return given or getpass.getuser()
+    return None
 
 
 def read_answer(given: str | None) -> Any:

@@ -42,6 +42,7 @@ def resume(
         str | None,
         typer.Option("--result", metavar="JSON", help="With happened: what the call returned."),
     ] = None,
+    by: options.By = None,
     answer: Annotated[
         str | None,
         typer.Option("--answer", metavar="JSON", help="For a paused run: the interrupt's answer."),
@@ -63,15 +64,19 @@ def resume(
     It imports the target that `recovery run` stored, in that folder and with those options, so
     resume only from a store that you trust. An option that held a secret must be given again. For a
     run begun in Python, name its Supervisor, since it goes on only with the same checks and
-    effect declarations. A submitted
-    run goes back to its queue, unless its graph is named. A finished run is only printed.
+    effect declarations; giving up needs it only if there is something to undo. A submitted run
+    goes back to its queue, unless its graph is named. A finished run is only printed.
     """
     from recovery.cli.launch import Launch, Launcher, finish
+    from recovery.runtime.giving_up import give_up
     from recovery.runtime.progress import can_go_on
     from recovery.store import open_journal
     from recovery.store.location import locate
 
-    reply = {"decision": read_decision(decision, guidance, result), "answer": read_answer(answer)}
+    reply = {
+        "decision": read_decision(decision, guidance, result, by),
+        "answer": read_answer(answer),
+    }
     given = Launch(
         target=target,
         policy=policy,
@@ -100,9 +105,16 @@ def resume(
                 "answer or the decision, or name FILE.py:SUPERVISOR to resume it here."
             )
         resume_on_workers(run.id, stored, reply, db=db, as_json=as_json)
+    gives_up = reply["decision"] is not None and reply["decision"].choice == "give_up"
+    if gives_up and target is None:
+        with closing(open_journal(path, create=False)) as journal:
+            ended = give_up(journal, run.id, by=reply["decision"].by)
+        if ended:
+            finish(ended, db=db, as_json=as_json)
     if launch.target is None:
+        why = "has something to undo, and " if gives_up else ""
         raise UsageError(
-            f"Run {run.id} was started from Python, so its graph is not known. Name its "
+            f"Run {run.id} {why}was started from Python, so its graph is not known. Name its "
             f"Supervisor: recovery resume {run.id} FILE.py:SUPERVISOR"
         )
     if launch.withheld:
@@ -117,9 +129,11 @@ def resume(
 
 def _check_reply(run: Run, decision: Decision | None, answer: Any) -> None:
     """Refuse a reply that does not fit, before the user's code is imported."""
+    from recovery.runtime.progress import can_go_on
+
     if answer is not None and run.status != "paused":
         raise UsageError(f"Run {run.id} is {run.status}, not paused. Leave --answer out.")
-    if decision is None or (decision.choice == "give_up" and run.status.resumable):
+    if decision is None or (decision.choice == "give_up" and can_go_on(run)):
         return
     if run.escalation is None:
         raise UsageError(f"Run {run.id} is {run.status}, not escalated. Leave the decision out.")

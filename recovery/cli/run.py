@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from recovery.cli import options
-from recovery.cli.arguments import read_json, read_object
+from recovery.cli.arguments import read_config, read_json, read_object
 from recovery.cli.output import stdout_to_stderr
-from recovery.errors import UsageError
 
 
 def run(
@@ -31,6 +30,7 @@ def run(
     thread: Annotated[
         str | None, typer.Option("--thread", metavar="ID", help="The config's thread_id.")
     ] = None,
+    label: options.Label = None,
     config: options.Config = None,
     context: options.Context = None,
     run_id: Annotated[
@@ -50,11 +50,6 @@ def run(
     from recovery.cli.launch import Launch, Launcher, check_input, finish
 
     inputs = read_json("--input", given)
-    settings = read_object("--config", config)
-    if not isinstance(configurable := (settings or {}).get("configurable", {}), dict):
-        raise UsageError('"configurable" in --config must be a JSON object.')
-    if thread is not None:
-        settings = {**(settings or {}), "configurable": {**configurable, "thread_id": thread}}
     launch = Launch(
         target=target,
         policy=policy,
@@ -62,7 +57,7 @@ def run(
         model=model,
         api_base=api_base,
         name=name,
-        config=settings,
+        config=read_config(config, thread, label),
         context=read_object("--context", context),
         use_async=use_async,
     )

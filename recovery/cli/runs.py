@@ -2,68 +2,49 @@
 
 from __future__ import annotations
 
-import os
-from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.cells import cell_len
 from rich.text import Text
 
-from recovery.cli import options
-from recovery.cli.arguments import read_status
-from recovery.cli.output import STATUS_STYLES, console, print_json, printable
+from recovery.cli import options, selection
+from recovery.cli.output import STATUS_STYLES, console, labels_text, print_json, printable
+from recovery.cli.selection import TABLE_ROWS
 
 if TYPE_CHECKING:
     from recovery.values import RunSummary
 
-_TABLE_ROWS = 50
 _HEADINGS = ("RUN", "STATUS", "WORKFLOW", "REPAIRS", "TOKENS", "STARTED")
 
 
 def runs(
     status: Annotated[
-        str | None, typer.Option("--status", metavar="STATUS", help="Only runs with this status.")
+        list[str] | None,
+        typer.Option("--status", metavar="STATUS", help="Only runs with any status given."),
     ] = None,
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="Only this workflow's runs.")
-    ] = None,
-    thread: Annotated[
-        str | None, typer.Option("--thread", metavar="ID", help="Only this thread's runs.")
-    ] = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(
-            "--limit",
-            "-n",
-            min=0,
-            metavar="N",
-            help=f"At most N runs. Default: {_TABLE_ROWS}, or all with --json.",
-        ),
-    ] = None,
+    name: selection.Name = None,
+    thread: selection.Thread = None,
+    label: selection.Label = None,
+    since: selection.Since = None,
+    limit: selection.Limit = None,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
     """List runs, the newest first."""
-    from recovery.store import open_journal
-    from recovery.store.location import DEFAULT_DB
-
-    wanted = None if status is None else read_status(status)
+    chosen = selection.read_selection(
+        name=name, thread=thread, status=status, label=label, since=since
+    )
     cut_short = limit is None and not as_json
-    found: list[RunSummary] = []
-    # A store that nobody named and nobody has made yet is no mistake.
-    if db or os.environ.get("RECOVERY_DB") or Path(DEFAULT_DB).exists():
-        with closing(open_journal(db, create=False)) as journal:
-            most = _TABLE_ROWS + 1 if cut_short else limit
-            found = journal.runs(name=name, thread_id=thread, status=wanted, limit=most)
+    most = TABLE_ROWS + 1 if cut_short else limit
+    found = selection.read_store(db, lambda journal: journal.runs(limit=most, **chosen))
     if as_json:
         print_json(found)
     elif not found:
-        console.print("No runs match." if status or name or thread else "No runs yet.")
-    elif cut_short and len(found) > _TABLE_ROWS:
-        _print_table(found[:_TABLE_ROWS])
-        console.print(f"The newest {_TABLE_ROWS} are shown. For more, use --limit.", style="dim")
+        console.print("No runs match." if any(chosen.values()) else "No runs yet.")
+    elif cut_short and len(found) > TABLE_ROWS:
+        _print_table(found[:TABLE_ROWS])
+        console.print(f"The newest {TABLE_ROWS} are shown. For more, use --limit.", style="dim")
     else:
         _print_table(found)
 
@@ -78,13 +59,15 @@ def _print_table(found: list[RunSummary]) -> None:
             str(run.repairs),
             f"{run.usage.tokens:,}",
             f"{run.started_at.astimezone():%Y-%m-%d %H:%M}",
+            printable(labels_text(run.labels), 120),
         )
         for run in found
     ]
-    widths = [max(map(cell_len, column)) for column in zip(_HEADINGS, *rows, strict=True)]
-    for row in (_HEADINGS, *rows):
-        line = Text(style="bold" if row is _HEADINGS else "")
-        for heading, cell, width in zip(_HEADINGS, row, widths, strict=True):
+    headings = (*_HEADINGS, "LABELS" if any(run.labels for run in found) else "")
+    widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
+    for row in (headings, *rows):
+        line = Text(style="bold" if row is headings else "")
+        for heading, cell, width in zip(headings, row, widths, strict=True):
             gap = " " * (width - cell_len(cell))
             style = STATUS_STYLES.get(cell) if heading == "STATUS" else None
             line.append(gap + cell if heading in ("REPAIRS", "TOKENS") else cell + gap, style)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
-from contextlib import closing
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
 from rich.table import Table
 
-from recovery.cli import options
+from recovery.cli import options, selection
 from recovery.cli.output import console, error_console, print_json, safe
 
 if TYPE_CHECKING:
@@ -21,35 +17,31 @@ _ROWS = 15
 
 
 def stats(
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="Only this workflow's runs.")
-    ] = None,
+    name: selection.Name = None,
+    label: selection.Label = None,
+    since: selection.Since = None,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
     """Show which agents fail, how, and which repairs work at what cost.
 
     An agent is BLAMED if it was ranked first or repaired, and CONFIRMED if a repair of it alone
-    recovered the run. A try's cost includes its diagnosis.
+    recovered the run. A try WORKED if it did so with no person, and its cost includes its
+    diagnosis. A wait for a provider is no try.
     """
     from recovery.learning.stats import summarize
-    from recovery.store import open_journal
     from recovery.store.encryption import HOW_TO_READ, UNREADABLE
-    from recovery.store.location import DEFAULT_DB
 
-    found: list[WorkflowStats] = []
-    # A store that nobody named and nobody has made yet is no mistake.
-    if db or os.environ.get("RECOVERY_DB") or Path(DEFAULT_DB).exists():
-        with closing(open_journal(db, create=False)) as journal:
-            outlines = journal.outlines(name=name)
-        found = summarize(outlines)
-        if unread := sum(run.reason == UNREADABLE for run in outlines):
-            note = f"Failures and repairs leave out the encrypted runs ({unread}). {HOW_TO_READ}"
-            error_console.print(safe(note), soft_wrap=True)
+    chosen = selection.read_selection(name=name, label=label, since=since)
+    outlines = selection.read_store(db, lambda journal: journal.outlines(**chosen))
+    found = summarize(outlines)
+    if unread := sum(run.reason == UNREADABLE for run in outlines):
+        note = f"Failures and repairs leave out the encrypted runs ({unread}). {HOW_TO_READ}"
+        error_console.print(safe(note), soft_wrap=True)
     if as_json:
         print_json(found)
     elif not found:
-        console.print("No runs match. `recovery runs` lists the names." if name else "No runs yet.")
+        console.print("No runs match." if any(chosen.values()) else "No runs yet.")
     else:
         for number, workflow in enumerate(found):
             if number:
@@ -62,10 +54,17 @@ def _print_workflow(workflow: WorkflowStats) -> None:
 
     console.print(safe(workflow.name, "bold", 200))
     console.print(f"{counted(workflow.runs, 'run')}: {_counts(workflow.statuses)}")
+    if workflow.assisted:
+        console.print(f"Recovered with a person's decision: {workflow.assisted:,}")
+    console.print(f"Spent in all: {usage_text(workflow.usage)}")
     if not workflow.failures:
         return
-    console.print(safe(f"First failures: {_counts(workflow.failures)}"))
     console.print(f"Spent on repairs: {usage_text(workflow.repair_usage)}")
+    if (tokens := workflow.tokens_per_recovery) is not None:
+        cost = f", ${usd:.4f}" if (usd := workflow.cost_usd_per_recovery) else ""
+        each = f"{tokens:,.0f} tokens{cost}"
+        console.print(f"For each run that a repair recovered ({workflow.repaired:,}): {each}")
+    console.print(safe(f"First failures: {_counts(workflow.failures)}"))
     _print_table(
         {"AGENT": "left", "HOW": "left", "BLAMED": "right", "CONFIRMED": "right", "RUN": "left"},
         [
@@ -76,13 +75,15 @@ def _print_workflow(workflow: WorkflowStats) -> None:
     priced = any(row.usage.cost_usd for row in workflow.repairs)
     costs = ["TOKENS A TRY", *["USD A TRY"] * priced]
     _print_table(
-        {"REPAIR": "left", "OF": "left"} | dict.fromkeys(["TRIED", "WORKED", *costs], "right"),
+        {"REPAIR": "left", "OF": "left"}
+        | dict.fromkeys(["TRIED", "WORKED", "ESCALATED", *costs], "right"),
         [
             (
                 row.action,
                 row.agent or "several steps",
                 row.tried,
                 row.worked,
+                row.escalated,
                 f"{row.usage.tokens / row.tried:,.0f}",
                 *[f"{row.usage.cost_usd / row.tried:.4f}"] * priced,
             )

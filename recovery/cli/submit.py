@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from recovery.cli import options
-from recovery.cli.arguments import read_json, read_object
+from recovery.cli.arguments import read_config, read_json, read_object
 from recovery.cli.output import print_json
 from recovery.cli.replies import read_answer, read_decision
 from recovery.errors import UsageError
@@ -29,6 +29,7 @@ def submit(
     thread: Annotated[
         str | None, typer.Option("--thread", metavar="ID", help="The config's thread_id.")
     ] = None,
+    label: options.Label = None,
     config: options.Config = None,
     context: options.Context = None,
     answer: Annotated[
@@ -47,6 +48,7 @@ def submit(
         str | None,
         typer.Option("--result", metavar="JSON", help="With happened: what the call returned."),
     ] = None,
+    by: options.By = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the run, and print it in place of its id.")
     ] = False,
@@ -67,21 +69,26 @@ def submit(
     """Queue a run for `recovery worker`, or a reply to one, and print the run's id."""
     from recovery.temporal import Client
 
-    reply = {"decision": read_decision(decision, guidance, result), "answer": read_answer(answer)}
+    reply = {
+        "decision": read_decision(decision, guidance, result, by),
+        "answer": read_answer(answer),
+    }
     is_reply = any(each is not None for each in reply.values())
     client = Client(temporal, namespace=namespace, queue=queue, db=db, failover_seconds=failover)
     with client:
         if is_reply:
-            if run_id is None or any(each is not None for each in (given, thread, config, context)):
+            if run_id is None or any(
+                each is not None for each in (given, thread, label or None, config, context)
+            ):
                 raise UsageError(
                     "A reply goes to a run that exists. Give its --run-id, and leave out --input, "
-                    "--thread, --config and --context."
+                    "--thread, --label, --config and --context."
                 )
             client.resume(run_id, **reply)
         else:
             run_id = client.submit(
                 read_json("--input", "{}" if given is None else given),
-                _config(config, thread),
+                read_config(config, thread, label),
                 context=read_object("--context", context),
                 run_id=run_id,
             )
@@ -103,14 +110,6 @@ def resume_on_workers(
     with Client(address, namespace=launch["namespace"], db=db) as client:
         client.resume(run_id, **reply)
         _finish(client, run_id, db=db, as_json=as_json)
-
-
-def _config(given: str | None, thread: str | None) -> dict[str, Any] | None:
-    config = read_object("--config", given)
-    configurable = (config or {}).get("configurable", {})
-    if thread is None or not isinstance(configurable, dict):
-        return config
-    return {**(config or {}), "configurable": {**configurable, "thread_id": thread}}
 
 
 def _finish(client: Client, run_id: str, *, db: str | None, as_json: bool) -> NoReturn:

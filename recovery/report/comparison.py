@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
-from difflib import SequenceMatcher
 from textwrap import indent
 from typing import Any
 
@@ -12,15 +10,10 @@ from recovery.masking import mask_data
 from recovery.masking.excerpts import Excerpts
 from recovery.report.details import step_name
 from recovery.values import Attempt, Message, ModelCall, Step, Trace
+from recovery.values.differences import marked
 
 _MOST_STEPS = 3
-_MOST_WORDS = 1500
 _LINE = 60
-_WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
-_LEAST_ALIKE = 0.4
-
-Marked = list[tuple[bool, str]]
-"""A text in pieces, each with whether it differs from the other side."""
 
 
 def comparisons(failed: Attempt, after: Attempt, excerpts: Excerpts) -> list[dict[str, Any]]:
@@ -103,21 +96,5 @@ def _json(data: Any) -> str:
 
 
 def _row(label: str, before: str, after: str) -> dict[str, Any]:
-    sides = _differences(before, after)
+    sides = marked(before, after)
     return {"label": label, "same": before == after, "sides": sides, "guidance": ["", ""]}
-
-
-def _differences(before: str, after: str) -> tuple[Marked, Marked]:
-    old, new = _WORD.findall(before), _WORD.findall(after)
-    by_word = max(len(old), len(new)) <= _MOST_WORDS
-    if not by_word:
-        old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    matcher = SequenceMatcher(str.isspace, old, new, autojunk=not by_word)
-    # Marking the few words that two unlike texts share only makes them harder to read.
-    if before == after or matcher.ratio() < _LEAST_ALIKE:
-        return [(before != after, before)], [(before != after, after)]
-    codes = matcher.get_opcodes()
-    return (
-        [(tag != "equal", "".join(old[start:end])) for tag, start, end, _, _ in codes],
-        [(tag != "equal", "".join(new[start:end])) for tag, _, _, start, end in codes],
-    )

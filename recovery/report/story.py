@@ -13,10 +13,25 @@ from recovery.masking import mask_data
 from recovery.masking.excerpts import Excerpts
 from recovery.report.comparison import comparisons
 from recovery.report.details import step_name
-from recovery.values import Attempt, Repair, Run, Step, Suspect, Trace
+from recovery.values import (
+    Attempt,
+    EffectRecord,
+    Escalation,
+    Repair,
+    Run,
+    Status,
+    Step,
+    Suspect,
+    Trace,
+)
+from recovery.values.budget import count_repairs
+from recovery.values.differences import differences, in_context
 from recovery.values.plain import plain
 
 _MOST_EFFECTS = 200
+_MOST_STANDING = 5
+_MOST_DIFFERENCES = 20
+_ENDED_WELL = (Status.SUCCEEDED, Status.RECOVERED)
 _MOST_HOPS = 6
 _MOST_SUSPECTS = 10
 
@@ -31,6 +46,9 @@ def overview(run: Run, excerpts: Excerpts) -> dict[str, Any]:
     # Settled calls of undeclared tools can run to thousands; the rest may need a person.
     by_weight = sorted(run.effects, key=lambda each: each.effect is None and each.state == "done")
     effects = sorted(by_weight[:_MOST_EFFECTS], key=lambda each: each.id)
+    asked_about = run.escalation.effects if run.escalation else ()
+    standing = [each for each in by_weight if each.stands and run.status not in _ENDED_WELL]
+    standing.sort(key=lambda each: each.id not in asked_about)
     return {
         "id": run.id,
         "name": run.name,
@@ -39,7 +57,9 @@ def overview(run: Run, excerpts: Excerpts) -> dict[str, Any]:
         "status": str(run.status),
         "reason": excerpts.of(run.reason),
         "started": f"{run.started_at:%Y-%m-%d %H:%M:%S %Z}",
-        "repairs": len(run.attempts) - 1,
+        "labels": list(mask_data(run.labels).items()),
+        "repairs": (repairs := count_repairs(run.attempts)),
+        "waits": len(run.attempts) - 1 - repairs,
         "steps": len(last.trace.steps),
         "work": work(last),
         "model_calls": run.usage.model_calls,
@@ -47,18 +67,51 @@ def overview(run: Run, excerpts: Excerpts) -> dict[str, Any]:
         "choices": dict(run.escalation.choices) if run.escalation else {},
         "asks": [_line(p.get("value") if isinstance(p, dict) else p, excerpts) for p in pauses],
         "warnings": excerpts.of(run.warnings),
-        "effects": [
+        "effects": [_effect(effect, excerpts) for effect in effects],
+        "standing": [_effect(effect, excerpts) for effect in standing[:_MOST_STANDING]],
+        "more_standing": len(standing[_MOST_STANDING:]),
+        "second_call": run.escalation and _second_call(run, run.escalation, excerpts),
+        "decisions": [
             {
-                "tool": effect.tool,
-                "effect": effect.effect,
-                "state": effect.state,
-                "attempt": effect.attempt,
-                "arguments": _line(effect.arguments, excerpts),
-                "result": _line(effect.result, excerpts),
+                "choice": each.choice,
+                "by": excerpts.of(each.by),
+                "at": f"{each.at:%Y-%m-%d %H:%M:%S %Z}",
+                "question": excerpts.of(each.question),
+                "said": _line(each.guidance or each.note or each.result, excerpts),
             }
-            for effect in effects
+            for each in run.decisions
         ],
         "more_effects": len(run.effects) - len(effects),
+    }
+
+
+def _effect(effect: EffectRecord, excerpts: Excerpts) -> dict[str, Any]:
+    return {
+        "tool": effect.tool,
+        "effect": effect.effect,
+        "state": effect.state,
+        "attempt": effect.attempt,
+        "arguments": _line(effect.arguments, excerpts),
+        "result": _line(effect.result, excerpts),
+    }
+
+
+def _second_call(run: Run, escalation: Escalation, excerpts: Excerpts) -> dict[str, Any] | None:
+    """The call that is asked for, against the one that happened."""
+    if (earlier := run.earlier_call(escalation)) is None:
+        return None
+    found = differences(earlier.arguments, escalation.arguments)
+    return {
+        "tools": [earlier.tool, escalation.asked_tool or earlier.tool],
+        "rows": [
+            {
+                "label": excerpts.of(path) or "arguments",
+                "sides": [in_context(each, context=160, longest=4000, most=40) for each in sides],
+            }
+            for path, *sides in found[:_MOST_DIFFERENCES]
+        ],
+        "more": len(found[_MOST_DIFFERENCES:]),
+        "same": earlier.arguments == escalation.arguments,
     }
 
 

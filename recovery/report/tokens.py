@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from recovery.learning.stats import spending
 from recovery.values import ModelCall, Run, Step
 
 
 def tokens(run: Run) -> dict[str, Any]:
     """A restart is taken to need no diagnosis, and to go the way that the repair went."""
-    diagnoses = [a.diagnosis.usage.tokens if a.diagnosis else 0 for a in run.attempts]
-    work = [a.usage.tokens - spent for a, spent in zip(run.attempts, diagnoses, strict=True)]
-    first, diagnosis, repairs = work[0], sum(diagnoses), sum(work[1:])
+    first, diagnosis, repairs = (part.tokens for part in spending(run))
     reused = _reused(run)
     scale = 100 / max(first + repairs + max(diagnosis, reused), 1)
 

@@ -17,7 +17,7 @@ from recovery.runtime.halt import Halt
 from recovery.values import Verdict
 from recovery.values.signature import signature_of
 
-EXTRAS = ("inputs", "config", "context", "effects")
+EXTRAS = ("inputs", "config", "context", "effects", "trace")
 
 
 class Check:
@@ -77,6 +77,8 @@ class Check:
         wanted = {name: extras.get(name) for name in self._extras}
         if "effects" in wanted:
             wanted["effects"] = extras["ledger"].effects()
+        if "trace" in wanted:
+            wanted["trace"] = extras["session"].attempt.trace
         return functools.partial(self._function, value, **wanted)
 
     def _verdict_from_error(self, error: Exception) -> Verdict:

@@ -299,8 +299,8 @@ class EffectTable:
         if old.detail["lane"] != request.step.lane and patience > 0:
             self._ledger.changed.wait(patience)
             return []
-        new = escalations.describe_call(request.name, request.arguments)
-        raise self._ask(request, old, escalations.replaced_effect(old, new, request.arguments))
+        question = escalations.replaced_effect(old, request.name, request.arguments)
+        raise self._ask(request, old, question)
 
     def _decide_further(self, request: Request) -> Admission:
         """A call that replaces nothing that stands. It may still add to what has happened."""

@@ -13,7 +13,10 @@ from ruamel.yaml import YAML
 
 from recovery.store.journal import Entry
 from recovery.values import Choice, Escalation, Repair
+from recovery.values.differences import Marked, differences, in_context
 
+_LONG = 300
+_MOST_DIFFERENCES = 3
 _GIVE_UP = "End the run as failed, and undo its reversible effects."
 _GUIDANCE = "Run the responsible step again with your guidance."
 _SECOND_CALL: dict[Choice, str] = {
@@ -25,7 +28,29 @@ _SECOND_CALL: dict[Choice, str] = {
 
 def describe_call(tool: str, arguments: Any) -> str:
     text = json.dumps(arguments, ensure_ascii=False)
-    return f"{tool}({text if len(text) <= 300 else text[:300] + '…'})"
+    return f"{tool}({text if len(text) <= _LONG else text[:_LONG] + '…'})"
+
+
+def _asks_again(old: Entry, arguments: Any) -> str:
+    """How a question about a second call begins. Two long calls would be cut to look the same."""
+    happened = f"already happened and {_nature(old)}. The workflow now asks for"
+    found = differences(old.arguments, arguments)
+    is_short = len(json.dumps([old.arguments, arguments], ensure_ascii=False)) <= _LONG
+    if old.detail.get("own") or arguments == old.arguments or not found:
+        other = "" if arguments == old.arguments else ", with another input"
+        return f"{describe_entry(old)} {happened} it again{other}"
+    if is_short:
+        return f"{describe_entry(old)} {happened} {describe_call(old.tool, arguments)}"
+    changes = [
+        f"{path or 'the arguments'} changed from {_excerpt(before)} to {_excerpt(after)}"
+        for path, before, after in found[:_MOST_DIFFERENCES]
+    ]
+    changes += [f"{len(found) - len(changes)} more changed"] * (len(found) > len(changes))
+    return f"A call of {old.tool} {happened} it again, with {' and '.join(changes)}"
+
+
+def _excerpt(text: Marked) -> str:
+    return "".join(piece for _, piece in in_context(text, context=24, longest=80, most=3))
 
 
 def describe_entry(entry: Entry) -> str:
@@ -91,21 +116,15 @@ def unknown_outcome(entry: Entry) -> Escalation:
 
 
 def changed_effect(
-    old: Entry, arguments: Any, differences: Sequence[str], ignored: Sequence[str] = ()
+    old: Entry, arguments: Any, differing: Sequence[str], ignored: Sequence[str] = ()
 ) -> Escalation:
-    asked = (
-        "it again, with another input"
-        if old.detail.get("own")
-        else describe_call(old.tool, arguments)
-    )
     escalation = _about(
         old,
         "changed_effect",
-        f"{describe_entry(old)} already happened and {_nature(old)}. The workflow now asks for "
-        f"{asked}. Should that run as well?",
+        f"{_asks_again(old, arguments)}. Should that run as well?",
         _SECOND_CALL,
-        ("the difference does not matter", {"ignore": [*ignored, *differences]})
-        if differences
+        ("the difference does not matter", {"ignore": [*ignored, *differing]})
+        if differing
         else None,
     )
     escalation.arguments = arguments
@@ -113,16 +132,10 @@ def changed_effect(
 
 
 def repeated_effect(old: Entry, arguments: Any, why: str) -> Escalation:
-    asked = (
-        "it again"
-        if old.detail.get("own") or arguments == old.arguments
-        else describe_call(old.tool, arguments)
-    )
     escalation = _about(
         old,
         "repeated_effect",
-        f"{describe_entry(old)} already happened and {_nature(old)}. The workflow now asks for "
-        f"{asked}, {why}. Should that run as well?",
+        f"{_asks_again(old, arguments)}, {why}. Should that run as well?",
         _SECOND_CALL,
         ("a second call is harmless", {"effect": "idempotent"}),
     )
@@ -130,8 +143,9 @@ def repeated_effect(old: Entry, arguments: Any, why: str) -> Escalation:
     return escalation
 
 
-def replaced_effect(old: Entry, new: str, arguments: Any) -> Escalation:
-    """`new` describes a call of another tool, or the act of another node."""
+def replaced_effect(old: Entry, tool: str, arguments: Any) -> Escalation:
+    """`tool` is another tool, or another node."""
+    new = describe_call(tool, arguments)
     escalation = _about(
         old,
         "changed_effect",
@@ -140,7 +154,7 @@ def replaced_effect(old: Entry, new: str, arguments: Any) -> Escalation:
         {"run_anyway": _SECOND_CALL["run_anyway"], "guidance": _GUIDANCE},
         ("the earlier call may stand whatever follows", {"effect": "idempotent"}),
     )
-    escalation.arguments = arguments
+    escalation.asked_tool, escalation.arguments = tool, arguments
     return escalation
 
 

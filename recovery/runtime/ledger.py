@@ -124,7 +124,7 @@ class Ledger:
 
     @staticmethod
     def may_have_acted(entry: Entry) -> bool:
-        return entry.is_act and entry.state != "undone"
+        return entry.is_act and entry.stands
 
     def keep(self, entry: Entry, **values: Any) -> None:
         """Remember live values: exactly for this process, and serialised for the next owner."""

@@ -25,7 +25,7 @@ from recovery.values import (
 
 RUN_COLUMNS = (
     "id, name, thread_id, status, reason, repairs, started_at, updated_at, escalation, warnings, "
-    "output, extra"
+    "output, extra, labels, decisions"
 )
 """What `run_from` needs of the run's own row."""
 
@@ -41,7 +41,7 @@ def outlines_from(rows: Iterable[Row]) -> list[Run]:
     runs: dict[str, Run] = {}
     for row in rows:
         if row["id"] not in runs:
-            runs[row["id"]] = Run(**_summary_fields(row))
+            runs[row["id"]] = Run(**_summary_fields(row), **_fields(row, json="decisions"))
         run, fields = runs[row["id"]], _fields(row, json="repair failure diagnosis")
         run.attempts.append(Attempt(number=row["attempt"], usage=_usage(row), **fields))
         run.usage += run.attempts[-1].usage
@@ -85,7 +85,7 @@ def run_from(row: Row, rows_of: Callable[[str], list[Row]], *, deferred: bool = 
         )
     entries = sorted(map(entry_from, rows_of("ledger")), key=lambda entry: entry.id)
     return Run(
-        **_summary_fields(row) | _fields(row, json="escalation warnings output"),
+        **_summary_fields(row) | _fields(row, json="escalation warnings output decisions"),
         usage=Usage.total(attempt.usage for attempt in attempts),
         attempts=attempts,
         effects=[entry.record() for entry in entries if entry.is_act],
@@ -161,7 +161,8 @@ def _lost(index: int, attempt: int) -> Step:
 
 
 def _summary_fields(row: Row) -> dict[str, Any]:
-    return _fields(row, "status repairs started_at updated_at", text="id name thread_id reason")
+    as_is = "status repairs started_at updated_at"
+    return _fields(row, as_is, text="id name thread_id reason", json="labels")
 
 
 def _usage(row: Row) -> Usage:

@@ -18,6 +18,7 @@ from recovery_checkpoints.storage.file import (
     Replaced,
     SqliteFile,
     error_code,
+    is_busy,
 )
 
 DEFAULT_FOLDER = ".recovery"
@@ -82,6 +83,17 @@ class OpenFile:
     def shrink(self) -> None:
         with faults(self._path):
             self._file.shrink()
+
+    def wipe(self) -> bool:
+        """Zero what deleted rows have left behind. False if another process is in the way."""
+        with faults(self._path):
+            try:
+                self._file.wipe()
+            except (sqlite3.Error, OSError) as error:
+                if not is_busy(error):
+                    raise
+                return False
+        return True
 
     def close(self) -> None:
         with faults(self._path):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from recovery.store import pieces
 from recovery.store.connection import Transactions
 from recovery.store.encoding import text_cell
-from recovery.store.journal import Lock, branch_thread
+from recovery.store.journal import Deleted, Lock, branch_thread
 from recovery.store.schema import RUN_TABLES
 
 # Each run of a batch takes up to two open files, for its lock and its scope's.
@@ -25,12 +25,12 @@ class Deletion:
 
     database: Transactions
     try_lock: Callable[[str], Lock | None]
-    delete_checkpoints: Callable[[list[str]], None]
+    checkpoint_tables: Callable[[], Sequence[str]]
     condition: str
     """SQL on `runs`. It is tested under the run's lock, since a listing goes stale."""
 
-    def apply(self, run_ids: Sequence[str], *, dry_run: bool = False) -> list[str]:
-        deleted: list[str] = []
+    def apply(self, run_ids: Sequence[str], *, dry_run: bool = False) -> Deleted:
+        outcome = Deleted([], [])
         for start in range(0, len(run_ids), _BATCH):
             with ExitStack() as held:
                 batch = []
@@ -38,11 +38,15 @@ class Deletion:
                     if lock := self.try_lock(f"run/{run_id}"):
                         held.callback(lock.release)
                         batch.append(run_id)
-                deleted += batch if dry_run else self._delete(batch, held)
-        return deleted
+                    else:
+                        outcome.busy.append(run_id)
+                deleted, busy = (batch, []) if dry_run else self._delete(batch, held)
+            outcome.deleted.extend(deleted)
+            outcome.busy.extend(busy)
+        return outcome
 
-    def _delete(self, run_ids: list[str], held: ExitStack) -> list[str]:
-        """Checkpoints go first: a deletion that is killed leaves runs that the next one finds."""
+    def _delete(self, run_ids: list[str], held: ExitStack) -> Deleted:
+        """In one transaction, since a run that had lost its checkpoints could still be resumed."""
         query = f"""SELECT (SELECT count(*) FROM attempts WHERE run_id = runs.id) FROM runs
             WHERE id = ? AND ({self.condition})"""
         attempts, scopes = {}, {}
@@ -55,22 +59,24 @@ class Deletion:
                     )
         locked = {scope for scope in set().union(*scopes.values()) if self._hold(scope, held)}
         leaving = [run_id for run_id in scopes if scopes[run_id] <= locked]
+        outcome = Deleted(leaving, [run_id for run_id in scopes if run_id not in leaving])
         if not leaving:
-            return []
+            return outcome
         # A crash can leave the next attempt's checkpoints without its row.
-        self.delete_checkpoints(
-            [branch_thread(run, n) for run in leaving for n in range(1, attempts[run] + 2)]
-        )
+        threads = [(branch_thread(run, n),) for run in leaving for n in range(1, attempts[run] + 2)]
+        checkpoint_tables = self.checkpoint_tables()
         with self.database.read() as connection:
             sweeps = [each for scope in locked for each in pieces.sweep(connection, scope, leaving)]
         ids = [(text_cell(run_id),) for run_id in leaving]
         with self.database.write() as connection:
+            for table in checkpoint_tables:
+                connection.executemany(f"DELETE FROM {table} WHERE thread_id = ?", threads)
             for table in RUN_TABLES:
                 connection.executemany(f"DELETE FROM {table} WHERE run_id = ?", ids)
             connection.executemany("DELETE FROM runs WHERE id = ?", ids)
             for statement in sweeps:
                 connection.execute(*statement)
-        return leaving
+        return outcome
 
     def _hold(self, scope: bytes, held: ExitStack) -> bool:
         for _ in range(_SCOPE_TRIES):

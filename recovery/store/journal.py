@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, Unpack
 
 from pydantic import Field
 
-from recovery.errors import StoreError, UsageError
-from recovery.values import Attempt, EffectRecord, Run, RunSummary, Status, Step
+from recovery.errors import RunBusy, StoreError, UsageError
+from recovery.store.labels import Labels
+from recovery.store.selection import Selection
+from recovery.values import Attempt, EffectRecord, InboxItem, Run, RunSummary, Status, Step
 
 _RUN_ID = re.compile(r"[\w.:@-]{1,128}")
 
@@ -52,6 +55,14 @@ class Entry(EffectRecord):
         return EffectRecord(**{name: getattr(self, name) for name in EffectRecord.model_fields})
 
 
+class Deleted(NamedTuple):
+    """What became of the runs that a deletion chose, by their ids."""
+
+    deleted: list[str]
+    busy: list[str]
+    """These stay, because a live process is working on them."""
+
+
 class EncryptedRun(StoreError):
     """A run was read without the cipher of its graph's checkpointer."""
 
@@ -65,6 +76,13 @@ def check_run_id(run_id: object) -> None:
         raise UsageError(
             f"{run_id!r} cannot be a run's id. Use up to 128 letters, digits and `_.:@-`."
         )
+
+
+def own_run(journal: Locking, run_id: str, until: ExitStack) -> None:
+    lock = journal.try_lock(f"run/{run_id}")
+    if lock is None:
+        raise RunBusy(f"Run {run_id} has a live owner. Wait for it to end, or stop its process.")
+    until.callback(lock.release)
 
 
 def branch_thread(run_id: str, attempt: int) -> str:
@@ -108,7 +126,17 @@ class RunWriter(Protocol):
         """Raise `StoreError` if another owner has taken the run over, or its record is gone."""
 
 
-class Journal(Protocol):
+class Locking(Protocol):
+    """The part of a journal that gives out locks."""
+
+    def try_lock(self, name: str) -> Lock | None:
+        """Take a lock that dies with its process; None while any other holder lives.
+
+        A run's owner holds `run/<id>`.
+        """
+
+
+class Journal(Locking, Protocol):
     """The store of runs. Thread-safe. Every fault of the database is raised as `StoreError`."""
 
     location: Path | str
@@ -139,20 +167,23 @@ class Journal(Protocol):
     def load_entries(self, run_id: str) -> list[Entry]:
         """The run's ledger, by id."""
 
-    def runs(
-        self,
-        *,
-        name: str | None = None,
-        thread_id: str | None = None,
-        status: Status | None = None,
-        limit: int | None = None,
-    ) -> list[RunSummary]:
+    def runs(self, *, limit: int | None = None, **selection: Unpack[Selection]) -> list[RunSummary]:
         """Runs, the most recently created first."""
 
-    def outlines(
-        self, *, name: str | None = None, status: Status | None = None, limit: int | None = None
-    ) -> list[Run]:
-        """As `runs`, with each run's attempts but no traces, output or effects."""
+    def outlines(self, *, limit: int | None = None, **selection: Unpack[Selection]) -> list[Run]:
+        """As `runs`, with each run's attempts and decisions but no traces, output or effects."""
+
+    def inbox(self, *, limit: int | None = None, **selection: Unpack[Selection]) -> list[InboxItem]:
+        """As `runs`, for those that are escalated, have crashed, or stopped with effects standing.
+
+        A run leaves it when it is resumed, given up or dismissed.
+        """
+
+    def dismiss(self, run_id: str, *, by: str | None = None, note: str | None = None) -> Run:
+        """Record that a person has dealt with the effects of a failed run."""
+
+    def amending(self, run_id: str) -> AbstractContextManager[tuple[Run, dict[str, Any]]]:
+        """Own a run without its graph. Changes to its own fields and its `progress` are stored."""
 
     def find(self, prefix: str) -> str:
         """The id that is `prefix`, else the only one that begins with it; or a `UsageError`."""
@@ -165,12 +196,6 @@ class Journal(Protocol):
 
     def load_launch(self, run_id: str) -> dict[str, Any] | None:
         """What `save_launch` stored, if anything."""
-
-    def try_lock(self, name: str) -> Lock | None:
-        """Take a lock that dies with its process; None while any other holder lives.
-
-        A run's owner holds `run/<id>`.
-        """
 
     def ranked(self, run_id: str, rank: int) -> Journal:
         """A view for one owner of this run, which is not to be closed.
@@ -193,6 +218,19 @@ class Journal(Protocol):
 
         `keep` spares that many of the newest such runs with one of the `statuses`. A run whose
         owner died can be resumed, so it goes only if `statuses` names `running`.
+        """
+
+    def delete(
+        self,
+        run_ids: Sequence[str] | None = None,
+        *,
+        thread_id: str | None = None,
+        labels: Labels | None = None,
+        dry_run: bool = False,
+    ) -> Deleted:
+        """Delete the runs that meet every condition, whatever their status, unless one is owned.
+
+        Each run goes whole or not at all. If the call is cut short, repeat it.
         """
 
     def delete_thread(self, name: str, thread_id: str, *, but: Sequence[str] = ()) -> list[str]:

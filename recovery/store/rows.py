@@ -19,7 +19,7 @@ from recovery.store.encoding import (
     to_json,
 )
 from recovery.store.journal import Entry
-from recovery.values import Attempt, ModelCall, Run, Step, ToolCall, Usage, Verdict
+from recovery.values import Attempt, ModelCall, Run, Status, Step, ToolCall, Usage, Verdict
 from recovery.values.plain import plain
 
 Row = dict[str, Any]
@@ -27,7 +27,7 @@ Row = dict[str, Any]
 
 _FIELDS_WITH_COLUMNS: dict[type[BaseModel], str] = {
     Run: "id name thread_id status reason repairs usage started_at updated_at output attempts "
-    "effects escalation warnings",
+    "effects escalation warnings labels decisions",
     Attempt: "number repair trace failure diagnosis usage kept_from",
     Step: "index node path agent parent lane visit turn role status input reads output goto "
     "model_calls tool_calls error checks attempt kept cached seconds site",
@@ -39,6 +39,7 @@ _FIELDS_WITH_COLUMNS: dict[type[BaseModel], str] = {
 
 
 def run_row(run: Run, progress: dict[str, Any]) -> Row:
+    cancelled = bool(progress.get("cancelled"))
     return {
         "name": text_cell(run.name),
         "thread_id": text_cell(run.thread_id),
@@ -52,8 +53,20 @@ def run_row(run: Run, progress: dict[str, Any]) -> Row:
         "output": json_cell(plain(run.output)),
         "extra": _extra(run, Run),
         "progress": to_json(progress),
-        "cancelled": int(bool(progress.get("cancelled"))),
+        "cancelled": int(cancelled),
+        "labels": json_cell(run.labels or None),
+        "decisions": json_cell([each.model_dump(warnings=False) for each in run.decisions] or None),
+        "in_inbox": int(_may_need_a_person(run, cancelled=cancelled)),
     }
+
+
+def _may_need_a_person(run: Run, *, cancelled: bool) -> bool:
+    """Whether a running run has lost its owner shows only when the inbox is read."""
+    if run.status == Status.ESCALATED or (run.status == Status.RUNNING and not cancelled):
+        return True
+    was_seen = any(each.choice in ("give_up", "dismiss") for each in run.decisions[-1:])
+    has_stopped = run.status in (Status.FAILED, Status.RUNNING)
+    return has_stopped and not was_seen and any(effect.stands for effect in run.effects)
 
 
 def attempt_row(attempt: Attempt) -> Row:

@@ -27,6 +27,7 @@ RUN_TABLES = (
     "ledger",
     "launches",
     "piece_roots",
+    "label_index",
 )
 """The tables whose rows belong to a run, by `run_id`."""
 
@@ -130,8 +131,28 @@ def _add_packing(db: Database) -> None:
     db.table("piece_roots").create_index(["scope"])
 
 
+def _add_operating(db: Database) -> None:
+    """Labels, decisions, and indexes by which a large store is listed as fast as a small one."""
+    db.table("runs").add_column("labels", str)
+    db.table("runs").add_column("decisions", str)
+    db.table("runs").add_column("in_inbox", int)
+    label = {"digest": bytes, "number": int, "run_id": str}
+    db.table("label_index").create(label, pk=("digest", "number"))
+    db.table("label_index").create_index(["run_id"])
+    db.table("runs").create_index(["status", "number"])
+    db.execute("CREATE INDEX idx_runs_inbox ON runs (number) WHERE in_inbox = 1")
+    # Clear columns cannot tell a hand-off from an act, so the inbox looks at each of these again.
+    db.execute(
+        """UPDATE runs SET in_inbox = 1 WHERE status IN ('running', 'escalated') OR (
+            status = 'failed' AND substr(coalesce(reason, ''), 1, 8) <> 'given up' AND id IN (
+                SELECT run_id FROM ledger WHERE kind IN ('tool', 'node')
+                AND state NOT IN ('undone', 'void') AND coalesce(effect, '') <> 'none'))"""
+    )
+
+
 MIGRATIONS: dict[str, Callable[[Database], None]] = {
     "0001_journal": _create_journal,
     "0002_packing": _add_packing,
+    "0003_operating": _add_operating,
 }
 """The store's format version is the number of its last migration."""

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import copy
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from recovery.errors import StoreError, UnknownRun, UsageError
-from recovery.store import assembly
-from recovery.store.connection import Transactions
+from recovery.store import assembly, listing
+from recovery.store.connection import Statement, Transactions
 from recovery.store.deletion import Deletion
-from recovery.store.encoding import count_cell, from_json, from_text, text_cell, to_json
-from recovery.store.encryption import HOW_TO_READ, UNREADABLE, cipher_of
-from recovery.store.journal import Blob, EncryptedRun, Entry, Lock, RunWriter
+from recovery.store.encoding import from_json, from_text, text_cell, to_json
+from recovery.store.encryption import HOW_TO_READ, cipher_of
+from recovery.store.inbox import inbox_items
+from recovery.store.journal import Blob, Deleted, EncryptedRun, Entry, Lock, RunWriter, own_run
+from recovery.store.labels import Labels
 from recovery.store.packing import pack
 from recovery.store.pieces import RunKey
 from recovery.store.reader import Reader
 from recovery.store.rows import Row
+from recovery.store.selection import Selection, condition, is_on, near_thread
 from recovery.store.writer import SqlWriter, put
-from recovery.values import Run, RunSummary, Status
+from recovery.values import InboxItem, Run, RunSummary, Status
 from recovery_checkpoints import CheckpointStoreError
 from recovery_checkpoints.storage.errors import Unusable
 from recovery_checkpoints.storage.sealing import Cipher, WrongKey
@@ -87,43 +90,36 @@ class SqlJournal(ABC):
             entries = map(assembly.entry_from, reader.rows_of_run("ledger", run_id))
             return sorted(entries, key=lambda entry: entry.id)
 
-    def runs(
-        self,
-        *,
-        name: str | None = None,
-        thread_id: str | None = None,
-        status: Status | None = None,
-        limit: int | None = None,
-    ) -> list[RunSummary]:
-        filters = {"name": name, "thread_id": thread_id, "status": status}
-        given = {column: text_cell(str(v)) for column, v in filters.items() if v is not None}
-        where = " AND ".join(f"{column} = ?" for column in given) or "1 = 1"
-        packed = "SELECT packed FROM runs WHERE number = run_summaries.number AND encrypted = 1"
-        query = f"SELECT *, ({packed}) AS packed FROM run_summaries WHERE {where}"
-        query += " ORDER BY number DESC"
-        if limit is not None:
-            query += f" LIMIT {count_cell(max(limit, 0)):d}"
+    def runs(self, *, limit: int | None = None, **selection: Unpack[Selection]) -> list[RunSummary]:
         with self._reading() as reader:
-            rows = reader.select(query, *given.values())
-            return [assembly.summary_from(_for_listing(reader, row)) for row in rows]
+            return listing.summaries(reader, condition(selection), limit)
 
-    def outlines(
-        self, *, name: str | None = None, status: Status | None = None, limit: int | None = None
-    ) -> list[Run]:
-        filters = {"name": name, "status": status}
-        given = {column: text_cell(str(v)) for column, v in filters.items() if v is not None}
-        where = " AND ".join(f"{column} = ?" for column in given) or "1 = 1"
-        chosen = "SELECT number, id, name, thread_id, status, reason, repairs, started_at, "
-        chosen += "updated_at, CASE WHEN encrypted = 1 THEN packed END AS packed_run "
-        chosen += f"FROM runs WHERE {where} ORDER BY number DESC"
-        if limit is not None:
-            chosen += f" LIMIT {count_cell(max(limit, 0)):d}"
-        query = f"""SELECT chosen.*, attempt, repair, failure, diagnosis, model_calls,
-            input_tokens, output_tokens, cost_usd, packed FROM ({chosen}) AS chosen
-            JOIN attempts ON run_id = chosen.id ORDER BY number DESC, attempt"""
+    def outlines(self, *, limit: int | None = None, **selection: Unpack[Selection]) -> list[Run]:
         with self._reading() as reader:
-            rows = reader.select(query, *given.values())
-            return assembly.outlines_from(_for_listing(reader, row) for row in rows)
+            return listing.outlines(reader, condition(selection), limit)
+
+    def inbox(self, *, limit: int | None = None, **selection: Unpack[Selection]) -> list[InboxItem]:
+        return list(islice(inbox_items(self._reading, self, selection), limit))
+
+    def dismiss(self, run_id: str, *, by: str | None = None, note: str | None = None) -> Run:
+        with self.amending(run_id) as (run, _):
+            if run.status != Status.FAILED:
+                raise UsageError(
+                    f"Run {run.id} is {run.status}, and only a failed run can be dismissed. "
+                    f"`recovery show {run.id}` says what can be done with it."
+                )
+            run.record_decision("dismiss", by=by, note=note)
+        return run
+
+    @contextmanager
+    def amending(self, run_id: str) -> Iterator[tuple[Run, dict[str, Any]]]:
+        with ExitStack() as owned:
+            own_run(self, run_id, owned)
+            run, (progress, _) = self.load(run_id, deferred=True), self.load_progress(run_id)
+            yield run, progress
+            view = copy.copy(self)
+            view._cipher = self._cipher_for(run_id)
+            view.writer(run_id).save(run, progress)
 
     def find(self, prefix: str) -> str:
         query = "SELECT id FROM runs WHERE id >= ? ORDER BY id LIMIT 6"
@@ -139,14 +135,10 @@ class SqlJournal(ABC):
         return found[0]
 
     def save_launch(self, run_id: str, options: dict[str, Any]) -> None:
-        cipher = self._cipher
-        if cipher is None:
-            try:
-                with self._reading(run_id) as reader, suppress(UnknownRun):
-                    if self._run_row(reader, run_id, "encrypted, packed")["encrypted"]:
-                        cipher = reader.cipher
-            except EncryptedRun:
-                return
+        try:
+            cipher = self._cipher_for(run_id)
+        except EncryptedRun:
+            return
         row = {"run_id": text_cell(run_id), "options": to_json(options)}
         statement = put("launches", pack("launches", row, cipher))
         with self._database.write() as connection:
@@ -180,34 +172,50 @@ class SqlJournal(ABC):
     ) -> list[str]:
         if keep is not None and keep < 0:
             raise UsageError(f"keep is {keep}. Give 0 or more.")
-        condition = f"{_FINISHED} OR (status = 'running' AND cancelled = 1)"
+        ended = f"{_FINISHED} OR (status = 'running' AND cancelled = 1)"
         if Status.RUNNING in statuses:
-            condition = f"{_FINISHED} OR status = 'running'"
-        query = f"SELECT id, status, updated_at FROM runs WHERE {condition} ORDER BY number DESC"
+            ended = f"{_FINISHED} OR status = 'running'"
+        query = f"SELECT id, status, updated_at FROM runs WHERE {ended} ORDER BY number DESC"
         now = datetime.now(UTC)
         with self._reading() as reader:
-            ended = [r for r in reader.select(query) if not statuses or r["status"] in statuses]
+            found = [r for r in reader.select(query) if not statuses or r["status"] in statuses]
             chosen = [
                 from_text(row["id"])
-                for row in ended[keep:]
+                for row in found[keep:]
                 if older_than is None
                 or now - datetime.fromisoformat(row["updated_at"]) >= older_than
             ]
-        pruned = self._deletion(condition).apply(chosen, dry_run=dry_run)
+        pruned = self._deletion(ended).apply(chosen, dry_run=dry_run).deleted
         if not dry_run:
             self._tidy()
         return pruned
 
+    def delete(
+        self,
+        run_ids: Sequence[str] | None = None,
+        *,
+        thread_id: str | None = None,
+        labels: Labels | None = None,
+        dry_run: bool = False,
+    ) -> Deleted:
+        if not (run_ids or labels or thread_id is not None):
+            raise UsageError("Say which runs to delete: give their ids, a thread or a label.")
+        named = [run_ids] if isinstance(run_ids, str) else dict.fromkeys(run_ids or ())
+        labelled, cells = condition({"labels": labels})
+        each_run = [(f"id = ? AND {labelled}", (text_cell(str(id)), *cells)) for id in named]
+        ids = self._ids([(labelled, cells)] if run_ids is None else each_run, thread_id)
+        outcome = self._deletion("1 = 1").apply(ids, dry_run=dry_run)
+        # Even if nothing went just now: a deletion that was killed may have left bytes behind.
+        if not dry_run and not self._tidy():
+            raise StoreError(
+                f"The runs are deleted, but their bytes stay in {self._place} while another "
+                "process has a transaction open on it. End that, and repeat this deletion."
+            )
+        return outcome
+
     def delete_thread(self, name: str, thread_id: str, *, but: Sequence[str] = ()) -> list[str]:
-        query = """SELECT id, thread_id FROM runs
-            WHERE name = ? AND (thread_id = ? OR thread_id BETWEEN ? AND ?) ORDER BY number"""
-        # The range holds all that begins with the thread and "|", which "}" follows.
-        cells = map(text_cell, (name, thread_id, f"{thread_id}|", f"{thread_id}}}"))
-        with self._reading() as reader:
-            found = reader.select(query, *cells)
-        ids = [from_text(r["id"]) for r in found if _is_on(from_text(r["thread_id"]), thread_id)]
-        # The oldest go first, so a deletion that is killed leaves the run that shows it is due.
-        if deleted := self._deletion("1 = 1").apply([id for id in ids if id not in but]):
+        ids = [id for id in self._ids([condition({"name": name})], thread_id) if id not in but]
+        if deleted := self._deletion("1 = 1").apply(ids).deleted:
             self._tidy()
         return deleted
 
@@ -218,15 +226,41 @@ class SqlJournal(ABC):
     def _checkpointer(self) -> Any: ...
 
     @abstractmethod
-    def _delete_checkpoints(self, threads: list[str]) -> None: ...
+    def _checkpoint_tables(self) -> Sequence[str]:
+        """The checkpointer's tables whose rows have a `thread_id`; none until it has been used."""
 
     @abstractmethod
-    def _tidy(self) -> None:
-        """After a deletion: free space, and clear away the locks of dead processes."""
+    def _tidy(self) -> bool:
+        """After a deletion: free space, and clear away the locks of dead processes.
+
+        False if another process's transaction keeps deleted bytes in the store's files.
+        """
 
     def _deletion(self, condition: str) -> Deletion:
-        delete_checkpoints = checkpoint_faults()(self._delete_checkpoints)
-        return Deletion(self._database, self.try_lock, delete_checkpoints, condition)
+        return Deletion(self._database, self.try_lock, self._checkpoint_tables, condition)
+
+    def _ids(self, alternatives: list[Statement], thread_id: str | None) -> list[str]:
+        """The runs that meet one of these conditions and are on the thread, if one is given.
+
+        The oldest come first, so a deletion that is killed leaves the run that shows it is due.
+        """
+        near, more = ("1 = 1", ()) if thread_id is None else near_thread(str(thread_id))
+        query = "SELECT id, thread_id FROM runs WHERE {} AND {} ORDER BY number"
+        with self._reading() as reader:
+            return [
+                from_text(row["id"])
+                for test, cells in alternatives
+                for row in reader.select(query.format(test, near), *cells, *more)
+                if thread_id is None or is_on(from_text(row["thread_id"]), str(thread_id))
+            ]
+
+    def _cipher_for(self, run_id: str) -> Cipher | None:
+        """What to write this run with. Raises `EncryptedRun` if its key is not at hand."""
+        if self._cipher is None:
+            with self._reading(run_id) as reader, suppress(UnknownRun):
+                if self._run_row(reader, run_id, "encrypted, packed")["encrypted"]:
+                    return reader.cipher
+        return self._cipher
 
     @contextmanager
     def _reading(self, run_id: str = "") -> Iterator[Reader]:
@@ -252,16 +286,6 @@ class SqlJournal(ABC):
 
     def _unknown(self, run_id: str) -> UnknownRun:
         return UnknownRun(f"{self._place} has no run {run_id!r}. `recovery runs` lists its runs.")
-
-
-def _is_on(stored: str, thread_id: str) -> bool:
-    """A run that is a node of another graph is stored under its thread, its node and its task."""
-    return bool(re.fullmatch(r"(\|[^|]*:[0-9a-f-]{36}.*)?", stored.removeprefix(thread_id)))
-
-
-def _for_listing(reader: Reader, row: Row) -> Row:
-    """A run that cannot be decrypted is listed all the same, and its reason says so."""
-    return reader.unpacked_if_possible(row) or {**row, "reason": UNREADABLE}
 
 
 @contextmanager

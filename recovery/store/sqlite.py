@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from recovery.errors import StoreError
 from recovery.store.database import Database, OpenFile, faults
 from recovery.store.journal import Lock
 from recovery.store.pieces import RunKey
 from recovery.store.sql import SqlJournal, checkpoint_faults
 from recovery.store.writer import SqlWriter
+from recovery_checkpoints.storage.collector import THREAD_TABLES, collect
+from recovery_checkpoints.storage.errors import Unusable
 
 if TYPE_CHECKING:
     from recovery_checkpoints import RecoverySaver
@@ -62,16 +66,21 @@ class SqliteJournal(SqlJournal):
     def _writer(self, run: RunKey) -> SqlWriter:
         return SqlWriter(self._database.current(), run, self._cipher, self.try_lock)
 
-    def _delete_checkpoints(self, threads: list[str]) -> None:
+    def _checkpoint_tables(self) -> Sequence[str]:
         with self._database.read() as connection:
-            query = "SELECT 1 FROM sqlite_master WHERE name GLOB 'checkpoint_*'"
-            has_checkpoints = connection.execute(query).fetchone()
-        if has_checkpoints:
-            self.checkpointer().delete_threads(threads)
+            query = "SELECT 1 FROM sqlite_master WHERE name = 'checkpoint_chunks'"
+            return THREAD_TABLES if connection.execute(query).fetchone() else ()
 
-    def _tidy(self) -> None:
+    def _tidy(self) -> bool:
         from recovery.store import locks
 
-        self._database.current().shrink()
+        file = self._database.current()
+        if self._checkpoint_tables():
+            try:
+                collect(file.write)
+            except Unusable as error:
+                raise StoreError(f"{self.path} cannot be cleaned up: {error}") from error
+        file.shrink()
         with faults(self.path):
             locks.sweep(self._locks)
+        return file.wipe()

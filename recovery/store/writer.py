@@ -17,6 +17,7 @@ from recovery.store.packing import pack
 from recovery.store.pieces import PieceWriter, RunKey
 from recovery.store.reader import Reader
 from recovery.store.rows import Row
+from recovery.store.selection import label_digest
 from recovery.values import Attempt, Run, Step, Verdict
 from recovery_checkpoints.storage.errors import Unusable
 from recovery_checkpoints.storage.sealing import Cipher, WrongKey
@@ -36,6 +37,8 @@ _CLEAR_STEP = [
     f"DELETE FROM {table} WHERE run_id = ? AND attempt = ? AND step = ?"
     for table in ("model_calls", "tool_calls", "checks")
 ]
+_INDEX_LABEL = """INSERT INTO label_index SELECT ?, number, id FROM runs WHERE id = ?
+    ON CONFLICT DO NOTHING"""
 
 
 class SqlWriter:
@@ -56,6 +59,7 @@ class SqlWriter:
         self._lock = threading.Lock()
         self._usage: dict[int, Row] = {}
         self._running: dict[_Place, dict[int, tuple[Any, Cells]]] = {}
+        self._indexed: set[tuple[str, str]] = set()
         # These two are None when only the store knows: after reopening a run, or a failed write.
         self._contents: Contents | None = None
         self._with_details: set[_Place] | None = None
@@ -66,7 +70,8 @@ class SqlWriter:
             given = dict(zip(("inputs_type", "inputs"), inputs or (None, None), strict=True))
             given = pack("runs", given, self._cipher, self._pieces, into="packed_inputs")
             own = put("runs", {"id": self._id, **self._run_row(run, progress), **given})
-            return [own, *(each for attempt in run.attempts for each in self._attempt(attempt))]
+            attempts = (each for attempt in run.attempts for each in self._attempt(attempt))
+            return [own, *self._labels(run), *attempts]
 
         self._write(statements, is_new=True)
         self._contents, self._with_details = Contents([]), set()
@@ -74,7 +79,8 @@ class SqlWriter:
     def save(self, run: Run, progress: dict[str, Any], attempts: Sequence[Attempt] = ()) -> None:
         def statements() -> list[Statement]:
             own = _update("runs", self._run_row(run, progress), {"id": self._id})
-            return [own, *(each for attempt in attempts for each in self._attempt(attempt))]
+            changed = (each for attempt in attempts for each in self._attempt(attempt))
+            return [own, *self._labels(run), *changed]
 
         self._write(statements)
 
@@ -138,6 +144,11 @@ class SqlWriter:
         row = {**rows.run_row(run, progress), "encrypted": int(self._cipher is not None)}
         return pack("runs", row, self._cipher, self._pieces)
 
+    def _labels(self, run: Run) -> list[Statement]:
+        """A run's labels are only ever added to."""
+        new, self._indexed = run.labels.items() - self._indexed, set(run.labels.items())
+        return [(_INDEX_LABEL, (label_digest(*label), self._id)) for label in sorted(new)]
+
     def _checks(self, key: Row, verdicts: list[Verdict]) -> list[Statement]:
         return [
             self._put("checks", {**key, "position": position, **rows.check_row(verdict)})
@@ -146,7 +157,7 @@ class SqlWriter:
 
     def _forget(self) -> None:
         """After a write that failed, assume nothing of what is stored."""
-        self._usage, self._running = {}, {}
+        self._usage, self._running, self._indexed = {}, {}, set()
         self._contents = self._with_details = None
 
     def _attempt(self, attempt: Attempt) -> list[Statement]:

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, Self, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -182,6 +183,9 @@ class Supervisor:
     ) -> Run:
         """As `invoke`, but returns the `Run`, whatever became of the workflow.
 
+        Like every method that runs the graph, it takes `labels={"customer": "c-17"}`, which may
+        also stand in `config["metadata"]["recovery_labels"]`.
+
         Raises:
             StoreError: If a declared effect's intent cannot be stored. The effect has not run.
         """
@@ -254,7 +258,9 @@ class Supervisor:
         self.close()
 
     def _job(self, call: Call, bridge: Bridge) -> Job:
-        return Job(self._source, self._settings, self._database.journal, call, bridge)
+        options = dict(call.options)
+        labels, call = options.pop("labels", None), replace(call, options=options)
+        return Job(self._source, self._settings, self._database.journal, call, bridge, labels)
 
     def _run(self, call: Call, begin: Callable[[Job], Loop]) -> Run:
         job = self._job(call, Bridge())

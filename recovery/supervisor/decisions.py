@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from recovery.errors import UsageError
+from recovery.runtime.giving_up import reason_given_up
 from recovery.store.journal import Entry
 from recovery.supervisor.controller import Controller
 from recovery.values import Change, Decision, Escalation, Failure, Repair, Run, Step, Trace
@@ -42,8 +43,7 @@ def apply_decision(
     session = controller.session
     if escalation is None or decision.choice == "give_up":
         controller.giving_up = True
-        why = f"given up. {escalation.question}" if escalation else "given up"
-        session.progress.failing = session.progress.failing or why
+        session.progress.failing = session.progress.failing or reason_given_up(escalation)
     elif decision.choice == "approve":
         controller.chosen = escalation.repair
     elif decision.choice == "guidance" or escalation.kind == "policy":

@@ -14,6 +14,7 @@ from recovery.supervisor.decisions import apply_decision, read_decision
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.turns import Turns
 from recovery.values import Escalation, Run, Status
+from recovery.values.plain import plain
 
 _NOT_ABOUT_DECLARATIONS = ("policy", "approval")
 
@@ -51,6 +52,10 @@ def go_on(
     controller.prepare_to_go_on()
     if has_failed:
         controller.go_on_after_failure()
+    if decision is not None:
+        run.record_decision(**dict(decision) | {"result": plain(decision.result)})
+    elif escalation is not None:
+        run.record_decision("policy_changed")
     run.status, run.reason, run.escalation = Status.RUNNING, None, None
     if decision is not None:
         apply_decision(controller, escalation, decision)

@@ -23,14 +23,16 @@ from recovery.errors import OwnershipLost, RecoveryFailed, StoreError, UsageErro
 from recovery.intercept.scope import Stop
 from recovery.runtime.bridge import Bridge
 from recovery.runtime.progress import stopped_by_outage
-from recovery.store.journal import EncryptedRun, Journal, check_run_id
+from recovery.store.journal import EncryptedRun, Journal, check_run_id, own_run
+from recovery.store.labels import Labels, read_labels
 from recovery.supervisor.controller import Controller
 from recovery.supervisor.decisions import read_decision
 from recovery.supervisor.drivers import CANCELLATIONS, Loop, Wait
 from recovery.supervisor.going_on import go_on
+from recovery.supervisor.labelling import labels_of
 from recovery.supervisor.loop import supervise
 from recovery.supervisor.opening import Opener
-from recovery.supervisor.ownership import own_run, own_thread
+from recovery.supervisor.ownership import own_thread
 from recovery.supervisor.passing_over import pass_over
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.turns import Turns, progress_of
@@ -49,12 +51,14 @@ class Job:
         journal: Callable[[], Journal],
         call: Call,
         bridge: Bridge,
+        labels: Labels | None = None,
     ) -> None:
         self._source = source
         self._settings = settings
         self._open_journal = journal
         self._call = call
         self._bridge = bridge
+        self._given_labels = labels
         self._observing = settings.policy.mode == "observe"
         self._owned = ExitStack()
         self._controller: Controller | None = None
@@ -72,12 +76,13 @@ class Job:
                 if self._settings.must_store or isinstance(error, OwnershipLost):
                     raise
                 self._use(self._owned.enter_context(closing(Unstored(error))).as_journal())
-                controller = self._opener.create(run_id, self._call.input)
+                controller = self._opener.create(run_id, self._call.input, self._labels)
                 controller.session.stop_storing(error)
             if controller is not None:
                 yield from self._supervise(controller)
 
     def _find_or_create(self, run_id: str | None) -> Generator[Wait, None, Controller | None]:
+        labels = self._labels  # Refused before anything is written.
         self._prepare()
         yield from self._own_thread()
         turns = self._turns
@@ -89,8 +94,10 @@ class Job:
             return self._go_on(self._journal.load(unfinished.id), turns.decision())
         failed = turns.failed_turn_to_repeat()
         warning = self._pass_over(last) if (last := turns.to_pass_over()) else None
-        given = self._opener.inputs_of(self._journal.load(failed)) if failed else self._call.input
-        controller = self._opener.create(run_id, given)
+        given = self._call.input
+        if repeated := failed and self._journal.load(failed):
+            given, labels = self._opener.inputs_of(repeated), labels | repeated.labels
+        controller = self._opener.create(run_id, given, labels)
         if warning:
             controller.session.warn(warning)
         return controller
@@ -156,6 +163,10 @@ class Job:
         graph = build(self._source, self._call.config, self._bridge)
         return Workflow(graph, self._call, self._bridge)
 
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        return labels_of(self._workflow, self._given_labels)
+
     def _own_thread(self) -> Generator[Wait, None, None]:
         workflow = self._workflow
         if workflow.thread is not None and not (workflow.nested or self._observing):
@@ -194,6 +205,7 @@ class Job:
         unrecorded = marker if marker and marker.exists() and not self._observing else None
         if not _gives_up(run, decision):
             self._check_can_go_on(run, unrecorded=unrecorded is not None)
+        run.labels = read_labels(self._labels | run.labels, f"Run {run.id}, with these labels,")
         controller = self._opener.reopen(run)
         ready = go_on(controller, decision, self._settings, self._workflow, self._turns)
         if unrecorded:

@@ -19,9 +19,8 @@ from recovery.runtime.ledger import Ledger
 from recovery.runtime.progress import Progress
 from recovery.runtime.recorder import Services
 from recovery.runtime.session import Session
-from recovery.store.journal import Entry, Journal, RunWriter
+from recovery.store.journal import Entry, Journal, RunWriter, own_run
 from recovery.supervisor.controller import Controller
-from recovery.supervisor.ownership import own_run
 from recovery.supervisor.safeguards import safeguards_of
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.turns import progress_of
@@ -40,7 +39,7 @@ class Opener:
     name: str
     owned: ExitStack
 
-    def create(self, run_id: str | None, given: Any) -> Controller:
+    def create(self, run_id: str | None, given: Any, labels: dict[str, str]) -> Controller:
         workflow = self.workflow
         continuing = continues(given) or workflow.resuming
         if getattr(given, "resume", None) is not None and workflow.thread is None:
@@ -52,6 +51,7 @@ class Opener:
         own_run(self.journal, run_id, self.owned)
         attempt = Attempt(trace=Trace(inputs=plain(workflow.storable(given))))
         run = Run(id=run_id, name=self.name, thread_id=workflow.thread_id, attempts=[attempt])
+        run.labels = labels
         head = workflow.thread.head(workflow.ns) if workflow.thread else None
         progress = Progress(
             safeguards=safeguards_of(self.settings),

@@ -1,4 +1,4 @@
-"""The locks by which a run, and a thread, have one owner at a time."""
+"""The lock by which a thread has one run at a time."""
 
 from __future__ import annotations
 
@@ -11,13 +11,6 @@ from recovery.supervisor.drivers import Wait
 
 _THREAD_WAIT_SECONDS = 600.0
 _POLL_SECONDS = 0.02
-
-
-def own_run(journal: Journal, run_id: str, until: ExitStack) -> None:
-    lock = journal.try_lock(f"run/{run_id}")
-    if lock is None:
-        raise RunBusy(f"Run {run_id} has a live owner. Wait for it to end, or stop its process.")
-    until.callback(lock.release)
 
 
 def own_thread(

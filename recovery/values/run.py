@@ -61,6 +61,11 @@ class EffectRecord(Value):
     """`unknown` from intent until result; `void` once it is known not to have happened."""
     attempt: int = 1
 
+    @property
+    def stands(self) -> bool:
+        """Whether it happened, or may have, and was not undone."""
+        return self.state not in ("undone", "void")
+
 
 class Escalation(Value):
     """What a person must decide before the run goes on."""
@@ -79,6 +84,9 @@ class Escalation(Value):
     """Each decision that `resume` accepts, and what it will do."""
     tool: str | None = None
     arguments: Any = None
+    """Of the call that is asked for, if one is; else of the call in question."""
+    asked_tool: str | None = None
+    """The tool that is asked for, where it would take the place of `tool`."""
     effects: tuple[int, ...] = ()
     """Ids of the run's effects that the question is about."""
     repair: Repair | None = None
@@ -95,9 +103,28 @@ class Decision(Value):
     """With `guidance`: what to tell the blamed step."""
     result: Any = None
     """With `happened`: what the call returned, for the workflow to go on with."""
+    by: str | None = None
+    """Who decides. It is kept in the run's `decisions` as it is given."""
 
     def __init__(self, choice: Choice = LEFT_OUT, **fields: Any) -> None:
         super().__init__(choice=choice, **fields)
+
+
+class DecisionRecord(Value):
+    """What a person was asked about a run, what they chose, who they were and when."""
+
+    choice: Choice | Literal["policy_changed", "dismiss"]
+    """`policy_changed`: the run was resumed under a policy that declares more."""
+    by: str | None = None
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    attempt: int = 1
+    question: str = ""
+    """Empty if nothing was asked, as when a crashed run is given up."""
+    escalation: Escalation | None = None
+    guidance: str | None = None
+    result: Any = None
+    note: str | None = None
+    """With `dismiss`: what was done about the effects."""
 
 
 class RunSummary(Value):
@@ -107,6 +134,7 @@ class RunSummary(Value):
     name: str = ""
     """The workflow's name."""
     thread_id: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
     status: Status = Status.RUNNING
     reason: str | None = None
     """Why it failed or was escalated."""
@@ -114,6 +142,14 @@ class RunSummary(Value):
     usage: Usage = Field(default_factory=Usage)
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     updated_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+class InboxItem(RunSummary):
+    """A run that needs a person."""
+
+    need: Literal["escalated", "crashed", "effects_stand"]
+    effects: list[EffectRecord] = Field(default_factory=list)
+    """Those that stand."""
 
 
 class Run(RunSummary):
@@ -124,7 +160,21 @@ class Run(RunSummary):
     attempts: list[Attempt] = Field(default_factory=list)
     effects: list[EffectRecord] = Field(default_factory=list)
     escalation: Escalation | None = None
+    decisions: list[DecisionRecord] = Field(default_factory=list)
+    """The oldest first."""
     warnings: list[str] = Field(default_factory=list)
+
+    def earlier_call(self, escalation: Escalation) -> EffectRecord | None:
+        """The call that happened, if the question is whether another should be made too."""
+        is_about_two = escalation.kind in ("changed_effect", "repeated_effect")
+        about = (each for each in self.effects if is_about_two and each.id in escalation.effects)
+        return next(about, None)
+
+    def record_decision(self, choice: Any, **fields: Any) -> None:
+        """Note a person's answer to what the run asks now."""
+        asked = self.escalation
+        fields |= {"question": asked.question if asked else "", "escalation": asked}
+        self.decisions.append(DecisionRecord(choice=choice, attempt=len(self.attempts), **fields))
 
     @field_serializer("output")
     def _plain_output(self, output: Any) -> Any:

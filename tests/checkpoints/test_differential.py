@@ -13,7 +13,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph, add_messages
 from pydantic import BaseModel, computed_field
 
-from recovery_checkpoints import RecoverySaver, _chunks, _collector, _encoding
+from recovery_checkpoints import RecoverySaver, _chunks, _encoding
+from recovery_checkpoints.storage import collector
 from tests.checkpoints.helpers import at, checkpoint, chunk_count, put, text, thread, values_at
 
 
@@ -128,7 +129,8 @@ def test_random_histories(path, seed, monkeypatch):
         monkeypatch.setattr(_chunks, "_WRITTEN_CACHE_BYTES", 40_000)
         monkeypatch.setattr(_chunks, "_READ_CACHE_BYTES", 40_000)
         monkeypatch.setattr(_encoding, "_CACHE_BYTES", 30_000)
-        monkeypatch.setattr(_collector, "_BATCH", 150)
+        monkeypatch.setattr(collector, "_BATCH", 150)
+        monkeypatch.setattr(_chunks, "MOST_UNCOUNTED", 40)
     state = {
         "messages": [message(rng) for _ in range(12)],
         "plain": [AIMessage(text(i, 20)) for i in range(16)],

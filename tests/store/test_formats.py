@@ -58,6 +58,19 @@ def test_unfinished_runs_resume(sample, run_id, reply, status):
     assert [effect.tool for effect in run.effects] == ["pay"]
 
 
+def test_an_old_run_is_in_the_inbox_and_can_be_deleted(sample):
+    path, expected = sample
+    with closing(open_journal(path, create=False)) as journal:
+        needs = {item.id: item.need for item in journal.inbox()}
+        undismissed = {} if expected["failed"].get("decisions") else {"failed": "effects_stand"}
+        assert needs == {"escalated": "escalated", **undismissed}
+        journal.dismiss("failed")
+        assert [item.id for item in journal.inbox()] == ["escalated"]
+        assert journal.load("failed").output == expected["failed"]["output"]
+        assert len(journal.delete(list(expected)).deleted) == 5
+        assert b"Rain again" not in path.read_bytes() + Path(f"{path}-wal").read_bytes()
+
+
 @pytest.mark.sqlite
 def test_a_read_only_store_is_read_without_being_migrated(sample, monkeypatch):
     path, expected = sample

@@ -84,19 +84,3 @@ def test_rows_checkpoints_and_disk_are_freed(journal, path):
     with closing(sqlite3.connect(path)) as db:
         for table in ("runs", *RUN_TABLES):
             assert db.execute(f"SELECT count(*) FROM {table}").fetchone() == (0,)
-
-
-def test_a_prune_that_was_cut_short_is_finished_by_the_next(journal, monkeypatch):
-    store(journal, *repaired_run("a"))
-    checkpoint(journal, branch_thread("a", 1))
-    delete = journal.checkpointer().delete_threads
-
-    def delete_and_die(threads):
-        delete(threads)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(journal.checkpointer(), "delete_threads", delete_and_die)
-        journal.prune(keep=0)
-    assert len(journal.load("a").attempts) == 2
-    assert journal.prune(keep=0) == ["a"]

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import math
+import mmap
 import random
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Protocol
 
+from recovery_checkpoints.storage import remnants
 from recovery_checkpoints.storage.connection import connection_to
-from recovery_checkpoints.storage.guard import Busy
+from recovery_checkpoints.storage.guard import LOG, Busy
 
 APPLICATION_ID = 0x52435652
 """Marks a file as ours, whether it holds checkpoints, runs or both."""
 
 _PAGES_PER_VACUUM = 2000
 _SECONDS_FOR_READERS = 2.0
+_SECONDS_PER_WIPE = 1.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
 _SAME_LOCK_SECONDS = 1.0
 # Not the module's generator, whose sequence a workflow may have seeded.
@@ -123,6 +127,21 @@ class SqliteFile:
         with suppress(Busy):
             self._enter(_empty_log, True, self._synchronous, min(self._wait, _SECONDS_FOR_READERS))
             self._leave(True)
+
+    def wipe(self) -> None:
+        """Leave no byte of deleted rows in the file or its log. Raises `Busy` if a reader stays."""
+        next_map: int | None = remnants.FIRST_MAP
+
+        def wipe_some(connection: sqlite3.Connection) -> None:
+            nonlocal next_map
+            next_map = _wipe_some(connection, Path(self._shared.path), next_map or 0)
+
+        while True:
+            self._enter(wipe_some, True, self._synchronous, min(self._wait, _SECONDS_FOR_READERS))
+            self._leave(True)
+            if next_map is None:
+                return
+            time.sleep(2 * _LONGEST_PAUSE)  # Other processes poll for the lock: give them a turn.
 
     def close(self) -> None:
         shared = self._shared
@@ -240,6 +259,28 @@ def _begin_read(connection: sqlite3.Connection) -> None:
 def _vacuum_some(connection: sqlite3.Connection) -> None:
     # `executescript` runs the pragma to its end; `execute` would free a single page.
     connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_VACUUM})")
+
+
+def _wipe_some(connection: sqlite3.Connection, path: Path, first_map: int) -> int | None:
+    """Holds the write lock for about a second at most. Returns where to go on, if anywhere."""
+    if connection.execute("PRAGMA auto_vacuum").fetchall() == [(0,)]:
+        # Another tool has rebuilt the file, and left out the maps that tell its pages apart.
+        connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+    _empty_log(connection)
+    log, deadline = Path(f"{path}{LOG}"), time.monotonic() + _SECONDS_PER_WIPE
+    with path.open("r+b") as file:
+        _begin_write(connection)
+        if log.exists() and log.stat().st_size:
+            raise Busy  # Another program wrote just now, so the file is not the whole database.
+        with mmap.mmap(file.fileno(), 0) as pages:
+            maps = remnants.wipe(pages, first_map)
+            next_map = next((each for each in maps if time.monotonic() > deadline), None)
+            pages.flush()
+        # A cached page would bring its remnants back. Any commit empties the others' caches.
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        connection.commit()
+    connection.execute("PRAGMA shrink_memory")
+    return next_map
 
 
 def _empty_log(connection: sqlite3.Connection) -> None:

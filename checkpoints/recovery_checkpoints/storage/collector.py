@@ -1,8 +1,8 @@
 """Deletes the chunks that nothing refers to.
 
-References from one chunk to another are counted here, late, so that saving a checkpoint never
-updates old chunks. The work is proportional to what was added and removed since the last
-collection, and each transaction leaves the counts consistent.
+References from one chunk to another are counted here, late and in batches, so that saving a
+checkpoint seldom updates old chunks. The work is proportional to what was added and removed since
+the last collection, and each transaction leaves the counts consistent.
 """
 
 from __future__ import annotations
@@ -10,25 +10,42 @@ from __future__ import annotations
 import sqlite3
 import time
 from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 
-from recovery_checkpoints._chunks import child_ids
-from recovery_checkpoints._database import Database
+import ormsgpack
+
+from recovery_checkpoints.storage.errors import corrupt
+
+THREAD_TABLES = ("checkpoint_states", "checkpoint_task_writes", "checkpoint_transcripts")
+"""The tables whose rows belong to a thread. Deleting a row releases its chunks."""
+MOST_UNCOUNTED = 1000
+"""A writer counts new chunks once there are this many, so that no deletion inherits a backlog."""
 
 _BATCH = 10_000
 
 
-def collect(database: Database) -> None:
+def collect(write: Callable[[], AbstractContextManager[sqlite3.Connection]]) -> None:
+    """`write` begins a transaction."""
     while True:
-        with database.transaction(write=True) as connection:
+        with write() as connection:
             # A chunk that is not counted yet may be the only one that refers to an older one.
-            finished = _count_new(connection) and _delete_unreferenced(connection)
+            finished = count_new(connection) and _delete_unreferenced(connection)
         if finished:
             break
         time.sleep(0.02)  # Other processes poll for the lock: give them a turn.
-    database.release_space()
 
 
-def _count_new(connection: sqlite3.Connection) -> bool:
+def child_ids(chunk_id: int, packed: bytes) -> list[int]:
+    with suppress(ValueError, TypeError):
+        children: list[int] = ormsgpack.unpackb(packed)
+        # Children are older than their parent, which rules out cycles.
+        if isinstance(children, list) and max(children, default=0) < chunk_id:
+            return children
+    raise corrupt(f"chunk {chunk_id} has invalid children")
+
+
+def count_new(connection: sqlite3.Connection) -> bool:
     """Count the references of a batch of new chunks, and say whether that was the last."""
     rows = connection.execute(
         """SELECT id, children FROM checkpoint_chunks
