@@ -1,7 +1,8 @@
 """Tells a run that went on without its database from one that crashed at its last stored step.
 
 Resuming the first would repeat the acts that were never stored. The database cannot say so, since
-it is what failed, so an empty file beside it does.
+it is what failed, so a marker does: an empty file beside a SQLite store, or what a server's journal
+keeps until the server is back.
 """
 
 from __future__ import annotations
@@ -9,25 +10,37 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from recovery.errors import StoreError
+from recovery.errors import OwnershipLost, StoreError
 from recovery.store.journal import Entry, Journal, RunWriter
 from recovery.values import Attempt, Run, Step
 from recovery.values.plain import digest
 
 
-def marker_of(journal: Journal, run: Run) -> Path | None:
+class Marker(Protocol):
+    """A file, or what stands for one."""
+
+    def touch(self, mode: int, exist_ok: bool) -> None: ...
+
+    def exists(self) -> bool: ...
+
+    def unlink(self, missing_ok: bool = ...) -> None: ...
+
+
+def marker_of(journal: Journal, run: Run) -> Marker | None:
+    name = digest([run.id, run.started_at.timestamp()])
     location = getattr(journal, "location", None)
-    if not isinstance(location, Path):
-        return None
-    return Path(f"{location}-locks", f"{digest([run.id, run.started_at.timestamp()])}.unrecorded")
+    if isinstance(location, Path):
+        return Path(f"{location}-locks", f"{name}.unrecorded")
+    marker: Callable[[str], Marker] | None = getattr(journal, "marker", None)
+    return marker(name) if marker else None
 
 
 class MarkingWriter:
     """Writes a run, and keeps its marker for as long as the stored ledger may lack an act."""
 
-    def __init__(self, writer: RunWriter, marker: Path, stored: Iterable[Entry]) -> None:
+    def __init__(self, writer: RunWriter, marker: Marker, stored: Iterable[Entry]) -> None:
         self._writer = writer
         self._marker = marker
         self._stored = {entry.id for entry in stored}
@@ -59,6 +72,8 @@ class MarkingWriter:
     def _write(self, write: Callable[[], None]) -> None:
         try:
             write()
+        except OwnershipLost:
+            raise  # This owner stops, and the run is the new one's to mark.
         except StoreError:
             with suppress(OSError):
                 self._marker.touch(0o600, exist_ok=False)
