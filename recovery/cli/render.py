@@ -211,11 +211,15 @@ def _listed(names: list[str]) -> str:
 
 def _diagnosis(diagnosis: Diagnosis, trace: Trace | None, *, full: bool) -> Iterator[Fact]:
     shown = diagnosis.suspects if full else diagnosis.suspects[:_MOST_SUSPECTS]
+    if level := diagnosis.about_level:
+        steps = _listed([step_name(suspect.step, trace) for suspect in level])
+        yield "about level", safe(f"{steps}: no one of them stands out", "bold")
     for rank, suspect in enumerate(shown):
+        leads = not (rank or level)
         category = f"{suspect.category}/{suspect.kind}" if suspect.kind else suspect.category
-        who = safe(f"{suspect.agent}, {step_name(suspect.step, trace)}", "" if rank else "bold")
+        who = safe(f"{suspect.agent}, {step_name(suspect.step, trace)}", "bold" if leads else "")
         what = safe(f": {category}, confidence {suspect.confidence:.2f}")
-        yield "suspect" if rank else "blamed", Text.assemble(who, what)
+        yield "blamed" if leads else "suspect", Text.assemble(who, what)
         yield "", safe(suspect.reason, limit=None if full else _LONG)
         if full or not rank:
             for quotation in suspect.evidence[: None if full else 2]:

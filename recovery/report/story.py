@@ -123,6 +123,7 @@ def chapter(run: Run, attempt: Attempt, path: Path, excerpts: Excerpts) -> dict[
     repair = after.repair if after else run.escalation and run.escalation.repair
     chosen = blamed(run, attempt)
     others = [each for each in diagnosis.suspects if each != chosen] if diagnosis else []
+    level = diagnosis.about_level if diagnosis else []
     end = symptom(attempt)
     checks = trace.steps[end].checks if end < len(trace.steps) else trace.checks
     hops: list[Any] = [_location(trace, index) for index in path]
@@ -139,6 +140,8 @@ def chapter(run: Run, attempt: Attempt, path: Path, excerpts: Excerpts) -> dict[
         "method": diagnosis and diagnosis.method,
         "abstained": diagnosis and diagnosis.abstained,
         "blamed": chosen and _suspect(chosen, trace, excerpts),
+        "level": [_location(trace, each.step) for each in level[:_MOST_SUSPECTS]],
+        "level_count": len(level),
         "others": [_suspect(each, trace, excerpts) for each in others[:_MOST_SUSPECTS]],
         "other_count": len(others),
         "path": hops,
