@@ -1,9 +1,10 @@
 """Real standbys and real outages: what is promoted, what is lost, and what must then not run."""
 
 import os
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 
 import psycopg
 import pytest
@@ -97,6 +98,32 @@ def test_a_run_goes_on_across_a_failover_and_stays_owned(old_primary):
             run = supervisor.run({"log": []}, run_id="r")
         assert (run.output, run.warnings, paid) == ({"log": [None]}, [], [1])
         assert sql(standby, "SELECT state FROM agent_recovery.effects") == [("done",)]
+
+
+def test_ended_connections_are_replaced_behind_a_proxy_that_keeps_them_open(primary, db):
+    def copy(source, target):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                target.sendall(data)
+
+    def forward():
+        with suppress(OSError):
+            while True:
+                near = proxy.accept()[0]
+                far = socket.create_connection(("127.0.0.1", primary.port))
+                stack.callback(near.shutdown, socket.SHUT_RDWR)
+                for ends in ((near, far), (far, near)):
+                    threading.Thread(target=copy, args=ends, daemon=True).start()
+
+    end = """SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity
+        WHERE application_name = 'agent-recovery'"""
+    with ThreadPoolExecutor() as pool, ExitStack() as stack:
+        proxy = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        threading.Thread(target=forward, daemon=True).start()
+        journal = open_journal(db.replace(primary.url, primary.url_at(proxy.getsockname()[1])))
+        start(journal, "a")
+        sql(primary, end)
+        assert pool.submit(journal.find, "a").result(30) == "a"
 
 
 @pytest.mark.parametrize("interrupt", ["pg_terminate_backend", "pg_cancel_backend"])

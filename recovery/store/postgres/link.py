@@ -60,18 +60,15 @@ class Link(psycopg.Connection[Any]):
         return self
 
     def is_alive(self) -> bool:
-        """Costs no round trip: a server says nothing on an idle connection but that it ends it."""
+        """A server says nothing on an idle connection but that it ends it.
+
+        To ask it would cost a round trip, and hang behind a proxy that keeps its own end open.
+        """
         if self.closed:
             return False
         with _Selector() as selector:
             selector.register(self.fileno(), selectors.EVENT_READ)
-            if not selector.select(0):
-                return True
-        try:
-            self.execute("")
-        except psycopg.Error:
-            return False
-        return True
+            return not selector.select(0)
 
     @contextmanager
     def replicating(self) -> Iterator[None]:

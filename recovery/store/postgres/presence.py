@@ -6,7 +6,7 @@ import os
 import secrets
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psycopg
 
@@ -54,7 +54,8 @@ class Presence:
     def follow_primary(self) -> None:
         """A primary that is demoted may keep its connections, and the new one lacks the lock."""
         with self._lock, suppress(psycopg.Error):
-            if self._link and self._link.execute(f"SELECT {IS_READ_ONLY}").fetchone() == (True,):
+            link = self._link
+            if link and link.is_alive() and link.execute(f"SELECT {IS_READ_ONLY}").fetchall()[0][0]:
                 self._leave()
         self.establish()
 
@@ -78,10 +79,10 @@ class Presence:
 
     def _leave(self) -> None:
         link, self._link = self._link, None
-        if link is not None:
-            # Closing alone frees the lock a moment later, after the next caller was refused.
-            with suppress(psycopg.Error):
-                link.execute(
-                    "ROLLBACK" if link.through_pooler else "SELECT pg_advisory_unlock_all()"
-                )
-            link.close()
+        if link is None:
+            return
+        # Closing alone frees the lock a moment later, after the next caller was refused.
+        unlock = "ROLLBACK" if link.through_pooler else "SELECT pg_advisory_unlock_all()"
+        with closing(link), suppress(psycopg.Error):
+            if link.is_alive():
+                link.execute(unlock)
