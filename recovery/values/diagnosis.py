@@ -9,8 +9,8 @@ from pydantic import Field
 
 from recovery.values.trace import Error, Usage, Value
 
-_ABOUT_LEVEL = 0.8
-"""A suspect with this share of the first one's confidence is about as likely."""
+_ABOUT_LEVEL = 2 / 3
+"""On labelled logs, a suspect with this share of the first's confidence is right about as often."""
 
 
 class Category(StrEnum):
