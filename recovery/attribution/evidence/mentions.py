@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from recovery.attribution.evidence.text import clip, fold
+from recovery.attribution.evidence.text import clip, fold, plain_figure
 from recovery.learning.words import COMMON
 
 Stance = Literal["wanted", "found", "named"]
@@ -55,7 +55,7 @@ class Term:
     @cached_property
     def folded(self) -> str:
         folded = fold(self.text).strip()
-        return folded.rstrip("0").rstrip(".") if self.is_number and "." in folded else folded
+        return plain_figure(folded) if self.is_number else folded
 
     @property
     def is_number(self) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.gaps import first_gap
 from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import plans
 from recovery.attribution.evidence.text import MAX_TEXT, fold, quote, text_of
@@ -69,6 +70,11 @@ def blame_origin(
     value = f"{quote(origin.term.text)!r}, {role}"
     if isinstance(call, ToolCall):
         yield from _behind_result(view, origin, call, strength, value)
+        return
+    if call and step.index >= first_gap(view.trace):
+        reason = f"It wrote {value}. The log does not hold all that it was given."
+        quotes = (quote(reply_text(call), origin.term.text),)
+        yield Clue(step, shared(strength, 0.1), kind, reason, quotes, tool, circumstantial=True)
         return
     first = f"It was the first to write {value}."
     if call:

@@ -11,6 +11,12 @@ from recovery.masking import mask
 MAX_TEXT = 40_000
 _QUOTE = 160
 _THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))")
+_DECIMAL_COMMA = r"\d{1,3}(?:\.?\d{3}){0,4},\d\d(?![\d,]|\.\d)"
+# Only a currency tells a decimal comma from a comma between two numbers.
+_EUROS = re.compile(
+    rf"(?<![\d.,]){_DECIMAL_COMMA}\s?(?:€|euros?\b|eur\b)|(?:€|\beur)\s?{_DECIMAL_COMMA}"
+)
+_FLOAT_NOISE = re.compile(r"(?<![\d.])\d{1,12}\.(?=\d{10})\d{0,6}?(?:0{6,16}|9{6,16})\d{1,4}(?!\d)")
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
@@ -53,8 +59,21 @@ def clip(text: str, limit: int) -> str:
 
 
 def fold(text: str) -> str:
-    """The form in which texts are compared: lower case, and 1,200 as 1200."""
-    return _THOUSANDS.sub("", text.lower())
+    """The form in which texts are compared: lower case, and figures in one spelling.
+
+    1,200 becomes 1200, 1.200,50 € becomes 1200.50 €, and 0.30000000000000004 becomes 0.3.
+    """
+    text = text.lower()
+    if "€" in text or "eur" in text:
+        text = _EUROS.sub(lambda found: found[0].replace(".", "").replace(",", "."), text)
+    if "000000" in text or "999999" in text:
+        text = _FLOAT_NOISE.sub(lambda found: plain_figure(f"{float(found[0]):.6f}"), text)
+    return _THOUSANDS.sub("", text)
+
+
+def plain_figure(figure: str) -> str:
+    """34.5 for 34.50, and 34 for 34.00."""
+    return figure.rstrip("0").rstrip(".") if "." in figure else figure
 
 
 def name_parts(name: str) -> list[str]:

@@ -11,6 +11,7 @@ from itertools import accumulate
 
 from recovery.attribution.evidence.logs.messages import AgentMessage, Log
 from recovery.attribution.evidence.text import text_of
+from recovery.values import ToolCall
 
 ASSUMES = re.compile(
     r"\b(?:assum(?:e|ed|ing|ption)|hypothetical\w*|simulat(?:e|ed|ing)|placeholder|suppose"
@@ -65,10 +66,16 @@ def _restates_task(log: Log, message: AgentMessage) -> bool:
 def _fails(message: AgentMessage) -> bool:
     steps = [message.step, *message.answers]
     return any(
-        step.error
-        or any(call.error or _EMPTY.search(text_of(call.result)[-80:]) for call in step.tool_calls)
+        step.error or any(call.error or _is_empty(call, message) for call in step.tool_calls)
         for step in steps
     )
+
+
+def _is_empty(call: ToolCall, asker: AgentMessage) -> bool:
+    # A function that only acts returns None when all went well.
+    if call.unlogged or (call.result in ("null", "None") and not asker.looks_up):
+        return False
+    return _EMPTY.search(text_of(call.result)[-80:]) is not None
 
 
 def _ran(message: AgentMessage) -> bool:
@@ -86,11 +93,7 @@ def _answer_source(log: Log) -> list[float]:
 
 
 def _unsupported(log: Log) -> list[float]:
-    def count(message: AgentMessage) -> int:
-        figures = (word for word in message.words if word[0].isdigit() and len(word) > 1)
-        return sum(log.first_said[figure] == message.step.index for figure in figures)
-
-    return [min(count(message), 3) / 3 if message.acts else 0.0 for message in log.messages]
+    return [min(message.unsourced, 3) / 3 if message.acts else 0.0 for message in log.messages]
 
 
 def _disputed(log: Log) -> list[float]:
@@ -107,7 +110,7 @@ def _repeats(log: Log) -> list[float]:
         sum(log.first_said[word] < message.step.index for word in message.words)
         / len(message.words)
         if message.words
-        else 1.0
+        else float(not message.unlogged)
         for message in log.messages
     ]
 
@@ -133,7 +136,9 @@ FEATURES = {
     "unsupported": Feature(
         _unsupported, "invented_result", "It states figures that nothing before it gave."
     ),
-    "answer_source": Feature(_answer_source, "", "The final answer first appears here."),
+    "answer_source": Feature(
+        _answer_source, "", "Part of the final answer first appears here, or in its result."
+    ),
     "disputed": Feature(_disputed, "", "The next message reports trouble."),
 }
 

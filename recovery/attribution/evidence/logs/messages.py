@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from recovery.attribution.evidence.text import clip, fold, name_parts, text_of
-from recovery.attribution.evidence.trace_view import name, reply_text
+from recovery.attribution.evidence.gaps import first_gap
+from recovery.attribution.evidence.text import clip, fold, name_parts, plain_figure, text_of
+from recovery.attribution.evidence.trace_view import ends, name, reply_text
 from recovery.learning.words import COMMON
 from recovery.values import Step, Trace
 
@@ -28,6 +29,8 @@ class AgentMessage:
     """Its speaker hands out work to others."""
     answers: list[Step] = field(default_factory=list)
     follows_result: bool = False
+    unsourced: int = 0
+    """How many of its figures are in nothing that came before it."""
 
     @cached_property
     def words(self) -> set[str]:
@@ -36,6 +39,10 @@ class AgentMessage:
     @cached_property
     def tools(self) -> list[str]:
         return [request.name for call in self.step.model_calls for request in call.tool_requests]
+
+    @property
+    def unlogged(self) -> bool:
+        return any(call.unlogged for call in self.step.model_calls)
 
     @cached_property
     def code(self) -> bool:
@@ -48,7 +55,7 @@ class AgentMessage:
     @cached_property
     def idle(self) -> bool:
         """It says next to nothing, or only asks a person for something."""
-        if self.tools or self.code:
+        if self.tools or self.code or self.unlogged:
             return False
         asks = any(step.role == "user" for step in self.answers) and not self.follows_result
         return asks or (len(self.words) < _FEWEST_WORDS and not self.follows_result)
@@ -71,7 +78,7 @@ class Log:
 
 
 def words_of(text: str) -> set[str]:
-    return set(_WORD.findall(fold(text))) - COMMON
+    return set(map(plain_figure, _WORD.findall(fold(text)))) - COMMON
 
 
 def read(trace: Trace) -> Log:
@@ -85,6 +92,8 @@ def read(trace: Trace) -> Log:
     has_models = any(step.model_calls for step in trace.steps)
     parents = {step.parent for step in trace.steps}
     after_result = False
+    gap = first_gap(trace)
+    known = _with_roundings(task)
     for step in trace.steps:
         if step.model_calls or (not has_models and _speaks(step) and step.index not in parents):
             text = "\n".join(map(reply_text, step.model_calls)) or text_of(step.output)
@@ -93,6 +102,10 @@ def read(trace: Trace) -> Log:
             )
             messages.append(message)
             words = message.words
+            known |= _with_roundings(_given(step))
+            if step.model_calls and step.index < gap:
+                message.unsourced = sum(_is_figure(word) and word not in known for word in words)
+            words = words | words_of(text_of([call.result for call in step.tool_calls]))
         elif step.index in parents:
             continue  # Its output was made by the steps inside it.
         else:
@@ -100,9 +113,33 @@ def read(trace: Trace) -> Log:
             if messages:
                 messages[-1].answers.append(step)
         after_result = bool(step.tool_calls)
+        known |= _with_roundings(words)
         for word in words:
             first_said.setdefault(word, step.index)
     return Log(messages, task, first_said, _final_answer(messages) - task)
+
+
+def _given(step: Step) -> set[str]:
+    """The words of a step's prompts, and of the results that came in before its last reply."""
+    last = max((call.order for call in step.model_calls), default=0)
+    prompts = [ends(call.prompt) for call in ends(step.model_calls)]
+    results = [call.result for call in step.tool_calls if call.order < last]
+    return words_of(text_of(prompts)) | words_of(text_of(results))
+
+
+def _is_figure(word: str) -> bool:
+    return word[0].isdigit() and len(word) > 1
+
+
+def _with_roundings(words: set[str]) -> set[str]:
+    """The figures among these words, also as a reply may round them."""
+    figures = set(filter(_is_figure, words))
+    return figures | {
+        plain_figure(f"{float(figure):.{places}f}")
+        for figure in figures
+        if "." in figure
+        for places in range(3)
+    }
 
 
 def _speaks(step: Step) -> bool:
@@ -114,7 +151,7 @@ def _final_answer(messages: list[AgentMessage]) -> set[str]:
     for message in messages[:-4:-1]:
         stated = re.findall(r"\banswer\b(?: is|\W*:)\W*(.{1,200})", message.text, re.I)
         if stated:
-            return set(_WORD.findall(fold(stated[-1]))) - COMMON
+            return words_of(stated[-1])
     return next(
         (message.words for message in reversed(messages) if message.acts and not message.code),
         set(),

@@ -54,6 +54,8 @@ def _describe(message: AgentMessage, row: Mapping[str, float], weights: Weights)
         if message.acts
         else "It led to the outcome."
     )
+    if message.unlogged:
+        plain = "It took part, and the log does not hold what it said."
     reason = " ".join(FEATURES[name].reason for name in telling[:2]) or plain
     kind = next((FEATURES[name].kind for name in telling if FEATURES[name].kind), "")
     assumed = ASSUMES.search(message.text) if "assumes" in row else None

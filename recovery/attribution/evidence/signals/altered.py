@@ -16,6 +16,7 @@ from recovery.masking import mask
 from recovery.values import Step
 
 _VALUE = re.compile(r"(?<![\w.])[a-z]{0,12}[-_#]?\d(?:[\w]|[-./:](?=\d))*")
+_CURRENCY = re.compile(r"(?<![a-z])(?:usd|eur|gbp)(?=\d)|(?<=\d)(?:usd|eur|gbp)\b")
 _DIGITS = re.compile(r"\d")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _MOST_STEPS = 100
@@ -26,7 +27,11 @@ _FEW_VALUES = 3
 def altered(view: DataFlow) -> Iterator[Clue]:
     if view.failure.kind in ("loop", "malformed_call"):
         return
-    model_steps = [step for step in view.steps if step.model_calls][-_MOST_STEPS:]
+    model_steps = [
+        step
+        for step in view.steps
+        if step.model_calls and not any(call.unlogged for call in step.calls)
+    ][-_MOST_STEPS:]
     found = [clue for step in model_steps if (clue := _misread(view, step) or _changed(view, step))]
     # Where many steps turn values into others, that is their job.
     for clue in found:
@@ -34,7 +39,7 @@ def altered(view: DataFlow) -> Iterator[Clue]:
 
 
 def _values(folded: str) -> list[str]:
-    values = (Term(value, 1).folded for value in _VALUE.findall(folded[-4000:]))
+    values = (Term(value, 1).folded for value in _VALUE.findall(_CURRENCY.sub(" ", folded[-4000:])))
     return list(dict.fromkeys(value for value in values if len(value) > 1))[-_MOST_VALUES:]
 
 

@@ -70,7 +70,7 @@ def _droppers(view: DataFlow, term: Term) -> Iterator[Clue]:
 def _works(view: DataFlow, step: Step) -> bool:
     texts = view.texts(step)
     if step.model_calls:
-        return not only_decides(view, step)
+        return not (only_decides(view, step) or step.model_calls[-1].unlogged)
     return not texts.encloses and bool(texts.change)
 
 
