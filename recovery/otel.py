@@ -2,8 +2,7 @@
 
 A pause, an escalation or a cancellation ends all of a run's spans. Kept steps have no span in the
 later attempt, replayed calls count no tokens, and a rubric's tokens are only in
-`recovery.run.tokens`. `gen_ai.provider.name` is set only where the model's name has a prefix.
-Content is cut to about 8,000 characters a text and 24 items a list.
+`recovery.run.tokens`. Content is cut to about 8,000 characters a text and 24 items a list.
 """
 
 from __future__ import annotations
@@ -14,6 +13,7 @@ import time
 from typing import Any
 
 from recovery.errors import UsageError
+from recovery.intercept.providers import split_model
 from recovery.masking import mask, mask_data
 from recovery.masking.excerpts import Excerpts
 from recovery.values import Error, Event, Message, ModelCall, Run, Status, Step, ToolCall
@@ -28,6 +28,18 @@ except ImportError as error:
 __all__ = ["Spans"]
 
 Attributes = dict[str, Any]
+
+# The conventions' names for providers, where they differ from LiteLLM's.
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "azure_ai": "azure.ai.inference",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "vertex_ai": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "watsonx": "ibm.watsonx.ai",
+    "xai": "x_ai",
+}
 
 
 class Spans:
@@ -234,7 +246,7 @@ class _RunSpans:
                 "gen_ai.operation.name": "execute_tool",
                 "gen_ai.tool.name": call.tool,
                 "gen_ai.tool.call.arguments": self._json(call.arguments),
-                "gen_ai.tool.call.result": self._json(call.result),
+                "gen_ai.tool.call.result": None if call.error else self._result(call),
                 "recovery.call.outcome": call.outcome,
                 "recovery.call.effect": call.effect,
             }
@@ -243,11 +255,15 @@ class _RunSpans:
             self._fail(span, call.error.type, call.error.message)
         span.end(began + int(call.seconds * 1e9))
 
+    def _result(self, call: ToolCall) -> str | None:
+        # Without the attribute, a reader could not tell a result of None from one not recorded.
+        return self._json("null" if call.result is None else call.result)
+
     def _chat(self, call: ModelCall) -> Attributes:
-        provider, slash, _ = call.model.partition("/")
         attributes = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": provider if slash else None,
+            "gen_ai.provider.name": _provider(call),
+            "gen_ai.conversation.id": self._run.thread_id,
             "gen_ai.request.model": call.model,
             "gen_ai.response.finish_reasons": [call.finish_reason] if call.finish_reason else None,
             "gen_ai.usage.input_tokens": call.usage.input_tokens,
@@ -281,12 +297,19 @@ class _RunSpans:
         span.set_status(trace.StatusCode.ERROR, self._text(message))
 
     def _text(self, text: str | None) -> str | None:
-        return _encodable(_excerpt(text)) if self._content and text else None
+        return _encodable(_excerpt(text)) if self._content and text is not None else None
 
     def _json(self, value: Any) -> str | None:
         if not self._content or value is None:
             return None
         return self._text(value) if isinstance(value, str) else _dumps(_excerpt(value))
+
+
+def _provider(call: ModelCall) -> str:
+    """A client that reaches many providers is told which by the prefix of the model's name."""
+    prefixed = call.model if call.provider in ("", "litellm") else f"{call.provider}/model"
+    name = split_model(prefixed)[0] or call.provider or "unknown"
+    return _PROVIDERS.get(name, name)
 
 
 def _set(attributes: Attributes) -> Attributes:

@@ -175,3 +175,17 @@ def test_a_cancelled_run_leaks_no_span(telemetry):
     assert telemetry.tree() == [("invoke_workflow w", ("attempt", ("wait", ("chat Scripted",))))]
     assert telemetry.started[0].attributes["recovery.run.status"] == "stopped"
     assert listener._runs == {}
+
+
+def test_spans_have_the_attributes_that_the_conventions_require(telemetry):
+    shop(on_event=telemetry.listener(), **blaming("choose")).run({"log": []}, thread())
+    required = {
+        "invoke_workflow": {"gen_ai.workflow.name"},
+        "chat": {"gen_ai.provider.name", "gen_ai.request.model", "gen_ai.conversation.id"},
+        "execute_tool": {"gen_ai.tool.name"},
+    }
+    spans = [span for span in telemetry.started if span.name.split()[0] in required]
+    assert {span.attributes["gen_ai.operation.name"] for span in spans} == required.keys()
+    for span in spans:
+        assert span.attributes.keys() >= required[span.name.split()[0]]
+        assert ("error.type" in span.attributes) is not span.status.is_ok
