@@ -56,11 +56,12 @@ def diagnose(
 ) -> None:
     """Find the step that made a logged run fail.
 
-    Reads OpenAI messages, Who&When, AgentRx, OpenTelemetry GenAI and OpenInference spans, and
-    Langfuse and LangSmith exports. Exits with 0 even if the method abstains.
+    Reads OpenAI messages, Who&When, AgentRx, OpenTelemetry GenAI and OpenInference spans, Jaeger,
+    Langfuse and LangSmith exports, LangGraph updates and `recovery show --json`. Exits with 0 even
+    if the method abstains.
     """
     from recovery import logs
-    from recovery.cli.render import counted
+    from recovery.cli.render import counted, print_diagnosis
     from recovery.logs.diagnosis import failure_of, judge_for
 
     log = logs.read_log(file, trace=trace)
@@ -83,6 +84,4 @@ def diagnose(
         else "The log does not show what went wrong. If you know, say so with --failure."
     )
     console.print()
-    from recovery.cli.render import print_diagnosis
-
     print_diagnosis(diagnosis, log)

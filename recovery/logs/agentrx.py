@@ -6,8 +6,7 @@ from functools import partial
 from typing import Any
 
 from recovery.logs.conversation import conversation_trace, read_messages
-from recovery.logs.importer import Found
-from recovery.values import Trace
+from recovery.logs.importer import Found, LoggedTrace
 
 
 def find(records: list[dict[str, Any]]) -> list[Found]:
@@ -18,6 +17,6 @@ def find(records: list[dict[str, Any]]) -> list[Found]:
     ]
 
 
-def build(record: dict[str, Any]) -> Trace:
+def build(record: dict[str, Any]) -> LoggedTrace:
     """Reads only the messages: `info` and `reward` hold the right answer."""
     return conversation_trace(read_messages(record["traj"]), source="agentrx")

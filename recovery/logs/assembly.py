@@ -7,21 +7,24 @@ wraps the whole run is none: it gives the trace its input and output.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from recovery.logs import payloads
-from recovery.logs.files import decoded, no_content
-from recovery.logs.messages import Result
+from recovery.logs.calls import add_reply, add_tool_call, set_result
+from recovery.logs.files import decoded, label, no_content
+from recovery.logs.importer import LoggedTrace
+from recovery.logs.parts import Request, Result
 from recovery.logs.pending import Pending
-from recovery.logs.results import condition_of, reported_error
-from recovery.logs.spans import Span, in_execution_order, label
-from recovery.values import Error, ModelCall, Step, ToolCall, ToolRequest, Trace, Verdict
+from recovery.logs.spans import Span
+from recovery.logs.tidying import missing_parents, missing_times, tidied
+from recovery.values import Step, ToolCall, Verdict
 
-# LangGraph pauses and hands off by raising these, and tracers record them as errors.
-_CONTROL_FLOW = ("GraphInterrupt", "NodeInterrupt", "ParentCommand")
+# ADK names an agent's span `agent_run [NAME]`, and the conventions `invoke_agent NAME`.
+_AGENT_SPAN = re.compile(r"(?:agent_run|invoke_agent) \[?(.+?)\]?")
 # The nodes inside LangGraph's prebuilt agents, which say nothing of whose they are.
 _AGENT_PARTS = ("agent", "model", "tools")
 
@@ -34,28 +37,29 @@ class _Scope:
     task: tuple[Any, ...] | None = None
     """Identifies the LangGraph task that `step` is."""
     agent: str = ""
-    in_model_call: bool = False
 
 
 def span_trace(
-    spans: Iterable[Span], *, source: str, inputs: Any = None, output: Any = None
-) -> Trace:
-    ordered = in_execution_order(spans)
-    for span, _ in ordered:
-        span.input, span.output = decoded(span.input), decoded(span.output)
-        if span.error and span.error.type.endswith(_CONTROL_FLOW):
-            span.error = None
-        elif span.error:
-            span.error.condition = condition_of(span.error)
+    spans: Iterable[Span],
+    *,
+    source: str,
+    inputs: Any = None,
+    output: Any = None,
+    warnings: Sequence[str] = (),
+    may_have_caller: bool = False,
+) -> LoggedTrace:
+    """`may_have_caller` says that the outermost span's parent can be in another service's log."""
+    ordered = tidied(spans)
     wrapper = _wrapper(ordered)
-    builder = _StepBuilder({parent for _, parent in ordered if parent}, wrapper)
+    builder = _StepBuilder(wrapper)
     for span, parent in ordered:
         builder.add(span, parent)
     steps = builder.steps
     if not steps:
         raise no_content()
     _route(steps, builder.returned)
-    trace = Trace(steps=steps, source=source)
+    warnings = warnings or missing_parents(ordered, may_have_caller=may_have_caller)
+    trace = LoggedTrace(steps=steps, source=source, warnings=[*warnings, *missing_times(ordered)])
     if wrapper:
         inputs, output = inputs or wrapper.input, output or wrapper.output
         if error := wrapper.error:
@@ -68,28 +72,24 @@ def span_trace(
 class _StepBuilder:
     """Makes steps of spans, which are added in the order in which they ran."""
 
-    def __init__(self, parents: set[Span], wrapper: Span | None) -> None:
+    def __init__(self, wrapper: Span | None) -> None:
         self.steps: list[Step] = []
         self.returned: list[tuple[Step, Any]] = []
         """What the plain spans inside each node returned; a router's answer is among them."""
-        self._parents = parents
         self._wrapper = wrapper
         self._scopes: dict[Span | None, _Scope] = {None: _Scope()}
         self._visits: Counter[str] = Counter()
-        self._unanswered: Pending[tuple[Step, ToolRequest]] = Pending()
+        self._unanswered: Pending[tuple[Step, Request]] = Pending()
+        self._unlogged: Pending[tuple[Step, ToolCall]] = Pending()
 
     def add(self, span: Span, parent: Span | None) -> None:
         scope = self._scopes[parent]
         scope = replace(scope, agent=_agent(span) or scope.agent)
         task = _task_of(span)
         if span.kind == "model":
-            # A framework and the client library under it may both record one call.
-            repeated = scope.in_model_call or (span in self._parents and not span.has_content)
-            if not repeated:
-                self._model_call(span, scope)
-                scope = replace(scope, in_model_call=True)
+            self._model_call(span, scope)
         elif span.kind == "tool":
-            scope = replace(scope, step=self._tool_call(span, scope), in_model_call=False)
+            scope = replace(scope, step=self._tool_call(span, scope))
         elif task and task != scope.task:
             scope = replace(scope, step=self._node(span, scope), task=task)
         elif scope.task and scope.step:
@@ -101,9 +101,11 @@ class _StepBuilder:
         self._scopes[span] = scope
 
     def _stands_alone(self, span: Span) -> bool:
-        if span is self._wrapper or span.name == "__start__":
+        if span is self._wrapper:
             return False
-        return span.has_content or span.error is not None
+        # LangGraph.js traces how it writes the graph's input to its channels.
+        at_start = "__start__" in (span.name, span.metadata.get("langgraph_node"))
+        return (span.has_content and not at_start) or span.error is not None
 
     def _step(self, span: Span, node: str, scope: _Scope) -> Step:
         node = node or span.kind
@@ -138,37 +140,37 @@ class _StepBuilder:
     def _model_call(self, span: Span, scope: _Scope) -> None:
         prompt = span.prompt or payloads.read_prompt(span.input)
         reply = span.reply or payloads.read_reply(span.output)
+        reply.finish_reason = reply.finish_reason or span.finish_reason
         for message in prompt:
             for result in message.results:
-                self._untraced_tool_call(result)
-        call = ModelCall(
-            model=span.model,
-            prompt=[message.plain() for message in prompt],
-            tools=span.tools,
-            reply=reply.text,
-            tool_requests=[request.call for request in reply.requests],
-            finish_reason=reply.finish_reason,
-            error=span.error,
-            usage=span.usage,
-        )
+                self._result_in_prompt(result)
         step = scope.step if scope.task else None
         if step is None:
             step = self._step(span, span.name or span.model, scope)
             step.output = reply.text
-        call.order = len(step.model_calls) + len(step.tool_calls)
-        step.model_calls.append(call)
+        add_reply(
+            step,
+            reply,
+            model=span.model,
+            prompt=[message.plain() for message in prompt],
+            tools=span.tools,
+            error=span.error,
+            usage=span.usage,
+        )
         for request in reply.requests:
             keys = [("tool", request.call.name)]
             if request.id:
                 # Some models number their calls anew in each reply, and the latest one counts.
                 self._unanswered.take(("id", request.id))
                 keys.append(("id", request.id))
-            self._unanswered.add((step, request.call), keys)
+            self._unanswered.add((step, request), keys)
 
     def _tool_call(self, span: Span, scope: _Scope) -> Step:
-        result = payloads.read_result(span.output)
-        tool = span.tool or result.tool or span.name or "tool"
-        request = self._claim(span.call_id or result.id, tool)
+        result = span.result or payloads.read_result(span.output)
+        tool, call_id = span.tool or result.tool or span.name, span.call_id or result.id
+        asked = self._unanswered.take(("id", call_id)) or self._unanswered.take(("tool", tool))
+        request = asked[1].call if asked else None
+        tool = tool or (request.name if request else "tool")
         # Some tracers keep only a single argument's value, or the arguments' repr.
         arguments = (
             request.arguments if request and not isinstance(span.input, dict) else span.input
@@ -177,31 +179,20 @@ class _StepBuilder:
         if step is None:
             step = self._step(span, tool, scope)
             step.input, step.output = span.input, result.text
-        _append_tool_call(step, tool, arguments, result, span.error)
+        call = add_tool_call(step, tool, arguments, result, span.error)
+        if call.unlogged and (call_id := call_id or (asked[1].id if asked else None)):
+            self._unlogged.add((step, call), [call_id])
         return step
 
-    def _claim(self, call_id: str | None, tool: str) -> ToolRequest | None:
-        asked = self._unanswered.take(("id", call_id)) or self._unanswered.take(("tool", tool))
-        return asked[1] if asked else None
-
-    def _untraced_tool_call(self, result: Result) -> None:
-        """Where only the model is instrumented, a tool's result shows in the next prompt."""
+    def _result_in_prompt(self, result: Result) -> None:
+        """Where a tool has no span, or its span no content, its result shows in the next prompt."""
         if asked := self._unanswered.take(("id", result.id)):
             step, request = asked
-            _append_tool_call(step, request.name, request.arguments, result)
-
-
-def _append_tool_call(
-    step: Step, tool: str, arguments: Any, result: Result, error: Error | None = None
-) -> None:
-    call = ToolCall(
-        tool=tool,
-        arguments=arguments,
-        result=result.text,
-        error=error or reported_error(result.text, failed=result.failed),
-        order=len(step.model_calls) + len(step.tool_calls),
-    )
-    step.tool_calls.append(call)
+            add_tool_call(step, request.call.name, request.call.arguments, result)
+        elif traced := self._unlogged.take(result.id):
+            step, call = traced
+            set_result(call, result)
+            step.output = result.text if step.output is None else step.output
 
 
 def _wrapper(ordered: list[tuple[Span, Span | None]]) -> Span | None:
@@ -215,7 +206,8 @@ def _agent(span: Span) -> str:
     named = span.agent or label(span.metadata.get("lc_agent_name"))
     # OpenInference calls any LangChain run an agent if its name holds the word.
     by_kind = span.kind == "agent" and "langgraph_node" not in span.metadata
-    return named or (span.name if by_kind else "")
+    titled = _AGENT_SPAN.fullmatch(span.name)
+    return named or (titled[1] if titled else span.name if by_kind else "")
 
 
 def _task_of(span: Span) -> tuple[Any, ...] | None:

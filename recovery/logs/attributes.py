@@ -6,27 +6,66 @@ import re
 from typing import Any
 
 from recovery.logs import payloads
-from recovery.logs.files import MAX_DEPTH, as_dict, as_list, decoded, first, objects
-from recovery.logs.messages import read_message
-from recovery.logs.spans import Kind, Span, label
+from recovery.logs.files import MAX_DEPTH, as_dict, as_list, decoded, first, label, objects
+from recovery.logs.messages import read_message, reason_word
+from recovery.logs.spans import Kind, Span
 
 OPENINFERENCE_KIND = "openinference.span.kind"
 
 _KINDS: dict[str, Kind] = {
     "llm": "model",
     "chat": "model",
+    "call_llm": "model",
     "text_completion": "model",
     "completion": "model",
     "generate_content": "model",
+    "dogenerate": "model",
+    "dostream": "model",
     "tool": "tool",
+    "toolcall": "tool",
     "execute_tool": "tool",
     "retriever": "tool",
     "retrieval": "tool",
     "agent": "agent",
     "invoke_agent": "agent",
 }
-_AI_ATTRIBUTE = re.compile(r"(?:gen_ai|openinference|llm|traceloop)\.")
+# The two conventions, then Traceloop, Google's ADK, Vercel's AI SDK, any-agent and Pydantic AI.
+_INPUTS = (
+    "gen_ai.tool.call.arguments",
+    "input.value",
+    "traceloop.entity.input",
+    "gcp.vertex.agent.tool_call_args",
+    "gcp.vertex.agent.llm_request",
+    "ai.toolCall.args",
+    "ai.prompt.messages",
+    "ai.prompt",
+    "gen_ai.tool.args",
+    "tool_arguments",
+    "input",
+)
+_OUTPUTS = (
+    "gen_ai.tool.call.result",
+    "output.value",
+    "traceloop.entity.output",
+    "gcp.vertex.agent.tool_response",
+    "gcp.vertex.agent.llm_response",
+    "ai.toolCall.result",
+    "ai.response.text",
+    "ai.response.object",
+    "gen_ai.output",
+    "tool_response",
+    "output",
+)
+_AI_ATTRIBUTE = re.compile(r"(?:gen_ai|openinference|llm|traceloop)\.|ai\.operationId")
 _REDACTED = "__REDACTED__"
+# ADK writes these where it has no content, or is told to record none.
+_ADK_BLANKS: tuple[Any, ...] = (
+    "{}",
+    {},
+    "N/A",
+    "<not serializable>",
+    '{"result": "<not specified>"}',
+)
 
 
 def is_about_ai(attributes: dict[str, Any]) -> bool:
@@ -35,28 +74,31 @@ def is_about_ai(attributes: dict[str, Any]) -> bool:
 
 def described(attributes: dict[str, Any]) -> Span:
     """A span with all that its attributes say. Its ids, times and status are left to fill in."""
-    found = {key: value for key, value in attributes.items() if value != _REDACTED}
+    found = {key: value for key, value in attributes.items() if not _is_blank(key, value)}
     span = Span(
         kind=_kind(found),
-        input=first(
-            found, "gen_ai.tool.call.arguments", "input.value", "traceloop.entity.input", "input"
-        ),
-        output=first(
-            found, "gen_ai.tool.call.result", "output.value", "traceloop.entity.output", "output"
-        ),
+        attributes=found,
+        input=first(found, *_INPUTS),
+        output=next((found[key] for key in _OUTPUTS if key in found), None),
         agent=label(first(found, "gen_ai.agent.name", "agent.name", "agent_name", "graph.node.id")),
         metadata=as_dict(found.get("metadata")),
-        tool=label(first(found, "gen_ai.tool.name", "tool.name")),
+        tool=label(first(found, "gen_ai.tool.name", "tool.name", "ai.toolCall.name")),
     )
     span.call_id = label(
-        first(found, "gen_ai.tool.call.id", "tool.id") or span.metadata.get("lc_tool_call_id")
+        first(found, "gen_ai.tool.call.id", "tool.id", "ai.toolCall.id")
+        or span.metadata.get("lc_tool_call_id")
     )
     if span.kind == "model":
         _describe_model_call(span, found)
-    else:
-        span.input = span.input or found.get("gen_ai.input.messages")
-        span.output = span.output or found.get("gen_ai.output.messages")
+        return span
+    span.input = span.input or found.get("gen_ai.input.messages")
+    if span.output is None:
+        span.output = found.get("gen_ai.output.messages")
     return span
+
+
+def _is_blank(key: str, value: Any) -> bool:
+    return value in (None, _REDACTED) or (key.startswith("gcp.vertex.") and value in _ADK_BLANKS)
 
 
 def _kind(found: dict[str, Any]) -> Kind:
@@ -66,9 +108,10 @@ def _kind(found: dict[str, Any]) -> Kind:
         "gen_ai.operation.name",
         "traceloop.span.kind",
         "llm.request.type",
+        "ai.operationId",
     )
     if word is not None:
-        return _KINDS.get(label(word).lower(), "other")
+        return _KINDS.get(label(word).lower().rpartition(".")[2], "other")
     if first(found, "gen_ai.tool.name", "tool.name"):
         return "tool"
     signs = (
@@ -101,18 +144,32 @@ def _describe_model_call(span: Span, found: dict[str, Any]) -> None:
         first(found, "llm.cost.total", "gen_ai.usage.cost"),
     )
     offered = [as_dict(tool.get("tool")).get("json_schema") for tool in _items(found, "llm.tools")]
-    span.tools = payloads.tool_names(offered or found.get("gen_ai.tool.definitions"))
+    span.tools = payloads.tool_names(
+        offered
+        or _items(found, "llm.request.functions")
+        or first(found, "gen_ai.tool.definitions", "ai.prompt.tools")
+    )
     prompt = _messages(found, "llm.input_messages", "gen_ai.input.messages", "gen_ai.prompt")
     span.prompt = payloads.read_prompt(prompt)
     if span.prompt and span.prompt[0].role != "system":
         span.prompt[:0] = payloads.system_prompt(found.get("gen_ai.system_instructions"))
-    if reply := _messages(
-        found, "llm.output_messages", "gen_ai.output.messages", "gen_ai.completion"
-    ):
+    reasons = found.get("gen_ai.response.finish_reasons")
+    span.finish_reason = reason_word(
+        next(iter(as_list(reasons)), reasons)
+        or first(found, "llm.finish_reason", "ai.response.finishReason")
+        or found.get("gen_ai.completion.0.finish_reason")
+    )
+    reply = _messages(found, "llm.output_messages", "gen_ai.output.messages", "gen_ai.completion")
+    if calls := as_list(found.get("ai.response.toolCalls")):
+        reply = {"role": "assistant", "content": span.output, "tool_calls": calls}
+    if reply and not _lost_its_start(found, "llm.output_messages"):
         span.reply = payloads.read_reply(reply)
-        reasons = as_list(found.get("gen_ai.response.finish_reasons"))
-        reason = label(reasons[0] if reasons else found.get("llm.finish_reason"))
-        span.reply.finish_reason = span.reply.finish_reason or reason.lower() or None
+
+
+def _lost_its_start(found: dict[str, Any], name: str) -> bool:
+    """An SDK keeps only a span's last 128 attributes by default."""
+    keys = [key for key in found if key.startswith(f"{name}.")]
+    return bool(keys) and not any(key.startswith(f"{name}.0.") for key in keys)
 
 
 def _messages(found: dict[str, Any], *names: str) -> Any:

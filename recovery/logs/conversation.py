@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from recovery.errors import UsageError
+from recovery.logs.calls import add_reply, add_tool_call
 from recovery.logs.files import check_length
-from recovery.logs.messages import LoggedMessage, Request, Result, is_message, read_message
+from recovery.logs.importer import LoggedTrace
+from recovery.logs.messages import LoggedMessage, is_message, read_message
+from recovery.logs.parts import Request, Result
 from recovery.logs.pending import Pending
-from recovery.logs.results import reported_error
-from recovery.values import ModelCall, Step, ToolCall, Trace
+from recovery.values import Step
 
 _ADDRESSEE = re.compile(r"\(\s*(?:->|→)([^()]+)\)\s*$")
 
@@ -46,19 +48,15 @@ def _with_speaker(message: LoggedMessage) -> LoggedMessage:
 
 def conversation_trace(
     messages: Sequence[LoggedMessage], *, source: str, task: Any = None
-) -> Trace:
+) -> LoggedTrace:
     steps: list[Step] = []
     visits: Counter[str] = Counter()
     waiting: _Waiting = Pending()
     for index, message in enumerate(messages):
         agent = node = message.name or message.role
         answered = [(result, _claim(result, waiting)) for result in message.results]
-        tool_calls = [
-            _tool_call(result, asked[1] if asked else None, order)
-            for order, (result, asked) in enumerate(answered)
-        ]
         if message.role == "tool" and answered:
-            node = tool_calls[0].tool
+            node = _tool(*answered[0])
             agent = answered[0][1][0] if answered[0][1] else node
         if message.requests:
             # An unanswered request without an id must not be matched with this message's results.
@@ -66,36 +64,29 @@ def conversation_trace(
             waiting.trim(("tool", None), _MOST_PASSED_OVER)
         for request in message.requests:
             waiting.add((agent, request), _keys(request))
-        steps.append(
-            Step(
-                index=index,
-                node=node,
-                path=(node,),
-                agent=agent,
-                lane=node,
-                visit=visits[node],
-                turn=index,
-                role=message.role,
-                output=message.content,
-                goto=(message.to,) if message.to else (),
-                model_calls=_model_calls(message),
-                tool_calls=tool_calls,
-            )
+        step = Step(
+            index=index,
+            node=node,
+            path=(node,),
+            agent=agent,
+            lane=node,
+            visit=visits[node],
+            turn=index,
+            role=message.role,
+            output=message.content,
+            goto=(message.to,) if message.to else (),
         )
+        if message.role not in ("user", "system", "tool") or message.requests:
+            add_reply(step, message)
+        for result, asked in answered:
+            arguments = asked[1].call.arguments if asked else None
+            add_tool_call(step, _tool(result, asked), arguments, result)
+        steps.append(step)
         visits[node] += 1
     if not task:
         task = next((step.output for step in steps if step.role == "user"), None)
     replies = (step.output for step in reversed(steps) if step.model_calls and step.output)
-    return Trace(steps=steps, inputs=task, output=next(replies, None), source=source)
-
-
-def _model_calls(message: LoggedMessage) -> list[ModelCall]:
-    if message.role in ("user", "system", "tool") and not message.requests:
-        return []
-    requests = [request.call for request in message.requests]
-    return [
-        ModelCall(reply=message.text, tool_requests=requests, finish_reason=message.finish_reason)
-    ]
+    return LoggedTrace(steps=steps, inputs=task, output=next(replies, None), source=source)
 
 
 def _claim(result: Result, waiting: _Waiting) -> tuple[str, Request] | None:
@@ -114,11 +105,5 @@ def _keys(request: Request) -> list[tuple[str, str | None]]:
     return by_id + [("tool", tool) for tool in tools]
 
 
-def _tool_call(result: Result, request: Request | None, order: int) -> ToolCall:
-    return ToolCall(
-        tool=(request.call.name if request else None) or result.tool or "tool",
-        arguments=request.call.arguments if request else None,
-        result=result.text,
-        error=reported_error(result.text, failed=result.failed),
-        order=order,
-    )
+def _tool(result: Result, asked: tuple[str, Request] | None) -> str:
+    return (asked[1].call.name if asked else None) or result.tool or "tool"

@@ -11,6 +11,7 @@ from recovery.attribution import Attributor, Context, Judge, attribute
 from recovery.attribution.dispatch import check_method
 from recovery.detect import detect_in_log, failure_from_error
 from recovery.errors import UsageError
+from recovery.logs.importer import LoggedTrace
 from recovery.logs.reader import read_log
 from recovery.values import Diagnosis, Failure, Trace
 
@@ -37,11 +38,16 @@ def diagnose(
     trace = log if isinstance(log, Trace) else read_log(log)
     if not isinstance(failure, Failure):
         failure = Failure(kind="log", message=failure) if failure else failure_of(trace)
-    return attribute(trace, failure, context)
+    diagnosis = attribute(trace, failure, context)
+    if isinstance(trace, LoggedTrace):
+        return diagnosis.model_copy(update={"warnings": [*trace.warnings, *diagnosis.warnings]})
+    return diagnosis
 
 
 def failure_of(trace: Trace) -> Failure:
     """What the log shows of its failure. Often that is nothing: the answer was just wrong."""
+    if isinstance(trace, LoggedTrace) and trace.failure:
+        return trace.failure
     if failure := detect_in_log(trace):
         return failure
     for verdict in trace.checks:

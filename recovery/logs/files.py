@@ -103,6 +103,17 @@ def first(data: dict[str, Any], *keys: str) -> Any:
     return None
 
 
+def label(value: Any) -> str:
+    """A name or an id, whatever type the exporter gave it."""
+    return str(value).strip() if isinstance(value, str | int) else ""
+
+
+def text_of(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def check_entries(entries: list[Any]) -> list[Any]:
     if len(entries) > MAX_ENTRIES:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""LangSmith runs: a flat list tied by `parent_run_id`, or a tree of `child_runs`."""
+"""LangSmith runs: a flat list, pages of either query API, or a tree of `child_runs`."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from recovery.errors import UsageError
 from recovery.logs import payloads
 from recovery.logs.assembly import span_trace
-from recovery.logs.files import as_dict, as_list, first, objects
-from recovery.logs.importer import Found
-from recovery.logs.messages import text_of
+from recovery.logs.files import as_dict, as_list, first, label, objects, text_of
+from recovery.logs.importer import Found, LoggedTrace
+from recovery.logs.pages import missing_pages
 from recovery.logs.results import error_from
-from recovery.logs.spans import Kind, Span, label, seconds
-from recovery.values import Trace, Usage
+from recovery.logs.spans import Kind, Span, seconds
+from recovery.values import Usage
 
 _KINDS: dict[str, Kind] = {
     "llm": "model",
@@ -22,17 +23,28 @@ _KINDS: dict[str, Kind] = {
     "tool": "tool",
     "retriever": "tool",
 }
+_SELECTS = (
+    "ID, TRACE_ID, PARENT_RUN_IDS, NAME, RUN_TYPE, START_TIME, END_TIME, INPUTS, OUTPUTS, ERROR, "
+    "METADATA and EXTRA"
+)
 
 
 def find(records: list[dict[str, Any]]) -> list[Found]:
-    listed = [run for page in records for run in objects(page.get("runs")) or [page]]
+    pages = [record for record in records if record.keys() & {"runs", "items"}]
+    listed = [run for page in records for run in objects(first(page, "runs", "items")) or [page]]
     runs = list(_flattened([run for run in listed if "run_type" in run], parent=""))
-    parents = {run["id"]: run["parent_run_id"] for run in runs}
+    if not runs and any(page.get("items") and "next_cursor" in page for page in pages):
+        raise UsageError(
+            "its items have no run_type. LangSmith returns only the fields that a query names "
+            f"in `selects`: ask for {_SELECTS}."
+        )
+    parents = {run["id"]: run["ancestor"] or run["parent_run_id"] for run in runs}
     roots: dict[str, str] = {}
     traces: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for run in runs:
         traces[label(run.get("trace_id")) or _root(run["id"], parents, roots)].append(run)
-    return [Found(trace_id, partial(_build, members)) for trace_id, members in traces.items()]
+    warnings = missing_pages(pages) if runs else []
+    return [Found(key, partial(_build, members, warnings)) for key, members in traces.items()]
 
 
 def _flattened(runs: list[dict[str, Any]], parent: str) -> Iterator[dict[str, Any]]:
@@ -40,8 +52,10 @@ def _flattened(runs: list[dict[str, Any]], parent: str) -> Iterator[dict[str, An
         # A dotted order lists the ancestors, each as a time, a Z and an id.
         ids = [part.partition("Z")[2] for part in label(run.get("dotted_order")).split(".")]
         own = label(first(run, "id", "run_id")) or ids[-1] or f"{parent}.{position}"
-        above = parent or label(run.get("parent_run_id")) or "".join(ids[-2:-1])
-        yield {**run, "id": own, "parent_run_id": above}
+        ancestors = list(map(label, as_list(run.get("parent_run_ids")))) or ids[:-1]
+        above = parent or label(run.get("parent_run_id")) or "".join(ancestors[-1:])
+        # A run whose parent is on a missing page still belongs to its root's trace.
+        yield {**run, "id": own, "parent_run_id": above, "ancestor": "".join(ancestors[:1])}
         yield from _flattened(objects(run.get("child_runs")), own)
 
 
@@ -55,14 +69,16 @@ def _root(run: str, parents: dict[str, str], known: dict[str, str]) -> str:
     return root
 
 
-def _build(runs: list[dict[str, Any]]) -> Trace:
+def _build(runs: list[dict[str, Any]], warnings: list[str]) -> LoggedTrace:
     runs = sorted(runs, key=lambda run: label(run.get("dotted_order")))
-    return span_trace(map(_span, runs), source="langsmith")
+    return span_trace(map(_span, runs), source="langsmith", warnings=warnings)
 
 
 def _span(run: dict[str, Any]) -> Span:
     extra = as_dict(run.get("extra"))
     metadata = as_dict(extra.get("metadata") or run.get("metadata"))
+    said = first(run, "error", "error_preview")
+    failed = said or label(run.get("status")).upper() == "ERROR"
     span = Span(
         id=run["id"],
         parent=run["parent_run_id"],
@@ -72,7 +88,7 @@ def _span(run: dict[str, Any]) -> Span:
         end=seconds(run.get("end_time")),
         input=run.get("inputs"),
         output=run.get("outputs") or None,
-        error=error_from(text_of(run["error"]), default="Error") if run.get("error") else None,
+        error=error_from(text_of(said), default="Error") if failed else None,
         metadata=metadata,
         call_id=label(extra.get("tool_call_id")),
     )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from recovery.logs.files import as_dict, decoded, first, objects
-from recovery.values import Message, ToolRequest
+from recovery.logs import parts
+from recovery.logs.files import as_dict, as_list, first, label, objects
+from recovery.logs.parts import Content, Result
+from recovery.values import Message
 
 _ROLES = {
     "human": "user",
@@ -17,47 +18,22 @@ _ROLES = {
     "function": "tool",
 }
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "function")
-_REQUEST_BLOCKS = ("tool_call", "tool-call", "tool_use", "server_tool_use", "function_call")
-_RESULT_BLOCKS = (
-    "tool_result",
-    "tool-result",
-    "tool-return",
-    "tool_call_response",
-    "function_call_output",
-)
-_PLAIN_TEXT_KEYS = {"text", "thought", "thought_signature", "thoughtSignature"}
-_MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri")
+_CONTENT_KEYS = ("content", "parts", "contents", "text", "refusal", "summary", "output", "message")
+_REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 
 
-@dataclass
-class Request:
-    """A tool call that a message asks for, with the id that its result will carry."""
-
-    id: str | None
-    call: ToolRequest
-
-
-@dataclass
-class Result:
-    """A tool's result in a message, with the id of the request that it answers."""
-
-    id: str | None
-    tool: str | None
-    text: str
-    failed: bool = False
-
-
-@dataclass
-class LoggedMessage:
+@dataclass(kw_only=True)
+class LoggedMessage(Content):
     """A chat message, whatever dialect the log wrote it in."""
 
     role: str
     name: str | None = None
-    text: str = ""
     to: str | None = None
-    requests: list[Request] = field(default_factory=list)
-    results: list[Result] = field(default_factory=list)
     finish_reason: str | None = None
+    unlogged: bool = False
+    """The log has the message, but not what it said."""
+    is_aside: bool = False
+    """An item that the Responses API lists before a reply, and that says nothing itself."""
 
     @property
     def content(self) -> str:
@@ -86,35 +62,52 @@ def read_message(data: dict[str, Any]) -> LoggedMessage:
     data = _unwrap(data)
     message = LoggedMessage(
         role=_role(data) or "assistant",
-        name=_word(first(data, "name", "sender", "source", "agent")),
-        to=_word(first(data, "recipient", "to")),
-        finish_reason=_word(
-            data.get("finish_reason") or as_dict(data.get("response_metadata")).get("finish_reason")
-        ),
+        name=label(first(data, "name", "sender", "source", "agent")) or None,
+        to=label(first(data, "recipient", "to")) or None,
+        finish_reason=finish_reason(data),
     )
-    content = first(data, "content", "parts", "contents", "text", "refusal", "summary", "output")
-    if data.get("type") in (*_REQUEST_BLOCKS, *_RESULT_BLOCKS):
+    content = first(data, *_CONTENT_KEYS)
+    if parts.is_call_item(data) or parts.is_output_item(data):
         content, message.name = data, None
-    _read_content(content, message)
+    elif requests := _requests_as_text(content, message):
+        content, message.role = requests, "assistant"
+    if message.role == "tool" and not _holds_results(content):
+        message.results.append(_own_result(data, message))
+        return message
+    parts.read_content(content, message)
     _read_requests(data, message)
-    if message.role == "tool" and not message.results:
-        failed = data.get("status") == "error" or bool(first(data, "is_error", "error"))
-        call_id = _word(first(data, "tool_call_id", "call_id", "id"))
-        message.results.append(Result(call_id, message.name, message.text, failed))
-        message.text = ""
-    elif message.results and not message.text and message.role == "user":
+    if message.results and not message.text and message.role == "user":
         message.role = "tool"
+    if not (message.text or message.requests or message.results):
+        message.is_aside = data.get("type") == "reasoning" or content is data
+        message.unlogged = data.keys().isdisjoint(_CONTENT_KEYS) and not message.is_aside
     return message
 
 
-def text_of(value: Any) -> str:
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def finish_reason(data: dict[str, Any]) -> str | None:
+    """Why a reply ended, in its provider's words, from a message or from a response around it."""
+    extra = as_dict(data.get("additional_kwargs"))
+    content = data.get("content")
+    refuses = isinstance(content, list) and any(
+        part.get("type") == "refusal" for part in objects(content)
+    )
+    if refuses or first(data, "refusal") or first(extra, "refusal"):
+        return "refusal"
+    for holder in (data, *map(as_dict, map(data.get, ("response_metadata", "generation_info")))):
+        feedback = as_dict(first(holder, "prompt_feedback", "promptFeedback"))
+        reason = (
+            first(holder, *_REASON_KEYS)
+            or as_dict(holder.get("incomplete_details")).get("reason")
+            or first(feedback, "block_reason", "blockReason")
+        )
+        if reason and isinstance(reason, str):
+            return reason_word(reason)
+    return None
 
 
-def _word(value: Any) -> str | None:
-    return str(value) if isinstance(value, str | int) and value != "" else None
+def reason_word(reason: Any) -> str | None:
+    """Vercel writes `content-filter`, and a Python enum is logged as `FinishReason.STOP`."""
+    return label(reason).rpartition(".")[2].lower().replace("-", "_") or None
 
 
 def _unwrap(data: dict[str, Any]) -> dict[str, Any]:
@@ -136,49 +129,33 @@ def _role(data: dict[str, Any]) -> str | None:
         return _ROLES.get(role, role)
     if kind in _LANGCHAIN_TYPES and "content" in data:
         return _ROLES.get(kind, str(kind))
-    if kind in ("reasoning", "AIMessageChunk") or _is_call_item(data):
+    if kind in ("reasoning", "AIMessageChunk") or parts.is_call_item(data):
         return "assistant"
-    return "tool" if str(kind).endswith("_call_output") else None
+    return "tool" if parts.is_output_item(data) else None
 
 
-def _is_call_item(data: dict[str, Any]) -> bool:
-    """The Responses API lists calls, also of its built-in tools, between the messages."""
-    kind = str(data.get("type"))
-    return kind.endswith("_call") and kind != "tool_call"
+def _requests_as_text(content: Any, message: LoggedMessage) -> list[Any]:
+    """Koog logs calls as JSON in the content. A call that a model wrote as text stays text."""
+    if message.role != "tool" and message.finish_reason != "tool_calls":
+        return []
+    calls = as_list(content) if not isinstance(content, str) or '"function"' in content else []
+    has_form = all(parts.is_request(call) and "function" in call for call in calls)
+    return calls if has_form else []
 
 
-def _read_content(content: Any, message: LoggedMessage) -> None:
-    blocks = content if isinstance(content, list) else [content]
-    texts = [_read_block(block, message) for block in blocks]
-    if None in texts:  # Not content blocks, but data such as a tool's list of rows.
-        message.text = text_of(content)
-    else:
-        message.text = "\n".join(text for text in texts if text)
+def _holds_results(content: Any) -> bool:
+    found = Content()
+    if not isinstance(content, str):
+        parts.read_content(content, found)
+    return bool(found.results)
 
 
-def _read_block(block: Any, message: LoggedMessage) -> str | None:
-    """The block's text; calls and results go to `message`. None if it is no content block."""
-    if not isinstance(block, dict):
-        return (block or "") if isinstance(block, str | None) else None
-    block = {key: value for key, value in block.items() if value is not None}
-    kind = str(first(block, "type", "part_kind") or "")
-    if call := first(block, "function_call", "functionCall", "toolUse"):
-        message.requests.append(_request(as_dict(call)))
-    elif result := first(block, "function_response", "functionResponse", "toolResult"):
-        message.results.append(_result(as_dict(result)))
-    elif kind in _REQUEST_BLOCKS:
-        message.requests.append(_request(block))
-    elif kind in _RESULT_BLOCKS:
-        message.results.append(_result(block))
-    elif kind.endswith("text") or kind in ("thinking", "reasoning", "refusal"):
-        return text_of(first(block, "text", "content", kind))
-    elif isinstance(block.get("text"), str) and block.keys() <= _PLAIN_TEXT_KEYS:
-        return str(block["text"])
-    elif medium := next((name for name in _MEDIA if name in kind.split("_")), None):
-        return None if message.role == "tool" and "name" in block else f"[{medium}]"
-    elif kind != "redacted_thinking":
-        return None
-    return ""
+def _own_result(data: dict[str, Any], message: LoggedMessage) -> Result:
+    """The result in a tool's message that has no parts for it."""
+    content = first(data, *_CONTENT_KEYS)
+    result = parts.read_result(data if content is None else {**data, "content": content})
+    result.tool = message.name or result.tool
+    return result
 
 
 def _read_requests(data: dict[str, Any], message: LoggedMessage) -> None:
@@ -189,39 +166,4 @@ def _read_requests(data: dict[str, Any], message: LoggedMessage) -> None:
     calls = calls or objects(extra.get("tool_calls"))
     calls = calls or objects([data.get("function_call") or extra.get("function_call")])
     if calls:  # LangChain repeats a provider's content blocks here.
-        message.requests = [_request(call) for call in calls]
-
-
-def _request(data: dict[str, Any]) -> Request:
-    call = as_dict(data.get("function")) or as_dict(data.get("custom")) or data
-    name = _word(first(call, "name", "tool_name", "toolName")) or ""
-    arguments = first(call, "arguments", "args", "input")
-    error = None if name else "the call names no tool"
-    if isinstance(arguments, str) and "custom" not in data:
-        raw, arguments = arguments, decoded(arguments)
-        if not isinstance(arguments, dict):
-            arguments, error = raw, _why_malformed(raw)
-    call_id = _word(first(data, "call_id", "tool_call_id", "toolCallId", "toolUseId", "id"))
-    arguments = {} if arguments is None else arguments
-    return Request(call_id, ToolRequest(name=name, arguments=arguments, error=error))
-
-
-def _why_malformed(arguments: str) -> str:
-    try:
-        json.loads(arguments)
-    except (ValueError, RecursionError) as error:
-        return f"arguments are not valid JSON: {error}"
-    return "arguments are not a JSON object"
-
-
-def _result(data: dict[str, Any]) -> Result:
-    inner = LoggedMessage("tool")
-    _read_content(first(data, "content", "response", "result", "output"), inner)
-    return Result(
-        id=_word(
-            first(data, "tool_use_id", "tool_call_id", "call_id", "toolCallId", "toolUseId", "id")
-        ),
-        tool=_word(first(data, "name", "tool_name", "toolName")),
-        text=inner.content,
-        failed=bool(first(data, "is_error", "isError")) or data.get("status") == "error",
-    )
+        message.requests = [parts.read_request(call) for call in calls]

@@ -9,13 +9,12 @@ from typing import Any
 
 from recovery.logs.assembly import span_trace
 from recovery.logs.attributes import OPENINFERENCE_KIND, described, is_about_ai
-from recovery.logs.files import as_dict, as_list, first, objects
-from recovery.logs.importer import Found
-from recovery.logs.messages import text_of
+from recovery.logs.files import as_dict, as_list, first, label, objects, text_of
+from recovery.logs.importer import Found, LoggedTrace
 from recovery.logs.results import error_from
-from recovery.logs.spans import Span, label, seconds
+from recovery.logs.spans import Span, seconds
 from recovery.logs.supervised import ATTEMPT, RUN_ID, first_attempt
-from recovery.values import Error, Trace
+from recovery.values import Error
 
 _CONTAINERS = (
     "resourceSpans",
@@ -33,7 +32,7 @@ _ROLE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "a
 def find(records: list[dict[str, Any]]) -> list[Found]:
     traces: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for span in _spans(records):
-        traces[_id(span, "traceId", "trace_id")].append(span)
+        traces[_id(span, "traceId", "trace_id") or _session(span)].append(span)
     # A service's export also holds its health checks and database queries.
     relevant = {
         trace_id: spans
@@ -42,13 +41,15 @@ def find(records: list[dict[str, Any]]) -> list[Found]:
     }
     found = [Found(key, partial(_build, spans)) for key, spans in (relevant or traces).items()]
     if not found and any(key in record for record in records for key in _CONTAINERS[:2]):
-        return [Found("", Trace)]
+        return [Found("", LoggedTrace)]
     return found
 
 
 def _spans(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for record in records:
-        if inner := objects(first(record, *_CONTAINERS)):
+        # Tempo's and Jaeger's query APIs put OTLP under one more key.
+        holder = as_dict(first(record, "trace", "result")) if "attributes" not in record else {}
+        if inner := objects(first(record, *_CONTAINERS) or first(holder, *_CONTAINERS)):
             yield from _spans(inner)
         elif _id(record, *_SPAN_IDS) or is_about_ai(_attributes(record)):
             yield record
@@ -60,7 +61,11 @@ def _id(span: dict[str, Any], *keys: str) -> str:
     return label(first(span, *keys) or first(as_dict(span.get("context")), *keys))
 
 
-def _build(records: list[dict[str, Any]]) -> Trace:
+def _session(span: dict[str, Any]) -> str:
+    return label(first(_attributes(span), "gen_ai.conversation.id", "session.id"))
+
+
+def _build(records: list[dict[str, Any]]) -> LoggedTrace:
     openinference = any(OPENINFERENCE_KIND in _attributes(record) for record in records)
     source = "openinference" if openinference else "otel_genai"
     spans = list(map(_span, records))
@@ -69,7 +74,8 @@ def _build(records: list[dict[str, Any]]) -> Trace:
         for span, attributes in zip(spans, map(_attributes, records), strict=True)
         if RUN_ID in attributes and label(attributes.get(ATTEMPT)) == "1"
     }
-    return span_trace(first_attempt(spans, run_of) if run_of else spans, source=source)
+    spans = first_attempt(spans, run_of) if run_of else spans
+    return span_trace(spans, source=source, may_have_caller=True)
 
 
 def _span(record: dict[str, Any]) -> Span:
@@ -77,7 +83,8 @@ def _span(record: dict[str, Any]) -> Span:
     attributes = {**_content_in(events), **_attributes(record)}
     span = described(attributes)
     span.id = _id(record, *_SPAN_IDS)
-    span.parent = label(first(record, "parentSpanId", "parent_span_id", "parent_id"))
+    parent = first(record, "parentSpanId", "parent_span_id", "parent_id")
+    span.parent = label(parent or first(as_dict(record.get("parent")), *_SPAN_IDS))
     span.name = label(record.get("name"))
     span.start = seconds(first(record, "startTimeUnixNano", "start_time_unix_nano", "start_time"))
     span.end = seconds(first(record, "endTimeUnixNano", "end_time_unix_nano", "end_time"))
@@ -114,7 +121,8 @@ def _content_in(events: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
         elif name == "gen_ai.choice":
             said = body.get("message")
             reply = as_dict(said) or {"content": as_list(said) or said}
-            content["gen_ai.output.messages"] = [{"role": "assistant", **reply}]
+            ending = {"finish_reason": body.get("finish_reason")}
+            content["gen_ai.output.messages"] = [{"role": "assistant", **ending, **reply}]
         elif name.startswith("gen_ai."):
             content.update(found)
     return {"gen_ai.input.messages": prompt, **content} if prompt else content

@@ -4,67 +4,120 @@ from __future__ import annotations
 
 from typing import Any
 
-from recovery.logs.files import as_dict, as_list, decoded, first, objects
-from recovery.logs.messages import LoggedMessage, Result, is_message, read_message, text_of
+from recovery.logs import parts
+from recovery.logs.files import as_dict, as_list, decoded, first, label, objects, text_of
+from recovery.logs.messages import LoggedMessage, finish_reason, is_message, read_message
+from recovery.logs.parts import Result
 from recovery.values import Usage
 
 _PROMPT_KEYS = ("messages", "contents", "input", "prompts", "prompt")
 _REPLY_KEYS = ("generations", "choices", "candidates", "message", "output", "messages", "content")
+_MCP_RESULT_KEYS = {"content", "isError", "structuredContent", "meta", "_meta"}
 
 
 def read_prompt(value: Any) -> list[LoggedMessage]:
     value = decoded(value)
+    value = pair_as_message(value) or value
     if is_message(value):
         return [] if _is_tool_definition(value) else [read_message(value)]
     if isinstance(value, list):
-        if len(value) == 2 and value[0] in ("user", "human", "assistant", "ai", "system"):
-            return [read_message({"role": value[0], "content": value[1]})]
-        return [message for item in value for message in read_prompt(item)]
+        return _with_tool_roles([message for item in value for message in read_prompt(item)])
     if isinstance(value, dict) and (inner := first(value, *_PROMPT_KEYS)):
         system = first(value, "system", "instructions")
         system = system or as_dict(value.get("config")).get("system_instruction")
         return system_prompt(system) + read_prompt(inner)
-    return [LoggedMessage("user", text=text_of(value))] if value else []
+    return [LoggedMessage(role="user", text=text_of(value))] if value else []
+
+
+def pair_as_message(value: Any) -> dict[str, Any] | None:
+    """LangChain takes `("user", text)` for a message."""
+    match value:
+        case ["user" | "human" | "assistant" | "ai" | "system" as role, content]:
+            return {"role": role, "content": content}
+    return None
+
+
+def _with_tool_roles(prompt: list[LoggedMessage]) -> list[LoggedMessage]:
+    """Langfuse's handler for LangChain.js writes a tool's name as the role of its result."""
+    asked: set[str] = set()
+    for message in prompt:
+        if message.role in asked - {"user", "assistant", "system", "tool"}:
+            message.results = [Result(tool=message.role, text=message.text)]
+            message.role, message.name, message.text = "tool", message.role, ""
+        elif message.requests:
+            asked = {request.call.name for request in message.requests}
+    return prompt
 
 
 def system_prompt(content: Any) -> list[LoggedMessage]:
     return [read_message({"role": "system", "content": decoded(content)})] if content else []
 
 
+def is_response(data: dict[str, Any]) -> bool:
+    """Whether this is a model's response, in any provider's form."""
+    holds_reply = any(_holds_reply(data.get(key)) for key in _REPLY_KEYS)
+    return holds_reply or is_message(data) or finish_reason(data) is not None
+
+
 def read_reply(value: Any) -> LoggedMessage:
     """The reply in a provider's response. Several output items are joined into one message."""
     data = decoded(value)
     if is_message(data):
-        return read_message(data)
+        return _joined([read_message(data)])
     if isinstance(data, list) and data and all(map(_holds_reply, data)):
-        parts = [read_reply(item) for item in data]
-        return LoggedMessage(
-            "assistant",
-            text="\n".join(part.text for part in parts if part.text),
-            requests=[request for part in parts for request in part.requests],
-            finish_reason=parts[-1].finish_reason,
-        )
+        return _joined([read_reply(item) for item in data])
+    if isinstance(data, list) and data and all(isinstance(item, dict) for item in data):
+        return read_message({"role": "assistant", "content": data})
     if not isinstance(data, dict):
-        return LoggedMessage("assistant", text=text_of(data))
+        return LoggedMessage(role="assistant", text=text_of(data), unlogged=data is None)
+    reason = finish_reason(data)
     key = next((key for key in _REPLY_KEYS if _holds_reply(data.get(key))), None)
     if key:
         alternatives = key in ("choices", "candidates") and isinstance(data[key], list)
         reply = read_reply(data[key][0] if alternatives else data[key])
-    elif data.keys() & {"content", "text", "tool_calls"}:
+    elif data.keys() & {"content", "text", "tool_calls"} and not data.keys() & {"output"}:
         reply = read_message({**data, "role": "assistant"})
     else:
-        reply = LoggedMessage("assistant", text=text_of(value) if data else "")
-    if isinstance(reason := first(data, "finish_reason", "stop_reason"), str):
-        reply.finish_reason = reason.lower()
+        # A response that was stopped before it began has a reason, and no message.
+        text = text_of(value) if data and not reason else ""
+        reply = LoggedMessage(role="assistant", text=text, unlogged=not data)
+    if reply.finish_reason != "refusal":
+        reply.finish_reason = reason or reply.finish_reason
     return reply
+
+
+def _joined(items: list[LoggedMessage]) -> LoggedMessage:
+    texts = [item.text for item in items if item.text]
+    are_tokens = any(text.startswith(" ") for text in texts[1:])
+    return LoggedMessage(
+        role="assistant",
+        text=("" if are_tokens else "\n").join(texts),
+        requests=[request for item in items for request in item.requests],
+        hosted_requests=[request for item in items for request in item.hosted_requests],
+        hosted_results=[result for item in items for result in item.hosted_results],
+        finish_reason=items[-1].finish_reason,
+        unlogged=all(item.unlogged for item in items),
+    )
 
 
 def read_result(value: Any) -> Result:
     """A tool's result, taken out of the message that frameworks wrap it in."""
+    if value is None:
+        return Result()
     value = unwrapped(decoded(value))
     if is_message(value) and (message := read_message(value)).results:
         return message.results[0]
-    return Result(None, None, text_of(value))
+    data = as_dict(value)
+    if data.keys() >= {"name", "response"} and data.keys() <= {"id", "name", "response"}:
+        inner = read_result(data["response"])  # Gemini's `FunctionResponse`.
+        return Result(label(data.get("id")), label(data["name"]), inner.text, inner.failed)
+    if (
+        isinstance(data.get("content"), list)
+        and data["content"]
+        and data.keys() <= _MCP_RESULT_KEYS
+    ):
+        return parts.read_result(data)
+    return Result(text=text_of(value))
 
 
 def unwrapped(value: Any) -> Any:
@@ -134,7 +187,7 @@ def _holds_reply(value: Any) -> bool:
         return False
     is_content_block = "type" in value and "generation_info" not in value and "message" not in value
     has_text = bool(value.keys() & {"message", "content", "text"})
-    return is_message(value) or (has_text and not is_content_block)
+    return is_message(value) or (not is_content_block and (has_text or bool(finish_reason(value))))
 
 
 def _is_tool_definition(message: dict[str, Any]) -> bool:

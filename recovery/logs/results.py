@@ -1,20 +1,21 @@
 """Tells whether a logged tool result reports an error.
 
-It does if it is flagged as one, is JSON with an `error`, or opens with `Error:`, an exception or a
-non-zero exit code.
+It does if it is flagged as one, is JSON with an `error`, a status of `error` or a `success` of
+false, or opens with `Error:`, an exception or a non-zero exit code.
 """
 
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from recovery.detect import describe_error
-from recovery.logs.files import as_dict
-from recovery.logs.messages import text_of
+from recovery.logs.files import as_dict, first, label, text_of
 from recovery.values import Condition, Error
 
 MAX_MESSAGE = 2_000
 
+_NO_ERROR = ("none", "null", "false")
 _OPENS_WITH_ERROR = re.compile(
     r"\s*(?:[\w.]*(?:Error|Exception)\s*[:(]"
     r"|(?i:error\s*(?::|-\s)|error (?:invoking|executing|calling|running|while)\b)"
@@ -35,12 +36,24 @@ def exit_code(text: str) -> int | None:
 
 def reported_error(text: str, *, failed: bool = False) -> Error | None:
     """The error that a tool's result announces. Text that merely mentions one is none."""
-    data = as_dict(text)
     if failed or _OPENS_WITH_ERROR.match(text) or exit_code(text):
         return error_from(text)
-    if data.get("error") or data.get("status") == "error" or data.get("isError") is True:
-        return error_from(text_of(data.get("error")) or text)
+    data = as_dict(text)
+    if list(data) == ["result"]:  # Gemini takes only objects, so its frameworks wrap the rest.
+        return reported_error(text_of(data["result"]))
+    said = first(data, "error", "error_message", "errorMessage")
+    if (said and label(said).lower() not in _NO_ERROR) or _has_failed(data):
+        return error_from(text_of(said or data.get("message")) or text)
     return None
+
+
+def _has_failed(data: dict[str, Any]) -> bool:
+    """A status of `failed` does not count: it is as often that of the order which was looked up."""
+    return (
+        label(first(data, "status", "response_status", "responseStatus")).lower() == "error"
+        or first(data, "isError", "is_error") is True
+        or first(data, "success", "ok") is False
+    )
 
 
 def error_from(text: str, default: str = "ToolError") -> Error:

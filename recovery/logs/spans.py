@@ -11,6 +11,7 @@ from typing import Any, Literal
 from recovery.errors import UsageError
 from recovery.logs.files import MAX_DEPTH, check_length
 from recovery.logs.messages import LoggedMessage
+from recovery.logs.parts import Result
 from recovery.logs.payloads import number
 from recovery.values import Error, Usage
 
@@ -29,6 +30,7 @@ class Span:
     end: float = 0.0
     input: Any = None
     output: Any = None
+    """None when the log does not hold it."""
     error: Error | None = None
     agent: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -37,19 +39,23 @@ class Span:
     prompt: list[LoggedMessage] = field(default_factory=list)
     """With `reply`: given where the format spells them out, else read from input and output."""
     reply: LoggedMessage | None = None
+    finish_reason: str | None = None
     tools: tuple[str, ...] = ()
     usage: Usage = field(default_factory=Usage)
     tool: str = ""
     call_id: str = ""
+    result: Result | None = None
+    """A tool's result, where the format spells it out."""
+    attributes: dict[str, Any] = field(default_factory=dict)
 
     @property
     def has_content(self) -> bool:
-        return bool(self.input or self.output or self.prompt or self.reply)
+        return bool(self.input or self.output or self.prompt or self.reply or self.result)
 
-
-def label(value: Any) -> str:
-    """A name or an id, whatever type the exporter gave it."""
-    return str(value).strip() if isinstance(value, str | int) else ""
+    def set_aside(self) -> None:
+        """Keeps the span's place in the tree, and drops what another span says better."""
+        self.kind, self.prompt = "other", []
+        self.input = self.output = self.reply = None
 
 
 def seconds(moment: Any) -> float:

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from recovery.logs.conversation import conversation_trace, read_messages
-from recovery.logs.importer import Found
-from recovery.logs.messages import LoggedMessage, Result
+from recovery.logs.importer import Found, LoggedTrace
+from recovery.logs.messages import LoggedMessage
+from recovery.logs.parts import Result
 from recovery.logs.results import exit_code
-from recovery.values import Trace
 
 
 def find(records: list[dict[str, Any]]) -> list[Found]:
@@ -20,7 +20,7 @@ def find(records: list[dict[str, Any]]) -> list[Found]:
     ]
 
 
-def build(record: dict[str, Any]) -> Trace:
+def build(record: dict[str, Any]) -> LoggedTrace:
     """Reads only the question and the history, so that no label reaches the trace."""
     messages = read_messages([_named(item) for item in record["history"]])
     for message in messages:

@@ -4,7 +4,8 @@ import pytest
 from langchain_core.load import dumpd
 from langchain_core.messages import convert_to_messages, messages_to_dict
 
-from recovery.logs import read_log
+from recovery.errors import UsageError
+from recovery.logs import diagnose, read_log
 from tests.logs.samples import CHAT, GROUP_CHAT, request
 
 
@@ -48,6 +49,12 @@ def test_arguments_that_do_not_parse_are_marked(write, arguments):
         ("Error rates fell by half", False),
         ("The log mentions a ValueError: see below", False),
         ("exit code: 0", False),
+        ('{"response_status": "Error", "message": "No data"}', True),
+        ('{"success": false}', True),
+        ('{"result": "Error: not found"}', True),
+        ('{"content": [], "isError": true}', True),
+        ('{"order": 7, "status": "failed"}', False),
+        ('{"error": "none", "ok": true}', False),
     ],
 )
 def test_only_a_result_that_announces_an_error_is_one(write, result, is_error):
@@ -155,3 +162,177 @@ def test_labels_never_reach_a_trace(write):
 
     assert read_log(write(GROUP_CHAT)) == read_log(write(unlabelled))
     assert read_log(write([run])) == read_log(write({"traj": CHAT}))
+
+
+def answer(*parts):
+    return [{"role": "assistant", "content": [*parts, {"type": "text", "text": "Oslo"}]}]
+
+
+@pytest.mark.parametrize(
+    ("part", "reply"),
+    [
+        ({"type": "Acme.TextReasoningContent", "content": {"protectedData": "CooKAY89"}}, "Oslo"),
+        ({"type": "thinking", "thinking": "Hm.", "signature": "CooKAY89"}, "Hm.\nOslo"),
+        ({"type": "compaction", "blob": "CooKAY89"}, "[compaction]\nOslo"),
+        ({"inline_data": {"data": "CooKAY89"}}, "[file]\nOslo"),
+    ],
+)
+def test_a_part_that_is_not_text_does_not_turn_a_reply_into_json(write, part, reply):
+    assert read_log(write(answer(part))).output == reply
+
+
+@pytest.mark.parametrize(
+    ("parts", "result", "failed"),
+    [
+        (
+            [
+                {"type": "server_tool_call", "name": "search", "server_tool_call": {"q": "x"}},
+                {"type": "server_tool_call_response", "server_tool_call_response": {"n": 1}},
+            ],
+            '{"n": 1}',
+            False,
+        ),
+        ([{"type": "server_tool_call", "name": "search", "args": {"q": "x"}}], None, False),
+        (
+            [
+                {"type": "server_tool_use", "id": "a", "name": "search", "input": {"q": "x"}},
+                {
+                    "type": "web_search_tool_result",
+                    "tool_use_id": "a",
+                    "content": [{"type": "web_search_result", "encrypted_content": "CooKAY89"}],
+                },
+            ],
+            None,
+            False,
+        ),
+        (
+            [
+                {
+                    "type": "mcp_call",
+                    "id": "a",
+                    "name": "search",
+                    "arguments": '{"q": "x"}',
+                    "error": "down",
+                }
+            ],
+            "down",
+            True,
+        ),
+    ],
+)
+def test_a_tool_that_the_provider_ran_is_a_call_before_the_reply(write, parts, result, failed):
+    ran, replied = read_log(write(answer(*parts))).steps[0].calls
+
+    assert (ran.tool, ran.arguments, ran.result) == ("search", {"q": "x"}, result)
+    assert (ran.unlogged, ran.error is not None) == (result is None, failed)
+    assert (replied.reply, replied.tool_requests) == ("Oslo", [])
+
+
+SAID = {"role": "assistant", "content": "It is"}
+
+
+@pytest.mark.parametrize(
+    ("response", "ending"),
+    [
+        ({"choices": [{"message": SAID, "finish_reason": "length"}]}, "cut_off"),
+        (
+            {"choices": [{"message": {**SAID, "refusal": "No."}, "finish_reason": "stop"}]},
+            "refused",
+        ),
+        ({"body": {"choices": [{"message": SAID, "finish_reason": "stop"}]}}, "complete"),
+        ({**SAID, "stop_reason": "max_tokens"}, "cut_off"),
+        ({**SAID, "response_metadata": {"stopReason": "guardrail_intervened"}}, "filtered"),
+        ({"output": {"message": SAID}, "stopReason": "max_tokens"}, "cut_off"),
+        ({"message": SAID, "done_reason": "length"}, "cut_off"),
+        ({"output": [SAID], "incomplete_details": {"reason": "max_output_tokens"}}, "cut_off"),
+        (
+            {"output": [], "text": {}, "incomplete_details": {"reason": "content_filter"}},
+            "filtered",
+        ),
+        ({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}, "malformed"),
+        ({"promptFeedback": {"blockReason": "SAFETY"}}, "filtered"),
+        (
+            {"generations": [[{"text": "It", "generation_info": {"finish_reason": "length"}}]]},
+            "cut_off",
+        ),
+    ],
+)
+def test_how_a_reply_ended_is_read_in_every_providers_form(write, response, ending):
+    trace = read_log(write({"request": {"messages": CHAT[:2]}, "response": response}))
+
+    [call] = trace.steps[2].model_calls
+    assert call.ending == ending
+    assert call.reply in ("It is", "It", "")
+
+
+ROWS = [
+    ("s1", "user", "Refund my kettle."),
+    ("s2", "user", "Where is my parcel?"),
+    ("s1", "assistant", "Refunded."),
+    ("s2", "assistant", "On its way."),
+]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda name, message: {"session_id": name, **message},
+        lambda name, message: {"conversationId": name, **message},
+        lambda name, message: {"metadata": {"thread_id": name}, **message},
+        lambda name, message: {"session": {"id": name}, **message},
+        lambda name, message: {"user_id": name, **message},
+        lambda name, message: {"sessionId": name, "type": "entry", "message": message},
+    ],
+)
+@pytest.mark.parametrize("wrap", [list, lambda rows: {"messages": rows}])
+def test_interleaved_sessions_are_never_merged(write, row, wrap):
+    path = write(wrap([row(name, {"role": role, "content": text}) for name, role, text in ROWS]))
+
+    with pytest.raises(UsageError, match="#1 s1, #2 s2"):
+        read_log(path)
+    steps = read_log(path, trace="s2").steps
+
+    assert [step.output for step in steps] == ["Where is my parcel?", "On its way."]
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        lambda number: {"session_id": "s1", "trace_id": number // 2},
+        lambda number: {"session_id": "s1"} if number else {},
+        lambda number: {"run_id": number},
+    ],
+)
+def test_ids_within_one_session_do_not_split_it(write, ids):
+    log = [message | ids(number) for number, message in enumerate(CHAT)]
+
+    assert read_log(write(log)) == read_log(write(CHAT))
+
+
+@pytest.mark.parametrize(
+    ("returned", "stated", "invented"),
+    [
+        ("34.5", "$34.50", False),
+        ("34", "$34.00", False),
+        ("1234.5", "$1,234.50", False),
+        ("1234.5", "1.234,50 €", False),
+        ("34.5", "34.50EUR", False),
+        ("16.629999999999995", "$16.63", False),
+        ("34.567", "$34.57", False),
+        ("34.5", "$34.05", True),
+        ("340", "$34", True),
+        (None, "$34.50", False),
+    ],
+)
+def test_a_figure_in_another_spelling_is_not_invented(write, returned, stated, invented):
+    result = {"role": "tool", "tool_call_id": "a", "content": f'{{"total": {returned}}}'}
+    log = [
+        {"role": "user", "content": "Please refund my kettle."},
+        {"role": "assistant", "tool_calls": [request("a", "refund", "{}")]},
+        *[result] * (returned is not None),
+        {"role": "assistant", "content": f"I have refunded {stated} for your kettle."},
+    ]
+
+    suspects = diagnose(write(log)).suspects
+
+    assert any("figures that nothing" in suspect.reason for suspect in suspects) is invented

@@ -54,7 +54,7 @@ class State(TypedDict):
     city: str
 
 
-def run(city, callbacks=()):
+def graph():
     def plan(state):
         return {"messages": [("user", f"Find the fare to {state['city']}")]}
 
@@ -67,9 +67,13 @@ def run(city, callbacks=()):
     builder.add_edge(START, "plan")
     builder.add_conditional_edges("plan", route, ["booker"])
     builder.add_edge("booker", END)
+    return builder.compile()
+
+
+def run(city, callbacks=()):
     inputs = {"messages": [("user", "Book my trip")], "city": city}
     with contextlib.suppress(ValueError):
-        builder.compile().invoke(inputs, {"callbacks": list(callbacks)})
+        graph().invoke(inputs, {"callbacks": list(callbacks)})
 
 
 def openinference_spans(*cities, **config):
