@@ -44,7 +44,8 @@ test-newest: .venv-newest/.ready
 test-servers: .venv/.tools
 	$(BIN)/python -m pytest -q -n 3 -p tests.servers.plugin --one-driver \
 		-m 'not long and not sqlite' $(ARGS) \
-		tests/servers tests/store tests/cli tests/supervisor tests/search/test_learning.py \
+		tests/servers tests/store tests/cli tests/operating tests/supervisor \
+		tests/search/test_learning.py \
 		$(STORE_BLIND:%=--ignore=tests/supervisor/test_%.py)
 
 # Runs the demos from a wheel and from a git install, outside the repository.

@@ -106,12 +106,16 @@ def test_ended_connections_are_replaced_behind_a_proxy_that_keeps_them_open(prim
             while data := source.recv(65536):
                 target.sendall(data)
 
+    def hang_up(end):
+        with suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)
+
     def forward():
         with suppress(OSError):
             while True:
                 near = proxy.accept()[0]
                 far = socket.create_connection(("127.0.0.1", primary.port))
-                stack.callback(near.shutdown, socket.SHUT_RDWR)
+                stack.callback(hang_up, near)
                 for ends in ((near, far), (far, near)):
                     threading.Thread(target=copy, args=ends, daemon=True).start()
 

@@ -112,9 +112,6 @@ class PostgresJournal(SqlJournal):
                 self._fences.pop(held.name, None)
             self._held.pop(held.name, None)
 
-    def _delete_checkpoints(self, threads: list[str]) -> None:
-        self.checkpointer().delete_threads(threads)
-
     def _checkpoint_tables(self) -> Sequence[str]:
         with self._database.read() as connection:
             query = "SELECT 1 WHERE to_regclass('checkpoint_writes') IS NOT NULL"
