@@ -1,6 +1,8 @@
-"""Notices that an attempt has failed: errors, loops, malformed calls and users' own detectors."""
+"""Notices that an attempt has failed: errors, the built-in detectors and users' own."""
 
-from recovery.detect.errors import describe_error, failure_from_error
-from recovery.detect.watch import Detector, Watch, detect_in_log
+from recovery.detect.built_in import Finding
+from recovery.detect.errors import describe_error as describe_error
+from recovery.detect.errors import failure_from_error as failure_from_error
+from recovery.detect.in_log import detect_in_log, findings_in_log
 
-__all__ = ["Detector", "Watch", "describe_error", "detect_in_log", "failure_from_error"]
+__all__ = ["Finding", "detect_in_log", "findings_in_log"]

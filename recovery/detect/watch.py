@@ -1,27 +1,16 @@
-"""Watches one attempt as it runs.
-
-A repeat is only ever probably a loop, so how long it may go on depends on what else is known:
-
-| the repeat | is a loop after |
-|---|---|
-| Of a tool whose policy sets `repeats` | That many rounds |
-| Looks like polling | 20 times `repeats`; never once guided, or with no model to guide |
-| Goes on after two guided repairs, or after the last that the budget allows | 10 times `repeats` |
-| Any other | `repeats` rounds |
-"""
+"""Runs the detectors over one attempt, each at the level that the policy gives it."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
-from recovery.detect.caught import caught_errors
-from recovery.detect.errors import failure_from_error
-from recovery.detect.loops import Call, Cycles, tool_names
-from recovery.detect.malformed import malformed_call
-from recovery.detect.polling import may_be_polling
+from recovery.detect.built_in import Call, Finding, Level, RepeatRules
+from recovery.detect.detectors import DETECTORS
+from recovery.detect.detectors.cut_off import cut_off_failure
+from recovery.detect.detectors.swallowed_errors import swallowed_errors
+from recovery.detect.replies import Reply
 from recovery.errors import UsageError
 from recovery.values import Attempt, Failure, ModelCall, Step, Trace
 
@@ -29,137 +18,133 @@ Detector = Callable[[Trace], Failure | None]
 """A user's check of an attempt that ran to its end."""
 
 _MAX_WARNINGS = 20
-_CODE_PATIENCE = 20
-_POLLING_PATIENCE = 20
-_INSISTING_PATIENCE = 10
-_GUIDED_REPAIRS = 2
 
 
 class Watch:
-    """Told of each call and step as it ends. Only a loop stops an attempt before its end."""
+    """Told of each call and step as it ends. Only a repeat or a cut call stops an attempt early."""
 
     def __init__(
         self,
         *,
+        levels: Mapping[str, Level] | None = None,
         repeats: int = 5,
         tool_repeats: Callable[[str], int | None] = lambda tool: None,
-        swallowed_errors: bool = False,
         detectors: Iterable[Detector] = (),
         attempts: Sequence[Attempt] = (),
         is_last_attempt: bool = False,
         can_repair: Callable[[], bool] = lambda: True,
     ) -> None:
-        """`attempts` are the run's, this one included. No loop is stopped unless `can_repair`."""
-        self._times_guided = _times_guided(attempts)
-        self._is_last_attempt = is_last_attempt
-        self._can_repair = can_repair
-        self._allowed_repeats: dict[str, None] = {}
-        self._repeats = repeats
-        self._tool_repeats = tool_repeats
-        self._swallowed_errors = swallowed_errors
+        """`attempts` are the run's, this one included. No repeat is stopped unless `can_repair`."""
+        self._levels = {name: each.level for name, each in DETECTORS.items()} | dict(levels or {})
         self._detectors = tuple(detectors)
-        self._steps = Cycles(self._limit, self._patience)
+        rules = RepeatRules(
+            repeats, tool_repeats, True, can_repair, _times_guided(attempts), is_last_attempt
+        )
+        self._finders = {
+            name: finder(replace(rules, stops=level == "repair"))
+            for name, level in self._levels.items()
+            if level != "off" and (finder := DETECTORS[name].finder)
+        }
         self._counted: set[int] = set()
-        self._calls: dict[int, Cycles] = {}
-        self._asked_at_once: Counter[str] = Counter()
+        self._cut_calls: dict[str, tuple[set[str], Failure]] = {}
+        """By speaker, the tools that its latest reply asked for, if that was cut off."""
+        self.stopped_by: Finding | None = None
+        """The first repeat that was to stop the attempt."""
+
+    # While the attempt runs
 
     def seen(self, trace: Trace) -> None:
         """Take in the steps that finished before this watch began."""
         for step in trace.steps:
-            for call in step.model_calls:
-                self._note_requests(call)
-            self.after_step(trace, step)
+            for call in step.calls if step.status in ("ok", "error") else ():
+                self.after_call(step, call)
+            self.after_step(step)
 
-    def after_call(self, trace: Trace, step: Step, call: Call) -> Failure | None:
-        """A loop inside `step`, whose calls already include this one."""
+    def after_call(self, step: Step, call: Call) -> Failure | None:
+        """A repeat that this call completes. The step's calls already include it."""
         if isinstance(call, ModelCall):
-            self._note_requests(call)
-        if call.error and call.error.condition in ("transient", "rate_limit"):
-            # The workflow's own retries repeat calls, and have their own limit.
-            self._calls.pop(step.index, None)
-            return None
-        calls = self._calls.get(step.index)
-        # A step that runs again after a pause starts with no calls.
-        if calls is None or len(calls) >= len(step.model_calls) + len(step.tool_calls):
-            limit = partial(self._limit_within_step, step)
-            calls = self._calls[step.index] = Cycles(limit, self._patience)
-        return calls.add_call(step, call)
+            reply = Reply(step, call)
+            self._cut_calls.pop(reply.speaker, None)
+            if failure := self.cut_call_in(reply):
+                self._cut_calls[reply.speaker] = {r.name for r in call.tool_requests}, failure
+        return self._first(
+            {n: finder.after_call(step, call) for n, finder in self._finders.items()}
+        )
 
-    def after_step(self, trace: Trace, step: Step) -> Failure | None:
-        """A loop that `step` completes."""
-        self._calls.pop(step.index, None)
+    def after_step(self, step: Step) -> Failure | None:
+        """A repeat that `step` completes."""
         if step.status not in ("ok", "error") or step.index in self._counted:
             return None
         self._counted.add(step.index)
-        return self._steps.add_step(step)
+        return self._first(
+            {name: finder.after_step(step) for name, finder in self._finders.items()}
+        )
 
-    def at_end(self, trace: Trace) -> Failure | None:
-        """What is wrong with an attempt that raised nothing."""
-        if failure := malformed_call(trace):
-            return failure
-        for caught in caught_errors(trace) if self._swallowed_errors else ():
-            if not caught.retried:
-                return Failure(
-                    kind="swallowed_error",
-                    message=str(caught),
-                    step=caught.step.index,
-                    tool=caught.tool,
-                    error=caught.error,
-                )
-        for detector in self._detectors:
-            if failure := _run_detector(detector, trace):
+    def _first(self, found: Mapping[str, Failure | None]) -> Failure | None:
+        for name, failure in found.items():
+            if failure is not None:
+                self.stopped_by = self.stopped_by or Finding(name, failure, is_warning=False)
                 return failure
         return None
 
-    def warnings(self, trace: Trace) -> list[str]:
-        """A line for each distinct error that the workflow caught, and for each allowed repeat."""
-        ended = (step.error for step in trace.steps[::-1] if step.parent is None)
-        raised = next(filter(None, ended), None) if trace.output is None else None
-        lines = list(dict.fromkeys(map(str, caught_errors(trace, raised))))
-        if len(lines) > _MAX_WARNINGS:
-            lines[_MAX_WARNINGS:] = [f"{len(lines) - _MAX_WARNINGS} more errors were caught."]
-        return [*lines, *self._allowed_repeats][: 2 * _MAX_WARNINGS]
+    def cut_call_in(self, reply: Reply) -> Failure | None:
+        """The failure of a reply that was cut off while it asked for tools."""
+        call = reply.call
+        asks = call.cut_off and not all(request.is_answer for request in call.tool_requests)
+        return cut_off_failure(reply) if asks and self._levels["cut_off"] == "repair" else None
 
-    def _note_requests(self, call: ModelCall) -> None:
-        if len(call.tool_requests) > 1:
-            self._asked_at_once |= Counter(request.name for request in call.tool_requests)
+    def before_tool(self, tool: str) -> Failure | None:
+        """Why this tool must not run: the reply that asked for it was cut off."""
+        return next((failure for tools, failure in self._cut_calls.values() if tool in tools), None)
 
-    def _limit(self, calls: Sequence[Call]) -> int:
-        limits = (self._tool_repeats(tool) or self._repeats for tool in set(tool_names(calls)))
-        return max(2, max(limits, default=self._repeats))
+    # At its end
 
-    def _patience(self, calls: Sequence[Call], repeat: Failure) -> int | None:
-        if any(map(self._tool_repeats, tool_names(calls))):
-            return 1
-        insists = self._times_guided >= (1 if self._is_last_attempt else _GUIDED_REPAIRS)
-        patience: int | None
-        if not self._can_repair():
-            patience, why = None, "no repair was possible"
-        elif may_be_polling(calls):
-            has_model = any(isinstance(call, ModelCall) for call in calls)
-            patience = _POLLING_PATIENCE if has_model and not self._times_guided else None
-            why = "it may be polling"
-        elif insists:
-            patience, why = _INSISTING_PATIENCE, "guidance did not end it"
-        else:
-            return 1
-        self._allowed_repeats[f"{repeat.message}. It was left to go on, since {why}."] = None
-        return patience
+    def asked_for(self, trace: Trace) -> Failure | None:
+        """What the user's own detectors and settings fail an attempt for that raised nothing."""
+        swallowed = swallowed_errors(trace) if self._levels["swallowed_errors"] == "repair" else ()
+        own = (_run_detector(detector, trace) for detector in self._detectors)
+        return next(iter(swallowed), None) or next(filter(None, own), None)
 
-    def _limit_within_step(self, step: Step, calls: Sequence[Call]) -> int:
-        # Equal calls that one reply asked for are one round, not several.
-        batch = max((self._asked_at_once[tool] for tool in tool_names(calls)), default=1)
-        # Code that looks one thing up for each of its items is no agent going round in circles.
-        by_code = not step.model_calls and not any(map(self._tool_repeats, tool_names(calls)))
-        return self._limit(calls) * max(batch, _CODE_PATIENCE if by_code else 1)
+    def findings(self, trace: Trace, *, shown: Collection[int] = ()) -> list[Finding]:
+        """What the built-in detectors find in an attempt that ran to its end, earliest first.
+
+        A person has been `shown` some steps at a pause and has let the run go on, so what is found
+        in those is only a warning.
+        """
+        found: dict[int | None, Finding] = {}
+        for name, level in self._levels.items():
+            if level == "off" or name == "swallowed_errors":
+                continue
+            for failure in DETECTORS[name].at_end(trace):
+                repairs = level == "repair" and failure.advice and failure.step not in shown
+                earlier = found.get(failure.step)
+                if earlier is None or (earlier.is_warning and repairs and earlier.failure.advice):
+                    found[failure.step] = Finding(name, failure, is_warning=not repairs)
+        return sorted(found.values(), key=lambda finding: finding.failure.step or 0)
+
+    def passed_over(self, trace: Trace) -> Iterator[Finding]:
+        """The errors that the workflow caught and the repeats that went on, however it ended."""
+        if self._levels["swallowed_errors"] != "off":
+            ended = (step.error for step in trace.steps[::-1] if step.parent is None)
+            raised = next(filter(None, ended), None) if trace.output is None else None
+            for failure in swallowed_errors(trace, raised):
+                yield Finding("swallowed_errors", failure, is_warning=True)
+        for name, finder in self._finders.items():
+            yield from (Finding(name, each, is_warning=True) for each in finder.allowed.values())
+
+
+def warnings_of(findings: Iterable[Finding]) -> list[str]:
+    lines = list(dict.fromkeys(finding.failure.message for finding in findings))
+    if len(lines) > _MAX_WARNINGS:
+        lines[_MAX_WARNINGS:] = [f"{len(lines) - _MAX_WARNINGS} more warnings are left out."]
+    return lines
 
 
 def _times_guided(attempts: Sequence[Attempt]) -> int:
-    """How many of the latest repairs, in a row, answered a loop with guidance alone."""
     times = 0
     for failed, repaired in reversed([*pairwise(attempts)]):
-        looped = failed.failure is not None and failed.failure.kind == "loop"
-        if not (looped and repaired.repair and repaired.repair.action == "revise_prompt"):
+        repeated = failed.failure is not None and failed.failure.kind in ("loop", "repeated_error")
+        if not (repeated and repaired.repair and repaired.repair.action == "revise_prompt"):
             break
         times += 1
     return times
@@ -180,19 +165,3 @@ def _run_detector(detector: Detector, trace: Trace) -> Failure | None:
             f"{len(trace.steps)} steps. Give a step's `index`, or None."
         )
     return failure
-
-
-def detect_in_log(trace: Trace) -> Failure | None:
-    """The failure that a supervisor with the default policy would have seen in an imported log."""
-    watch = Watch()
-    for step in trace.steps:
-        for call in step.calls:
-            if failure := watch.after_call(trace, step, call):
-                return failure
-        if failure := watch.after_step(trace, step):
-            return failure
-    outermost = [step for step in trace.steps if step.parent is None]
-    if outermost and (error := outermost[-1].error):
-        inside = [outermost[-1], *trace.within(outermost[-1])]
-        return failure_from_error(error, [step for step in inside if step.error][-1])
-    return watch.at_end(trace)

@@ -9,6 +9,7 @@ it is shown, so:
   takes its place on the node's later visits, and once a repair goes back to an earlier step. Other
   guidance stays in force until its step is blamed again.
 - A `reminder` holds no value, and is given wherever no hint applies.
+- A detector's `advice` is all that the step in which it found the fault is told.
 - The default pack shows a planner its old plan only on the last `replan`. Until then the planner
   sees declared effects with their arguments, and undeclared tools by name only.
 """
@@ -23,7 +24,7 @@ from typing import Any
 from recovery.masking import mask
 from recovery.policy.situation import Situation
 from recovery.policy.template import fill
-from recovery.values import Change, EffectRecord, Failure, Step
+from recovery.values import Change, EffectRecord, Failure, Step, Trace
 from recovery.values.plain import plain
 
 MAX_QUOTE = 1200
@@ -126,7 +127,7 @@ def fill_template(template: str, situation: Situation, step: Step | None) -> str
 
 def guide(situation: Situation, step: Step, **options: Any) -> Change:
     """The change that gives `step` its guidance. The options are those of `write_guidance`."""
-    hint = _hint(situation, step)
+    hint = None if _advice(situation.failure, situation.trace, step) else _hint(situation, step)
     guidance = write_guidance(situation, step, hint=hint, **options)
     if hint is None or options.get("template"):
         return Change(step=step.index, guidance=guidance)
@@ -157,6 +158,11 @@ def write_guidance(
         # A template stands as written, unless its rung asks for the old output as well.
         asked = situation.options.get("show_output") and "{output}" not in template
         return "\n".join([fill_template(template, situation, step), *(shown if asked else [])])
+    advised = _advice_so_far(situation, step)
+    if advice := _advice(situation.failure, situation.trace, step):
+        others = [each for each in advised if each != advice]
+        again = _requests(situation, step, None) if advice in advised else []
+        return "\n".join([*others, advice, *shown, *again])
     told = [*_failures(situation, step), *_cause(situation, step, reason=not hint), *shown]
     parts = list(told)
     if failure_text(situation.failure) == _WORDLESS and (told or not hint):
@@ -168,7 +174,23 @@ def write_guidance(
     parts += _requests(situation, step, hint or _reminder(situation, step))
     if told:
         parts.append("Keep your format; do not mention this note.")
-    return "\n".join(parts)
+    return "\n".join([*advised, *parts])
+
+
+def _advice(failure: Failure | None, trace: Trace, step: Step | None) -> str | None:
+    """A detector's own words, for the node in which it found the fault."""
+    if failure is None or failure.advice is None or failure.step is None or step is None:
+        return None
+    if trace.steps[failure.step].lane != step.lane:
+        return None
+    return failure.advice.replace("{failure}", quote(failure_text(failure)))
+
+
+def _advice_so_far(situation: Situation, step: Step | None) -> list[str]:
+    """New guidance replaces the step's earlier guidance, and what that mended must stay mended."""
+    failed = (each for each, change in situation.earlier_changes(step) if change.guidance)
+    given = (_advice(each.failure, each.trace, step) for each in failed)
+    return list(dict.fromkeys(filter(None, given)))[-2:]
 
 
 def _failures(situation: Situation, step: Step | None) -> list[str]:
@@ -180,7 +202,7 @@ def _failures(situation: Situation, step: Step | None) -> list[str]:
     before = [
         failure_text(failed.failure)
         for failed, change in situation.earlier_changes(step)
-        if change.guidance and failed.failure
+        if change.guidance and failed.failure and not failed.failure.advice
     ]
     for text in [text for text in dict.fromkeys(before) if text not in (now, _WORDLESS)][-2:]:
         parts.append(f"Before that, it failed with:\n{quote(text, MAX_REMARK)}")

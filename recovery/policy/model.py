@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from os import PathLike, fspath
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -18,12 +18,15 @@ from pydantic import (
     Field,
     ValidationError,
     ValidationInfo,
+    create_model,
     field_validator,
     model_serializer,
     model_validator,
 )
 from pydantic.json_schema import SkipJsonSchema
 
+from recovery.detect.built_in import Level
+from recovery.detect.detectors import DETECTORS
 from recovery.policy.options import OPTIONS, Repeatable
 from recovery.policy.spelling import (
     Count,
@@ -103,15 +106,45 @@ class Budget(Section):
     seconds: OrNone[Seconds] = None
 
 
-class Detect(Section):
+def _switch_as_level(value: Any, info: ValidationInfo) -> Any:
+    """`swallowed_errors` is also a switch, and is warned of while that is off."""
+    if isinstance(value, str) and value.lower() in _SWITCH:
+        value = _SWITCH[value.lower()]
+    if value in (True, False):
+        return "repair" if value else "warn" if info.field_name == "swallowed_errors" else "off"
+    return "" if value is None else value
+
+
+_SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False}
+_Level = Annotated[
+    Level,
+    one_of(*get_args(Level)),
+    BeforeValidator(_switch_as_level, json_schema_input_type=Level | bool),
+]
+if TYPE_CHECKING:
+    _Levels = Section
+else:
+    _Levels = create_model(
+        "_Levels",
+        __base__=Section,
+        **{
+            name: (_Level, Field(each.level, description=each.summary))
+            for name, each in DETECTORS.items()
+        },
+    )
+
+
+class Detect(_Levels):
     """What counts as a failure, besides exceptions and failed checks."""
 
     repeats: _Repeats = 5
     """The same calls with the same results, this many times, are a loop."""
     step_timeout: OrNone[Annotated[Seconds, Field(gt=0)]] = None
     """How long one step may take. Setting it moves sync nodes to another thread."""
-    swallowed_errors: bool = False
-    """Whether a call's error that the workflow caught is a failure."""
+
+    @property
+    def levels(self) -> dict[str, Level]:
+        return {name: getattr(self, name) for name in DETECTORS}
 
 
 class Attribution(Section):

@@ -34,6 +34,8 @@ class RewindPoint(BaseModel):
     """Tasks around the rewind point: their writes are dropped, their subgraphs go on."""
     discarded: list[str] = Field(default_factory=list)
     """Tasks at the pinned checkpoints that start over, subgraphs and all."""
+    returns_to: int | None = None
+    """An earlier attempt, whose branch is seen whole in place of the last one's."""
 
 
 class Safeguards(BaseModel):
@@ -84,6 +86,10 @@ class Progress(BaseModel):
     """How many steps had finished when a person last edited its state."""
     checkpoints_lost: str | None = None
     """The fault since which the run's checkpoints have not been stored in our database."""
+    usable: list[int] = Field(default_factory=list)
+    """The attempts that ran to their end, and that only a built-in detector found fault with."""
+    kept_result: int | None = None
+    """The usable attempt whose result the run ends with, since no repair did better."""
     verified: bool = False
     """The last attempt has passed its checks, and its effects are settled."""
     committing: bool = False

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
-from recovery.detect import Watch, describe_error
+from recovery.detect import describe_error
+from recovery.detect.watch import Watch
 from recovery.errors import StoreError
 from recovery.intercept.scope import Stop
 from recovery.runtime import crash_points
@@ -65,7 +66,7 @@ class Recorder:
         self.watch = Watch(
             repeats=policy.detect.repeats,
             tool_repeats=lambda tool: getattr(policy.tool(tool), "repeats", None),
-            swallowed_errors=policy.detect.swallowed_errors,
+            levels=policy.detect.levels,
             detectors=session.hooks.detectors,
             attempts=without_waits(session.run.attempts),
             is_last_attempt=not session.balance().repairs,
@@ -191,7 +192,7 @@ class Recorder:
                 step.error = describe_error(error)
                 self.raised.append((error, step))
             self.session.touch_step(step)
-            self.notice(self.watch.after_step(self.trace, step))
+            self.notice(self.watch.after_step(step))
 
     def store_step(self, step: Step) -> None:
         """Blocks. A step is stored before LangGraph stores its writes."""

@@ -126,4 +126,4 @@ class RunningStep:
             else:
                 step.tool_calls.append(call)
             recorder.session.touch_step(step)
-            recorder.notice(recorder.watch.after_call(recorder.trace, step, call))
+            recorder.notice(recorder.watch.after_call(step, call))

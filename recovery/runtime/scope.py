@@ -6,8 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
+from recovery.detect.replies import Reply
 from recovery.intercept.scope import ModelPlan, ProviderSide, ToolInvocation
 from recovery.runtime.active_changes import plan_for
 from recovery.runtime.backoff import PacedCall
@@ -16,6 +17,7 @@ from recovery.runtime.effect_spec import EffectSpec
 from recovery.runtime.halt import Halt
 from recovery.runtime.own_acts import OwnActs
 from recovery.runtime.provider_acts import ProviderActs
+from recovery.runtime.recorder import Cause
 from recovery.runtime.running_step import RunningStep
 from recovery.runtime.tool_guard import ToolCallGuard, enclosing_calls
 from recovery.values import ModelCall, ToolCall
@@ -107,11 +109,17 @@ class StepScope(RunningStep):
     def _check_requests(self, call: ModelCall) -> None:
         if not call.tool_requests or self.recorder.session.observing or self.recorder.closed:
             return
+        cut = self.recorder.watch.cut_call_in(Reply(self.step, call))
+        if cut and self.recorder.unseen.may_run_unseen(self.step, call):
+            self._leave_unused(call, cut)
         try:
             self.recorder.unseen.before_reply_is_used(self.step, call)
         except Halt as halt:
-            self.step.site = {**self.step.site, "unused_reply": call.order}
-            self.stop(halt)
+            self._leave_unused(call, halt)
+
+    def _leave_unused(self, call: ModelCall, cause: Cause) -> NoReturn:
+        self.step.site = {**self.step.site, "unused_reply": call.order}
+        self.stop(cause)
 
     def before_act(self, what: str) -> None:
         if self.outlived or self.recorder.session.observing:

@@ -16,11 +16,10 @@ from recovery.runtime.backoff import Backoff
 from recovery.runtime.hooks import Hooks
 from recovery.runtime.progress import Progress, RewindPoint
 from recovery.store.journal import Entry, RunWriter
-from recovery.values import Attempt, Event, Run, Step, Usage
+from recovery.values import Attempt, Event, Run, Status, Step, Usage
 from recovery.values.budget import Balance, is_charged
 
 log = logging.getLogger("recovery")
-log.addHandler(logging.NullHandler())
 
 _LEVELS = {
     "step_started": logging.DEBUG,
@@ -170,12 +169,15 @@ class Session:
             self._is_waiting = False
             self.run.attempts.append(attempt)
             self.progress.cuts.append(cut)
+            # The store finds a kept step in the attempt before. These come from another.
+            for step in attempt.trace.steps if cut.returns_to else ():
+                self.touch_step(step)
             self.save()
 
     def _save_run(self, attempts: Sequence[Attempt]) -> None:
         run = self.run
         self._bank_time()
-        run.repairs = len(run.attempts) - 1
+        run.repairs = sum(cut.returns_to is None for cut in self.progress.cuts)
         run.usage = Usage.total(attempt.usage for attempt in run.attempts)
         run.updated_at = datetime.now(UTC)
         stored = run.model_copy(update={"output": self.storable(run.output)})
@@ -237,7 +239,8 @@ class Session:
     def emit(self, type: Any, message: str, **fields: Any) -> None:
         if type.startswith("run_"):
             self._under_way = type in ("run_started", "run_resumed")
-        level = _LEVELS.get(type, logging.INFO)
+        needs_attention = fields.get("status") in (Status.FAILED, Status.ESCALATED)
+        level = logging.WARNING if needs_attention else _LEVELS.get(type, logging.INFO)
         if log.isEnabledFor(level):
             log.log(level, "run %s: %s", self.run.id, mask(message))
         if not self.hooks.listeners:

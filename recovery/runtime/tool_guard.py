@@ -83,6 +83,7 @@ class ToolCallGuard:
     def enter(self) -> None:
         """Blocks until the intent is stored. Raises `Stop` if the call must not run."""
         try:
+            self._check_is_whole()
             self._check()
             if self._in_ledger:
                 self._admit()
@@ -116,6 +117,18 @@ class ToolCallGuard:
 
     def _tool_check(self) -> Check | None:
         return None if self._spec.check is None else Check(self._spec.check, "tool check")
+
+    def _check_is_whole(self) -> None:
+        """Arguments that were cut off may still parse, as `12` does for `1200`."""
+        recorder = self.scope.recorder
+        with self._session.lock:
+            failure = recorder.watch.before_tool(self.name) if self._kind == "tool" else None
+        if failure is None:
+            return
+        if self._session.observing:
+            recorder.notice(failure)
+        else:
+            self.scope.stop(failure)
 
     def _check(self) -> None:
         scope, services = self.scope, self._services

@@ -144,6 +144,15 @@ class UnseenCalls:
                 self._ledger.in_flight.discard(entry.id)
                 self._ledger.update(entry, "void")
 
+    def may_run_unseen(self, step: Step, call: ModelCall) -> bool:
+        """Whether this reply asks for a tool that we might not be able to stop as it begins."""
+        known = self.graph_tools()
+        return any(
+            not (asked.error or asked.is_answer)
+            and "/".join((*step.path[:-1], asked.name)) not in known
+            for asked in call.tool_requests
+        )
+
     def _goes_unseen(self, asked: ToolRequest, step: Step) -> bool:
         made = [entry for entry in self._ledger.named("tool", asked.name) if entry.state != "void"]
         askers = [entry.detail["by"] for entry in made if "asked" in entry.detail]

@@ -6,6 +6,7 @@ from collections.abc import Generator
 from typing import Any
 
 from recovery.attribution import Context, attribute
+from recovery.detect.watch import warnings_of
 from recovery.engines.langgraph.chunks import Chunks
 from recovery.engines.langgraph.engine import LangGraphEngine
 from recovery.engines.langgraph.execution import Execution
@@ -20,10 +21,12 @@ from recovery.policy.search.choose import decide
 from recovery.runtime import crash_points, escalations
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder, Services
-from recovery.supervisor.drivers import Await, verdict_of
+from recovery.supervisor import first_result
+from recovery.supervisor.drivers import Await
+from recovery.supervisor.judging import judge_attempt
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.unfinished_turn import UnfinishedTurn
-from recovery.values import Failure, Repair, Status
+from recovery.values import Attempt, Failure, Repair, Status
 from recovery.values.budget import Cost, in_allowance
 from recovery.values.plain import plain
 from recovery.values.waits import RESUMED, is_wait, without_waits
@@ -56,6 +59,9 @@ class Controller:
         self.unfinished = UnfinishedTurn(services, engine)
         self._announcement: list[Any] = []
         self.execution: Execution | None = None
+        self._usable: dict[int, Execution] = {}
+        """By attempt, the executions whose results the run may yet end with."""
+        self._has_result = False
         self.error: Exception | None = None
         """What the workflow raised, if that is the latest failure."""
         self.cause: BaseException | None = None
@@ -69,7 +75,7 @@ class Controller:
     def needs_execution(self) -> bool:
         if self.session.progress.failing is not None:
             raise Halt(self.session.progress.failing)
-        return self.failure is None
+        return self.failure is None and not self._has_result
 
     def prepare_to_go_on(self) -> None:
         """Tell a reply to the run's pause from the takeover of a run that was cut off."""
@@ -115,7 +121,7 @@ class Controller:
 
     def detect(self, execution: Execution) -> Generator[Await, None, None]:
         """Set the attempt's failure, if it has one."""
-        session, recorder = self.session, execution.recorder
+        session, progress, recorder = self.session, self.session.progress, execution.recorder
         if not isinstance(recorder.cause, StoreError):
             execution.finish()
         recorder.close()
@@ -135,8 +141,12 @@ class Controller:
             if execution.paused:
                 return
             recorder.trace.output = plain(self._workflow.storable(execution.output))
-            failure = yield from self._check(execution)
-        for warning in recorder.watch.warnings(recorder.trace):
+            if not (progress.verified or progress.kept_result or execution.signal is not None):
+                failure = yield from judge_attempt(recorder, execution.output, self._settings)
+                self._warn_of_idle_node_checks()
+            if session.attempt.number in progress.usable:
+                self._usable[session.attempt.number] = execution
+        for warning in warnings_of(recorder.watch.passed_over(recorder.trace)):
             session.warn(warning)
         if failure is not None:
             session.start_clock()
@@ -144,27 +154,6 @@ class Controller:
             session.save()
             crash_points.reached("after_failure")
             session.emit("failure", _describe(failure), failure=failure)
-
-    def _check(self, execution: Execution) -> Generator[Await, None, Failure | None]:
-        session, recorder = self.session, execution.recorder
-        if session.progress.verified or execution.signal is not None:
-            return None
-        try:
-            noticed = recorder.watch.at_end(recorder.trace)
-        except Exception as error:
-            raise Halt(f"a detector raised {type(error).__name__}: {error}") from error
-        self._warn_of_idle_node_checks()
-        extras, bridge = self.services.extras, self.services.bridge
-        checks = []
-        for verify in self._settings.verifiers:
-            checks.append((yield from verdict_of(verify, execution.output, extras, bridge)))
-        recorder.trace.checks = checks
-        noticed = noticed or (recorder.noticed if session.observing else None)
-        failed = [verdict for verdict in checks if not verdict.passed]
-        if noticed is not None or not failed:
-            return noticed
-        message = "\n".join(verdict.message for verdict in failed if verdict.message)
-        return Failure(kind="verifier", message=message)
 
     def _warn_of_idle_node_checks(self) -> None:
         """A misspelt name must not pass for a check that passed."""
@@ -239,6 +228,8 @@ class Controller:
             raise Halt(f"{_describe(failure)}. No repair is safe. {' '.join(dead)} {_REMEDY}")
         if not session.attempt.trace.steps:
             raise Halt(f"{_describe(failure)} (no step had run, so there is nothing to repair)")
+        if first_result.has_tried_enough(session):
+            raise Halt("guidance did not mend it")
         try:
             repair = decide(
                 session.policy,
@@ -275,9 +266,13 @@ class Controller:
 
     def rewind(self, repair: Repair) -> list[Any]:
         """Begin the next attempt, and return the chunks that announce it."""
-        session, agents = self.session, self._agents(repair)
+        agents = self._agents(repair)
         self.services.effects.await_in_flight()
         self.engine.rewind(repair)
+        return self._announce(repair, agents)
+
+    def _announce(self, repair: Repair, agents: list[str]) -> list[Any]:
+        session = self.session
         self.start, self.input = "rewind", None
         crash_points.reached("after_rewind")
         session.emit("rewind", f"{repair.action}: {', '.join(agents)}", repair=repair)
@@ -287,12 +282,39 @@ class Controller:
             "attempt": session.attempt.number,
             "action": repair.action,
             "agents": agents,
-            "kept_steps": len(session.attempt.kept_from),
+            "kept_steps": len(session.attempt.trace.steps),
         }
         held = self.execution.release_chunks() if self.execution else []
         chunks = [*held, *Chunks(self._workflow).custom({"recovery": announcement})]
         if self._workflow.is_tapped:
             self._announcement, chunks = chunks, []
+        return chunks
+
+    def result_to_keep(self, halt: Halt) -> Attempt | None:
+        return first_result.result_to_keep(self.services, halt)
+
+    def keep_result(self, earlier: Attempt, halt: Halt) -> list[Any]:
+        """Go on from the end of that attempt, as if it had passed. Returns as `rewind` does."""
+        session, execution = self.session, self._usable.get(earlier.number)
+        first_result.warn_of_result(session, earlier, halt)
+        session.progress.kept_result, self.error = earlier.number, None
+        if earlier is session.attempt:
+            earlier.failure, chunks = None, []
+        else:
+            repair = Repair(action="keep_result", reason=halt.reason)
+            self.engine.return_to(earlier, repair)
+            chunks = self._announce(repair, ["the whole run"])
+            # A tapped stream ends with the events of the last execution, so it needs a new one.
+            execution = None if self._workflow.is_tapped else execution
+            if execution is not None:
+                execution.restate_output()
+        # Without the live result, the graph is executed once more, and has no step left to run.
+        if execution is not None:
+            self.execution, self._has_result = execution, True
+            session.run.output, session.attempt.trace.output = (
+                execution.output,
+                earlier.trace.output,
+            )
         return chunks
 
     def pause(self) -> None:
@@ -307,7 +329,8 @@ class Controller:
         self.engine.commit()
         if self.execution is not None:
             self.execution.recorder.won = True
-        self.end(Status.RECOVERED if session.attempt.number > 1 else Status.SUCCEEDED)
+        winner = session.progress.kept_result or session.attempt.number
+        self.end(Status.RECOVERED if winner > 1 else Status.SUCCEEDED)
 
     def stop(self, halt: Halt) -> None:
         session = self.session

@@ -1,6 +1,7 @@
 import pytest
 
-from recovery.detect import Watch, detect_in_log
+from recovery.detect import detect_in_log
+from recovery.detect.watch import Watch
 from recovery.errors import UsageError
 from recovery.evaluation.cases import load_cases
 from recovery.values import Error, Failure, ModelCall, Step, ToolCall, ToolRequest, Trace
@@ -20,15 +21,19 @@ class Played:
         for order, call in enumerate(calls):
             call.order = order
             (step.model_calls if isinstance(call, ModelCall) else step.tool_calls).append(call)
-            self.failure = self.failure or self.watch.after_call(self.trace, step, call)
-        self.failure = self.failure or self.watch.after_step(self.trace, step)
+            self.failure = self.failure or self.watch.after_call(step, call)
+        self.failure = self.failure or self.watch.after_step(step)
 
     def use(self, tool, result="same", text="", **fields):
         self.step("model", ask(tool, text=text), **fields)
         self.step("tools", ran(tool, result), **fields)
 
     def end(self):
-        return self.watch.at_end(self.trace)
+        found = (each.failure for each in self.watch.findings(self.trace) if not each.is_warning)
+        return self.watch.asked_for(self.trace) or next(found, None)
+
+    def warnings(self):
+        return [each.failure.message for each in self.watch.passed_over(self.trace)]
 
 
 def say(reply, *prompt):
@@ -210,11 +215,11 @@ def test_an_unknown_tool_or_rejected_arguments_that_ended_the_work():
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_caught_error_is_a_warning_and_a_failure_only_on_request(strict):
-    run = Played(swallowed_errors=strict)
+    run = Played(levels={"swallowed_errors": "repair" if strict else "warn"})
     run.step("gather")
     run.step("researcher", parent=0, error=BOOM, status="error")
     run.step("tools", ran("search", None, error=BOOM), parent=1, error=BOOM, status="error")
-    (warning,) = run.watch.warnings(run.trace)
+    (warning,) = run.warnings()
     assert "search" in warning and "boom" in warning
     assert (run.end() and run.end().step) == (2 if strict else None)
 
@@ -222,11 +227,11 @@ def test_a_caught_error_is_a_warning_and_a_failure_only_on_request(strict):
 def test_the_error_that_ended_the_attempt_was_not_caught():
     run = Played()
     run.step("tools", ran("search", None, error=BOOM), error=BOOM, status="error")
-    assert run.watch.warnings(run.trace) == []
+    assert run.warnings() == []
 
 
 def test_an_error_that_a_retry_mended_is_not_swallowed():
-    run = Played(swallowed_errors=True)
+    run = Played(levels={"swallowed_errors": "repair"})
     run.step("fetch", ran("get", None, error=BOOM), ran("get"))
     assert run.end() is None
 

@@ -39,11 +39,10 @@ def answer(run):
     ("name", "waiting"),
     [("job_status", "0"), ("get_job", "IN_PROGRESS"), ("job", '{"id": 7, "done": false}')],
 )
-def test_polling_is_left_alone_with_a_warning(name, waiting):
+def test_polling_until_a_job_is_done_is_healthy(name, waiting):
     run, polls = poll(name, waiting, ready_at=12, obeys=True)
     assert (run.status, answer(run), polls) == ("succeeded", "Deployed.", 12)
-    assert len(run.warnings) == 1
-    assert "may be polling" in run.warnings[0]
+    assert run.warnings == []
 
 
 @pytest.mark.parametrize("name", ["get_job", "job"])

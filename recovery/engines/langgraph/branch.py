@@ -122,7 +122,8 @@ class Branch:
     def _find_stored(self, ns: str, checkpoint_id: str | None) -> _Found | None:
         cuts = self._session.progress.cuts
         dropped: set[str] = set()
-        for attempt in range(len(cuts) + 1, 0, -1):
+        attempt = len(cuts) + 1
+        while True:
             try:
                 saved = self.saver.get_tuple(self.at(ns, checkpoint_id, attempt))
             except (CheckpointStoreError, StoreError) as error:
@@ -130,15 +131,17 @@ class Branch:
             if saved is not None:
                 saved, unpacked = self.values.decode(_without(saved, dropped))
                 return _Found(saved, attempt, unpacked)
-            if attempt > 1:
-                cut = cuts[attempt - 2]
-                dropped.update(cut.reopened, cut.discarded)
-                if checkpoint_id is None and ns in cut.pins:
-                    checkpoint_id = cut.pins[ns]
-                    if checkpoint_id is None:
-                        return None
-                elif checkpoint_id is None and any(task in ns for task in cut.discarded):
+            if attempt == 1:
+                break
+            cut = cuts[attempt - 2]
+            dropped.update(cut.reopened, cut.discarded)
+            if checkpoint_id is None and ns in cut.pins:
+                checkpoint_id = cut.pins[ns]
+                if checkpoint_id is None:
                     return None
+            elif checkpoint_id is None and any(task in ns for task in cut.discarded):
+                return None
+            attempt = cut.returns_to or attempt - 1
         # A namespace that is named after one of this run's tasks cannot be older than the run.
         if self.is_one_call(ns) and not self._session.progress.adopted:
             return None

@@ -21,6 +21,7 @@ class Chunks:
         self._typed = options.get("version") == "v2"
         self._root = tuple(workflow.ns.split("|")) if workflow.ns else ()
         self._values: Any = None
+        self._values_chunk: Any = None
         self.interrupted = False
 
     @property
@@ -35,7 +36,7 @@ class Chunks:
         else:
             ns, mode, data = chunk if self._with_ns else (self._root, *chunk)
         if mode == "values" and ns == self._root:
-            self._values = data
+            self._values, self._values_chunk = data, chunk
         if mode in ("values", "updates"):
             in_data = isinstance(data, dict) and keys.INTERRUPT in data
             self.interrupted |= in_data or bool(self._typed and chunk.get("interrupts"))
@@ -47,6 +48,10 @@ class Chunks:
         return [
             {**chunk, "data": dict(data)} if mode == "updates" and type(data) is dict else chunk
         ]
+
+    def last_values(self) -> list[Any]:
+        """The chunk with the final state once more, if the caller asked for states."""
+        return [] if self._values_chunk is None else self.pass_on(self._values_chunk)
 
     def custom(self, data: Any) -> list[Any]:
         if "custom" not in self._modes:

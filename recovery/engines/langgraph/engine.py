@@ -24,6 +24,7 @@ from recovery.errors import StoreError
 from recovery.runtime import crash_points
 from recovery.runtime.escalations import describe_call
 from recovery.runtime.halt import Halt
+from recovery.runtime.progress import RewindPoint
 from recovery.runtime.recorder import Recorder, Services
 from recovery.values import Attempt, Repair, Step, Trace
 from recovery_checkpoints import CheckpointStoreError
@@ -144,6 +145,17 @@ class LangGraphEngine:
             self._services.ledger.follow(trace)
         for note in plan.notes:
             self._session.warn(note)
+
+    def return_to(self, earlier: Attempt, repair: Repair) -> None:
+        """Begin an attempt that stands where an earlier one ended, and so runs no step."""
+        session = self._session
+        trace = earlier.trace.branch(range(len(earlier.trace.steps)))
+        trace.checks = earlier.trace.checks
+        attempt = Attempt(number=session.attempt.number + 1, repair=repair, trace=trace)
+        session.begin_attempt(attempt, RewindPoint(returns_to=earlier.number))
+        with session.lock:
+            self._services.ledger.follow(trace)
+        self._rewind_memory()
 
     def _thread_was_edited(self) -> bool:
         thread = self._workflow.thread

@@ -128,6 +128,10 @@ class Execution(ExecutionState):
     def buffer_chunks(self, chunks: list[Any]) -> None:
         self._buffered += chunks
 
+    def restate_output(self) -> None:
+        """A caller takes a stream's last state for the result, and has seen others since this."""
+        self.buffer_chunks(self._chunks.last_values())
+
     def release_chunks(self) -> list[Any]:
         buffered, self._buffered = self._buffered, []
         return buffered

@@ -18,6 +18,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.pregel import Pregel, _loop, _runner
 
 from recovery.engines.langgraph import keys
+from recovery.engines.langgraph.destinations import check_destinations
 from recovery.engines.langgraph.execution_state import ExecutionState
 from recovery.engines.langgraph.node_checks import acheck_node, check_node, checks_for
 from recovery.engines.langgraph.saver import AttemptSaver
@@ -85,6 +86,7 @@ def _wrap(original: Callable[..., Any]) -> Callable[..., Any]:
             limit = execution.step_timeout
             result = run_with_timeout(scope, limit, run) if limit else run()
             scope.check_finished()
+            check_destinations(scope.step, task)
             if checks := _node_checks(scope):
                 check_node(scope, task, checks)
         except BaseException as error:
@@ -114,6 +116,7 @@ def _wrap_async(original: Callable[..., Any]) -> Callable[..., Any]:
             limit = execution.step_timeout
             result = await (arun_with_timeout(scope, limit, run) if limit else run)
             scope.check_finished()
+            check_destinations(scope.step, task)
             if checks := _node_checks(scope):
                 await acheck_node(scope, task, checks)
         except asyncio.CancelledError as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from recovery.attribution.evidence.clue import Clue, shared
@@ -12,15 +11,12 @@ from recovery.attribution.evidence.error_blame import (
     blame_condition,
     blame_tool_error,
 )
-from recovery.attribution.evidence.text import quote, text_of
+from recovery.attribution.evidence.text import quote
 from recovery.detect.caught import caught_errors
 from recovery.detect.errors import summary
+from recovery.detect.wording import tool_error
 from recovery.values import Error, ModelCall, Step, ToolCall
 
-_ERROR_TEXT = re.compile(
-    r"\W{0,3}(?:error|exception|failed|failure|traceback|\w+Error)\b(?!\W{0,3}(?:none|null|false|0))",
-    re.I,
-)
 _MOST = 10
 
 _Successes = dict[tuple[str, str], tuple[int, int]]
@@ -67,15 +63,8 @@ def _error_results(view: DataFlow) -> list[tuple[Step, ModelCall | ToolCall | No
         (step, call, Error(type="ToolResult", message=text))
         for step in view.steps
         for call in step.tool_calls
-        if not call.error and (text := _error_text(call))
+        if not call.error and (text := tool_error(call))
     ]
-
-
-def _error_text(call: ToolCall) -> str | None:
-    result = call.result
-    if isinstance(result, dict) and result.get("error"):
-        return text_of(result["error"], limit=1000)
-    return result[:1000] if isinstance(result, str) and _ERROR_TEXT.match(result) else None
 
 
 def _was_mended(
@@ -99,11 +88,11 @@ def _last_successes(view: DataFlow) -> _Successes:
         id(view.askers[id(call)][1])
         for step in view.steps
         for call in step.tool_calls
-        if (call.error or _error_text(call)) and id(call) in view.askers
+        if tool_error(call) and id(call) in view.askers
     }
     for step in view.steps:
         for call in step.tool_calls:
             asked = view.askers.get(id(call))
-            if not (call.error or _error_text(call) or (asked and id(asked[1]) in failed_batches)):
+            if not (tool_error(call) or (asked and id(asked[1]) in failed_batches)):
                 successes[_caller(view, step, call)] = (step.index, call.order)
     return successes

@@ -11,17 +11,10 @@ from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import routes
 from recovery.attribution.evidence.text import name_parts, quote
+from recovery.detect.wording import claim_of_success
 from recovery.learning.words import COMMON
 from recovery.values import ModelCall, Step
 
-_PAST = r"(?:\w{2,}ed|sent|paid|made|done|written|wrote|run|ran|put|set|bought|built|sold)"
-_CLAIM = re.compile(
-    rf"\b(?:I|we)(?:'ve| have| just)? (?:now |already |successfully )*{_PAST}\b"
-    rf"|\b(?:has|have) been (?:successfully )?{_PAST}\b|\bsuccessfully {_PAST}|{_PAST} successfully"
-    rf"|\b(?:is|are|was|were) (?:now )?{_PAST}\b|^\W*(?:\w+ )?{_PAST}\b",
-    re.I,
-)
-_DENIAL = re.compile(r"\b(?:not|cannot|unable|failed|sorry)\b|n't\b", re.I)
 _IRREGULAR = {"send": "sent", "pay": "paid", "write": "wr[io]t", "run": "ran", "buy": "bought"}
 
 
@@ -50,7 +43,7 @@ def _denied(view: DataFlow) -> Iterator[Clue]:
     denied = [term for term in view.terms if term.stance == "wanted" and term.folded.isalpha()]
     for step in view.steps if denied else ():
         reply = view.texts(step).reply[:2000]
-        claim = None if _DENIAL.search(reply) else _CLAIM.search(reply)
+        claim = claim_of_success(reply)
         if claim and any(term.within(claim[0].lower()) for term in denied):
             reason = "It reports work as done that the failure says was not, and no tool ran."
             yield Clue(step, 0.7, "invented_result", reason, (quote(reply, claim[0]),))
@@ -60,7 +53,7 @@ def _unbacked(
     view: DataFlow, step: Step, call: ModelCall, unused: list[str], *, idle: bool
 ) -> Clue | None:
     reply = call.reply[:2000]
-    claim = None if _DENIAL.search(reply) else _CLAIM.search(reply)
+    claim = claim_of_success(reply)
     claimed = next((tool for tool in unused if _tells_of(reply, tool)), None)
     missed = next((tool for tool in unused if _tells_of(view.failure.message, tool)), None)
     quotes = (quote(reply, claim[0] if claim else ""),)

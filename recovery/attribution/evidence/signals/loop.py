@@ -11,7 +11,7 @@ from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import routes
 from recovery.attribution.evidence.text import quote
 from recovery.attribution.evidence.trace_view import name
-from recovery.detect.loops import call_signature, tool_names
+from recovery.detect.cycles import call_signature, tool_names
 from recovery.values import Step
 
 _LAST_STEPS = 60

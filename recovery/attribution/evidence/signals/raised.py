@@ -1,4 +1,4 @@
-"""The error, timeout or bad call that ended the attempt."""
+"""The error, timeout or detector's finding that ended the attempt."""
 
 from __future__ import annotations
 
@@ -16,6 +16,16 @@ from recovery.attribution.evidence.text import quote
 from recovery.detect.errors import summary
 from recovery.values import Error, ModelCall, Step, ToolCall
 
+_MISTAKES = {
+    **dict.fromkeys(("call_as_text", "missing_answer"), "malformed_call"),
+    **dict.fromkeys(("cut_off", "refusal", "empty_reply", "error_as_answer"), "stopped_early"),
+    **dict.fromkeys(("repetition", "out_of_steps"), "no_stopping_rule"),
+    "repeated_error": "bad_arguments",
+    "unknown_node": "wrong_routing",
+    "false_success": "misread_result",
+}
+"""The kind of mistake behind each detector's finding."""
+
 
 def raised(view: DataFlow) -> Iterator[Clue]:
     failure, step = view.failure, view.failed_step
@@ -30,10 +40,12 @@ def raised(view: DataFlow) -> Iterator[Clue]:
         yield blame_condition(step, error, call, 0.97)
     elif failure.kind == "timeout":
         yield Clue(step, 0.97, "timeout", "It did not finish in time.", (), failure.tool)
-    elif failure.kind == "malformed_call":
+    elif failure.advice or failure.kind == "malformed_call":
         asked = [request for call in step.model_calls[-1:] for request in call.tool_requests]
         quotes = tuple(quote(f"{request.name}({request.arguments})") for request in asked[:2])
-        yield Clue(step, 0.97, "malformed_call", failure.message, quotes, failure.tool)
+        mistake = _MISTAKES.get(failure.kind, failure.kind)
+        quotes = quotes or (quote(view.texts(step).output),)
+        yield Clue(step, 0.99, mistake, failure.message, quotes, failure.tool)
     elif tool_call := _tool_call(view, step, call):
         cause = tool_call.error or error or Error(type="Rejected", message=failure.message)
         yield from blame_tool_error(view, step, tool_call, cause, 0.9)

@@ -10,17 +10,11 @@ from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import reviews
 from recovery.attribution.evidence.text import quote
-from recovery.detect.malformed import request_problem
+from recovery.detect.detectors.malformed_call import request_problem
+from recovery.detect.detectors.repetition import repeated_passage
+from recovery.detect.wording import giving_up, is_error_text
 from recovery.values import Step
 
-_ERROR = re.compile(
-    r"\W*(?:\w+(?:Error|Exception)\b|error(?: code)?:|traceback \(most|model call failed)", re.I
-)
-_GIVES_UP = re.compile(
-    r"\b(?:I|we) (?:cannot|can't|could not|couldn't|(?:am|was|were|are) (?:unable|not able)"
-    r"|(?:do not|don't) (?:have|know))|\bI'm (?:unable|not able)|\bas an AI\b",
-    re.I,
-)
 _MAKES_UP = re.compile(
     r"\b(?:I(?:'ll| will)? (?:assume|guess)|let's assume|assuming|hypothetical|placeholder"
     r"|lorem ipsum|(?:sample|dummy|mock|made-up) (?:data|values))\b",
@@ -51,7 +45,7 @@ def _fault(view: DataFlow, step: Step) -> Clue | None:
     quotes = (quote(texts.output),)
     if not step.model_calls:
         relays = step.tool_calls or texts.encloses or "messages" in texts.change
-        if _ERROR.match(texts.output) and not relays:
+        if is_error_text(texts.output) and not relays:
             return Clue(step, 0.4, "raised", "It passed on an error as its result.", quotes)
         return None
     call = step.model_calls[-1]
@@ -63,16 +57,21 @@ def _fault(view: DataFlow, step: Step) -> Clue | None:
             return Clue(step, 0.85, "malformed_call", reason, quotes, request.name or None)
     # A reviewer's reply that is cut off does no harm to the work that it reviews.
     only_comments = reviews(view, step) and view.failed_step is None
+    if repeated_passage(call) and not only_comments:
+        reason, hint = "Its reply repeats itself over and over.", "Do not repeat yourself."
+        return Clue(step, 0.7, "no_stopping_rule", reason, quotes, hint=hint)
     if call.cut_off and not only_comments:
         reason = "Its reply was cut off at the token limit."
         hint = "Be brief: a long reply is cut off."
         return Clue(step, 0.7, "stopped_early", reason, quotes, hint=hint)
-    if not texts.reply:
+    if call.ending in ("filtered", "refused"):
+        return Clue(step, 0.7, "stopped_early", f"Its reply was {call.ending}.", quotes)
+    if not (texts.reply or call.unlogged):
         return Clue(step, 0.7, "stopped_early", "Its model's reply was empty.")
     reply = call.reply[:2000]
-    if _ERROR.match(reply) and not reviews(view, step):
+    if is_error_text(reply) and not reviews(view, step):
         return Clue(step, 0.5, "model_error", "Its reply is the text of an error.", quotes)
-    if said := _GIVES_UP.search(reply):
+    if said := giving_up(reply):
         return Clue(step, 0.4, "stopped_early", "It gave up on its task.", (quote(reply, said[0]),))
     if (said := _MAKES_UP.search(reply)) and said[0].lower() not in texts.saw:
         reason = "It says that it assumed or made up what it needed."

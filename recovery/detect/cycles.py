@@ -25,11 +25,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from recovery.detect.built_in import Call
 from recovery.detect.progress import progresses, words
 from recovery.values import Failure, ModelCall, Step, ToolCall
 from recovery.values.plain import digest
-
-Call = ModelCall | ToolCall
 
 # Asking one prompt many times is also how a node samples answers for a vote.
 _SAMPLING_ALLOWANCE = 10
@@ -140,6 +139,8 @@ class Cycles:
 
 def call_signature(call: Call) -> str:
     """Equal for the same call with the same result. Words around a tool request do not count."""
+    if call.unlogged:
+        return f"unlogged {id(call)}"  # Nothing shows that it equals another.
     error = call.error and [call.error.type, call.error.message]
     if isinstance(call, ToolCall):
         return digest([call.tool, call.arguments, call.result, error])
@@ -177,7 +178,7 @@ def _failure(window: Sequence[_Entry], calls: Sequence[Call], times: int) -> Fai
         kind="loop",
         message=message,
         step=first_repeat.step.index,
-        tool=tools[0] if tools else None,
+        tool=next((tool for tool in tools if tool in tool_names(calls)), None),
         related=tuple(sorted({entry.step.index for entry in window})),
     )
 
@@ -195,8 +196,11 @@ def _tools_asked_for(calls: Sequence[Call]) -> list[str]:
 
 
 def tool_names(calls: Sequence[Call]) -> list[str]:
-    """The tools that these calls ran or asked for."""
+    """The tools that these calls ran or asked for. The schema of an answer is no tool."""
     names: list[str] = []
     for call in calls:
-        names += [call.tool] if isinstance(call, ToolCall) else [r.name for r in call.tool_requests]
+        if isinstance(call, ToolCall):
+            names.append(call.tool)
+        else:
+            names += [request.name for request in call.tool_requests if not request.is_answer]
     return names

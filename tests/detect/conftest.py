@@ -1,0 +1,1 @@
+from tests.supervisor.conftest import supervise  # noqa: F401
