@@ -8,6 +8,7 @@ import pytest
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["LANGSMITH_TRACING"] = "false"
 
 DRIVERS = ("sync", "async", "stream", "astream")

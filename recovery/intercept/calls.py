@@ -18,7 +18,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from recovery.detect import describe_error
+from recovery.detect.errors import ErrorInReply, describe_error
 from recovery.intercept import endpoints, prices
 from recovery.intercept.answers import forced_answer
 from recovery.intercept.context import Setting, calling_model
@@ -31,6 +31,8 @@ from recovery.values.plain import plain
 
 T = TypeVar("T")
 _CHARACTERS_PER_TOKEN = 4
+# The finish reasons with which gateways, Anthropic and DeepSeek give a reply up half-way.
+_SERVER_FAULTS = ("error", "network_error", "server_timeout", "insufficient_system_resource")
 sending: ContextVar[Pending | None] = ContextVar("recovery_sending", default=None)
 """The model call whose request is being made."""
 
@@ -42,6 +44,8 @@ class Reply:
     text: str = ""
     tool_requests: list[ToolRequest] = field(default_factory=list)
     finish_reason: str | None = None
+    error: str | None = None
+    """What the reply itself says went wrong."""
     certainty: float | None = None
     input_tokens: int = 0
     output_tokens: int = 0
@@ -148,7 +152,7 @@ class Pending:
 
     def note_client_retry(self, cause: BaseException | None) -> None:
         if self._pacer is not None and cause is not None:
-            self._pacer.report(self._endpoint, describe_error(cause))
+            self._pacer.report(self._endpoint, describe_error(cause, from_model=True))
 
     def _raise_injected(self) -> None:
         if self.plan.error is not None:
@@ -281,6 +285,7 @@ class Pending:
         if self._provider and (_abandons(error) or (error is None and _may_hide_calls(reply))):
             # Nothing will say what else ran, so each server is taken to have acted.
             self._hosted += [ToolCall(tool=server) for server in self._provider.servers]
+        error = error or _error_in(reply)
         if error is None:
             call.tool_requests = reply.tool_requests
             call.answer_tools = tuple(filter(self._stands_for_answer, call.tools))
@@ -290,7 +295,7 @@ class Pending:
             if self._switched and call.recording is not None:
                 call.recording = {**call.recording, "switched_to": call.model}
         elif isinstance(error, Exception):
-            call.error = describe_error(error)
+            call.error = describe_error(error, from_model=True)
         if self._pacer is not None and not _abandons(error):
             self._pacer.report(self._endpoint, call.error)
         if call.replayed:
@@ -320,6 +325,14 @@ class Pending:
                 usage.cost_usd = cost
                 return True
         return False
+
+
+def _error_in(reply: Reply) -> ErrorInReply | None:
+    if reply.error:
+        return ErrorInReply(reply.error)
+    if reply.finish_reason in _SERVER_FAULTS:
+        return ErrorInReply(f"server_error: the reply ended with {reply.finish_reason!r}")
+    return None
 
 
 def _may_hide_calls(reply: Reply) -> bool:

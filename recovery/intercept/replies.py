@@ -20,7 +20,7 @@ _PER_EVENT = ("sequence_number", "obfuscation", "created")
 
 def read_body(api: Api, body: Json) -> Reply:
     reply = _read(api, body)
-    reply.recording = {"body": body}
+    reply.recording, reply.error = {"body": body}, error_in(body)
     return reply
 
 
@@ -39,12 +39,14 @@ def is_last(event: Json) -> bool:
 
 
 def error_in(event: Json) -> str | None:
-    """What an event says went wrong, if it says so."""
+    """What an event or a whole body says went wrong, if it says so."""
     if event.get("type") == "response.failed":
         return str(event.get("response", {}).get("error"))
-    if event.get("error") or event.get("type") == "error":
-        return str(event.get("error") or event.get("message"))
-    return None
+    # OpenRouter puts the error of the provider behind it in the choice.
+    for holder in (event, *(event.get("choices") or ())[:1]):
+        if holder.get("error"):
+            return str(holder["error"])
+    return f"{event.get('code')}: {event.get('message')}" if event.get("type") == "error" else None
 
 
 def _read(api: Api, body: Json) -> Reply:

@@ -5,22 +5,17 @@ Until then each request is the bare workflow's, since some providers accept an u
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 from weakref import WeakSet
 
+from recovery.detect import describe_error
 from recovery.intercept.context import active_scope
 from recovery.intercept.pairing import Dialect, pair
 from recovery.intercept.patching import wrap
 from recovery.intercept.scope import Scope
 
-# How clients that have no class for it word a 400: Bedrock's, Google's, Ollama's and others.
-_BAD_REQUEST = re.compile(
-    r"BadRequest|InvalidRequest|ValidationException|INVALID_ARGUMENT"
-    r"|(?:status|code|[Ee]rror|response)\W{1,3}(?:400|422)\b|\b400 Client Error"
-)
 _refused_runs: WeakSet[object] = WeakSet()
 
 
@@ -38,15 +33,6 @@ def _validate_history(validate: Callable[..., None], /, *args: Any, **kwargs: An
         if (scope := active_scope()) is None:
             raise
         _refused_runs.add(scope.run_token)
-
-
-def _is_bad_request(exception: Exception) -> bool:
-    from recovery.detect import describe_error
-
-    error = describe_error(exception)
-    if error.condition is not None:
-        return error.condition == "bad_request"
-    return bool(_BAD_REQUEST.search(" ".join([error.type, *error.bases, error.message])))
 
 
 class History:
@@ -73,7 +59,8 @@ class History:
     def may_cure(self, error: Exception) -> bool:
         """Whether to send the request once more. If so, `mended` mends from now on."""
         sent, self._sent_unmended = self._sent_unmended, None
-        if sent is None or not _is_bad_request(error) or not pair(*sent)[1]:
+        is_refusal = describe_error(error, from_model=True).condition == "bad_request"
+        if sent is None or not is_refusal or not pair(*sent)[1]:
             return False
         _refused_runs.add(self._scope.run_token)
         return True

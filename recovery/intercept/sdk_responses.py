@@ -9,15 +9,12 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from recovery.detect.errors import ErrorInReply
 from recovery.intercept import replies
 from recovery.intercept.bodies import Api
 from recovery.intercept.calls import Pending, Reply
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
-
-
-class StreamError(Exception):
-    """A provider reported an error inside a stream, and its SDK raised none."""
 
 
 class Listener:
@@ -69,10 +66,10 @@ class Listener:
         if self._error is None:
             return GeneratorExit()
         raised = sys.exception()  # An SDK closes the response as it raises the event's error.
-        return raised if isinstance(raised, Exception) else StreamError(self._error)
+        return raised if isinstance(raised, Exception) else ErrorInReply(self._error)
 
     def _failure(self) -> Exception | None:
-        return None if self._error is None else StreamError(self._error)
+        return None if self._error is None else ErrorInReply(self._error)
 
     def _follow(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         try:

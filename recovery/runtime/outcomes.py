@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import re
 
-from recovery.detect.errors import attribute_of, causes, status_of
+from recovery.detect.exceptions import attribute_of, causes, status_of
 from recovery.intercept.reads import is_reading_request
 from recovery.values import Error
 

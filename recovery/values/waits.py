@@ -51,9 +51,14 @@ def is_repair(failed: Attempt, attempt: Attempt) -> bool:
 def faulted_steps(attempt: Attempt) -> list[Step]:
     """The steps that met a passing fault in this attempt, without those that only enclose one."""
     steps = [step for step in attempt.trace.steps if step.status == "error"]
-    steps = [step for step in steps if step.attempt == attempt.number and may_pass(step.error)]
+    steps = [step for step in steps if step.attempt == attempt.number and _met_passing_fault(step)]
     enclosing = {step.parent for step in steps}
     return [step for step in steps if step.index not in enclosing]
+
+
+def _met_passing_fault(step: Step) -> bool:
+    # A client may raise a provider's error as a plain one, which only its call's record explains.
+    return may_pass(step.error) or any(may_pass(call.error) for call in step.model_calls[-1:])
 
 
 def last_progress(attempts: Sequence[Attempt]) -> int:

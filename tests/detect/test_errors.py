@@ -68,6 +68,8 @@ def caused_by(cause):
         (PermissionError("a.txt"), "denied"),
         (ValueError("order 429 is over its quota of 500"), None),
         (ValueError("the travel budget has been exceeded"), None),
+        (ValueError("the test expects a server_error with code 503"), None),
+        (ValueError("the card is over its daily limit"), None),
         (caused_by(api(openai.AuthenticationError, 401)), "auth"),
         (ExceptionGroup("tasks", [ValueError(), TimeoutError()]), "transient"),
     ],
@@ -85,6 +87,12 @@ def test_retry_after_in_each_form():
     assert wait(retry_after="7", retry_after_ms="250") == 0.25
     assert wait("Please try again in 1.5s.") == 1.5
     assert 80 < wait(retry_after=format_datetime(datetime.now(UTC) + timedelta(seconds=90))) <= 90
+    assert wait("Please try again in 1m26.4s. Need more?") == pytest.approx(86.4)
+    assert wait("Please try again in 1h 2m 3s") == 3723
+    assert wait("Please try again in 20ms.") == 0.02
+    assert wait("Please retry after 6 seconds.") == 6
+    assert wait("Try again in 2 minutes, or try again in 3 months") == 120
+    assert wait("violations {} , retry_delay {\n  seconds: 34\n}") == 34
     assert wait(retry_after="soon") is None
     assert wait(retry_after="inf") is None
 

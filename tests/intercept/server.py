@@ -44,6 +44,15 @@ class Refusal:
 
 
 @dataclass
+class Raw:
+    """A response exactly as given: JSON data, or bytes."""
+
+    status: int
+    content: object
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
 class Turn:
     role: str
     text: str = ""
@@ -296,11 +305,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         owner = self.server.owner
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = json.loads(self.rfile.read(int(self.headers["content-length"] or 0)) or "{}")
         path = self.path.partition("?")[0]
         if path == "/v1/embeddings":
             data = [{"object": "embedding", "index": 0, "embedding": [0.5]}]
             return self._send(200, json.dumps({"object": "list", "data": data}))
+        if owner.raw:
+            status, content, headers = vars(owner.raw(body)).values()
+            data = content if isinstance(content, bytes) else json.dumps(content)
+            return self._send(status, data, headers)
         api, render = _APIS[path]
         request = Request(api, body, self.headers)
         owner.requests.append(request)
@@ -319,6 +332,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(200, json.dumps(whole))
         return self._stream(api, events, answer.breaks)
 
+    do_GET = do_POST
+
     def _stream(self, api, events, breaks):
         if breaks:
             events = events[: len(events) // 2 + 1]
@@ -334,7 +349,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(200, text, {"content-type": "text/event-stream"}, missing)
 
     def _send(self, status, text, headers=None, missing=0):
-        content = text.encode()
+        content = text if isinstance(text, bytes) else text.encode()
         self.send_response(status)
         defaults = {"content-type": "application/json", "connection": "close"}
         for name, value in {**defaults, **(headers or {})}.items():
@@ -356,6 +371,8 @@ class ModelServer:
 
     def reset(self, answer=None):
         self.answer = answer or (lambda request: "A plain answer.")
+        self.raw = None
+        """If set, answers any path in place of `answer`: it takes the body and returns a `Raw`."""
         self.requests, self.refused = [], []
 
     def __enter__(self):
