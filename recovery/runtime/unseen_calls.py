@@ -100,7 +100,7 @@ class UnseenCalls:
 
     def _record(self, trace: Trace, ask: _Ask, entry: Entry | None, *, cut_short: bool) -> None:
         step, call, _, asked, spec = ask
-        reader, result = _answer(trace, step, call, asked)
+        reader, result = shown_result(trace, step, call, asked)
         if result is None and spec.source != "declared" and _is_schema(asked, step):
             return
         in_graph = "/".join((*step.path[:-1], asked.name))
@@ -228,7 +228,7 @@ def _later(trace: Trace, step: Step) -> list[Step]:
     return [each for each in following if each.parent == step.parent and _is_later(each, step)]
 
 
-def _answer(
+def shown_result(
     trace: Trace, step: Step, call: ModelCall, asked: ToolRequest
 ) -> tuple[Step | None, Message | None]:
     """The first step that showed a model the call's result, and that result."""

@@ -1,1 +1,1 @@
-from tests.supervisor.conftest import supervise  # noqa: F401
+from tests.supervisor.conftest import nodes, supervise  # noqa: F401
