@@ -8,7 +8,6 @@ it is shown, so:
 - A hint is about one input, so a step with several model calls gets none. The change's `fallback`
   takes its place on the node's later visits, and once a repair goes back to an earlier step. Other
   guidance stays in force until its step is blamed again.
-- A `reminder` holds no value, and is given wherever no hint applies.
 - A detector's `advice` is all that the step in which it found the fault is told.
 - The default pack shows a planner its old plan only on the last `replan`. Until then the planner
   sees declared effects with their arguments, and undeclared tools by name only.
@@ -133,8 +132,7 @@ def guide(situation: Situation, step: Step, **options: Any) -> Change:
         return Change(step=step.index, guidance=guidance)
     # Where the hint was all that there was to say, little is left without it.
     only_hint = guidance == hint and situation.suspect and situation.suspect.circumstantial
-    least = _reminder(situation, step) or _CARE
-    lasting = least if only_hint else write_guidance(situation, step, **options)
+    lasting = _CARE if only_hint else write_guidance(situation, step, **options)
     return Change(step=step.index, guidance=guidance, fallback=lasting)
 
 
@@ -171,7 +169,7 @@ def write_guidance(
         parts += _calls_made(situation, in_full=bool(old))
     if planning and old:
         parts.append("Write a new plan.")
-    parts += _requests(situation, step, hint or _reminder(situation, step))
+    parts += _requests(situation, step, hint)
     if told:
         parts.append("Keep your format; do not mention this note.")
     return "\n".join([*advised, *parts])
@@ -214,13 +212,6 @@ def _hint(situation: Situation, step: Step) -> str | None:
     # A step's several calls may each have their own input.
     if suspect and suspect.hint and suspect.step == step.index and len(step.model_calls) == 1:
         return remark(suspect.hint) if suspect.confidence >= _WORTH_TELLING else None
-    return None
-
-
-def _reminder(situation: Situation, step: Step | None) -> str | None:
-    suspect = situation.suspect
-    if suspect and suspect.reminder and step and suspect.step == step.index:
-        return remark(suspect.reminder)
     return None
 
 
