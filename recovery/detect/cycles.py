@@ -137,15 +137,15 @@ class Cycles:
         )
 
 
-def call_signature(call: Call) -> str:
+def call_signature(call: Call) -> Hashable:
     """Equal for the same call with the same result. Words around a tool request do not count."""
     if call.unlogged:
         return f"unlogged {id(call)}"  # Nothing shows that it equals another.
-    error = call.error and [call.error.type, call.error.message]
+    error = call.error and (call.error.type, call.error.message)
     if isinstance(call, ToolCall):
         return digest([call.tool, call.arguments, call.result, error])
     requests = sorted(digest([request.name, request.arguments]) for request in call.tool_requests)
-    return digest([requests or call.reply.strip(), error])
+    return tuple(requests) or call.reply.strip(), error
 
 
 def _echoes(window: Sequence[_Entry]) -> set[str]:

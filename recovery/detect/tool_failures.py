@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from recovery.detect.replies import Reply
-from recovery.detect.wording import tool_error
+from recovery.detect.wording import admits_failure, claim_of_success, tool_error
 from recovery.values import ModelCall, Step, ToolCall, Trace
+
+_MOST_FOLLOWED = 200
 
 
 @dataclass
@@ -17,9 +19,15 @@ class ToolFailure:
     error: str
     asker: Reply
     report: Reply | None = None
-    """The asker's next reply that asks for no tool."""
+    """The asker's next reply that asks for no tool, unless it had corrected the call by then."""
     corrected: bool = False
     """Having seen the error, the asker made a call that worked: of this tool, or in its place."""
+
+    @property
+    def was_reported(self) -> bool:
+        """Whether the asker owned up to it, or went back to its user with a question."""
+        said = self.report.call.reply if self.report else ""
+        return admits_failure(said) or ("?" in said and not claim_of_success(said))
 
 
 class Askers:
@@ -54,8 +62,9 @@ def tool_failures(trace: Trace) -> list[ToolFailure]:
                 continue
             elif error := errors[id(call)]:
                 failures.append(ToolFailure(call, error, asker))
-                unsettled.setdefault(asker.speaker, []).append(failures[-1])
-            elif waiting := unsettled.get(asker.speaker):
+                waiting = unsettled.get(asker.speaker, [])[-_MOST_FOLLOWED:]
+                unsettled[asker.speaker] = [*waiting, failures[-1]]
+            elif waiting := unsettled.get(asker.speaker, []):
                 for failed in waiting:
                     failed.corrected = _corrects(call, asker, failed)
                 waiting[:] = [failed for failed in waiting if not failed.corrected]

@@ -101,7 +101,8 @@ class Watch:
 
     def asked_for(self, trace: Trace) -> Failure | None:
         """What the user's own detectors and settings fail an attempt for that raised nothing."""
-        swallowed = swallowed_errors(trace) if self._levels["swallowed_errors"] == "repair" else ()
+        strict = self._levels["swallowed_errors"] == "repair"
+        swallowed = swallowed_errors(trace, strict=True) if strict else ()
         own = (_run_detector(detector, trace) for detector in self._detectors)
         return next(iter(swallowed), None) or next(filter(None, own), None)
 
@@ -113,7 +114,7 @@ class Watch:
         """
         found: dict[int | None, Finding] = {}
         for name, level in self._levels.items():
-            if level == "off" or name == "swallowed_errors":
+            if level == "off":
                 continue
             for failure in DETECTORS[name].at_end(trace):
                 repairs = level == "repair" and failure.advice and failure.step not in shown

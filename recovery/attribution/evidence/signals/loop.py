@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.data_flow import DataFlow
@@ -89,7 +89,7 @@ def _directs(view: DataFlow, step: Step, repeated: list[Step]) -> bool:
 
 
 def _first_repeat(visits: list[Step]) -> Step:
-    seen: set[tuple[str, ...]] = set()
+    seen: set[tuple[Hashable, ...]] = set()
     for step in visits:
         signature = tuple(map(call_signature, step.model_calls))
         if signature in seen:
