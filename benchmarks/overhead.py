@@ -1,6 +1,6 @@
 """What supervision costs, beside the bare graph on LangGraph's SQLite savers at durability="sync".
 
-    python -m benchmarks.overhead [time] [long] [async] [bytes] [rewind] [load] [cli]
+    python -m benchmarks.overhead [time] [long] [detectors] [async] [bytes] [rewind] [load] [cli]
 
 Each side is timed in a process of its own, after a short warm-up run, and the sides take turns.
 With `--against`, the release that another Python has installed is one more side.
@@ -9,6 +9,8 @@ A step adds 200 random letters: as a LangChain message (`messages`), as the repl
 model that is sent the whole history (`agent`), as that model's tool call or its result (`tools`),
 as plain text (`strings`), or in a pydantic model of the user's (`models`). Creating and closing
 the database are part of the time.
+
+`detectors` is the CPU time inside all the detectors, over the rest of the supervised run's.
 
 A turn of the `chat` adds 140 random letters and a reply of 490. The `image` is 5 MB of base64.
 """
@@ -23,7 +25,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -64,6 +66,48 @@ def measure_async(options: argparse.Namespace) -> None:
     sides = {"bare": Side(sys.executable, "bare")}
     sides |= _sides(options, "supervised") | _sides(options, "supervised with a saver")
     compare(sides, "concurrent_runs", [(100, 10)], options.repeats)
+
+
+def detectors_share(workload: str, steps: int) -> float:
+    """Timed from inside, since the difference between two whole runs is lost in their noise."""
+    from recovery import Supervisor
+    from recovery.detect.watch import Watch
+
+    spent: list[float] = []
+
+    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            began = time.thread_time()
+            result = method(*arguments, **options)
+            result = list(result) if isinstance(result, Iterator) else result
+            spent.append(time.thread_time() - began)
+            return result
+
+        return call
+
+    for name, method in list(vars(Watch).items()):
+        if name == "__init__" or not name.startswith("_"):
+            setattr(Watch, name, timed(method))
+    with tempfile.TemporaryDirectory() as folder:
+        for length in (5, steps):
+            graph = growing_graph(workload, length).compile()
+            with Supervisor(graph, db=Path(folder, f"{length}.db")) as supervisor:
+                spent.clear()
+                began = time.process_time()
+                run = supervisor.run(start(workload), {"recursion_limit": length + 10})
+                whole = time.process_time() - began
+            assert (run.status, run.warnings) == ("succeeded", [])
+    return sum(spent) / (whole - sum(spent))
+
+
+def measure_detectors(options: argparse.Namespace, steps: int = 200) -> None:
+    for workload in WORKLOADS:
+        children = (
+            in_new_process("detectors_share", workload, steps) for _ in range(options.repeats)
+        )
+        print(
+            f"detectors, {workload}: +{statistics.median(map(answer_of, children)):.1%}", flush=True
+        )
 
 
 def stored_bytes(side: str, conversation: str, turns: int) -> int:
@@ -188,13 +232,14 @@ def measure_cli(options: argparse.Namespace) -> None:
 MEASURES: dict[str, Callable[[argparse.Namespace], None]] = {
     "time": measure_time,
     "long": partial(measure_time, steps=1000),
+    "detectors": measure_detectors,
     "async": measure_async,
     "bytes": measure_bytes,
     "rewind": measure_rewind,
     "load": measure_load,
     "cli": measure_cli,
 }
-CHILDREN: list[Callable[..., Any]] = [stored_bytes, one_rewind, many_runs]
+CHILDREN: list[Callable[..., Any]] = [detectors_share, stored_bytes, one_rewind, many_runs]
 
 
 def main() -> None:
