@@ -21,23 +21,22 @@ def call_facts(run: Run, escalation: Escalation) -> Iterator[tuple[str, Text]]:
         if tool:
             yield "call", safe(f"{tool} {printable(escalation.arguments)}")
         return
-    limit = _LONG if tool == earlier.tool else None
-    yield "happened", safe(f"{earlier.tool} {printable(earlier.arguments, limit)}")
+    yield "happened", safe(f"{earlier.tool} {printable(earlier.arguments, 2 * _LONG)}")
     if earlier.result is not None:
         yield "returned", safe(earlier.result, limit=_LONG)
-    yield "asked for", safe(f"{tool} {printable(escalation.arguments, limit)}")
     if tool != earlier.tool:
+        yield "asked for", safe(f"{tool} {printable(escalation.arguments)}")
         return
     found = differences(earlier.arguments, escalation.arguments)
+    is_same = earlier.arguments == escalation.arguments
+    but = ", but for:" if found else "" if is_same else ", but for a masked secret"
+    yield "asked for", Text(f"the same call{but}")
     for path, before, after in found[:_MOST_DIFFERENCES]:
-        yield "differs in", safe(path or "the arguments", "bold", _LONG)
+        yield "", safe(path or "the arguments", "bold", _LONG)
         yield "", _side("-", before, "red")
         yield "", _side("+", after, "green")
     if more := len(found[_MOST_DIFFERENCES:]):
-        yield "differs in", Text(f"{more:,} more; --json has both calls")
-    if not found:
-        is_same = earlier.arguments == escalation.arguments
-        yield "differs in", Text("nothing" if is_same else "a masked secret", "bold")
+        yield "", Text(f"and {more:,} more; --json has both calls")
 
 
 def _side(sign: str, text: Marked, colour: str) -> Text:

@@ -79,7 +79,7 @@ def _next_command(journal: Journal, item: InboxItem, db: str | None) -> str:
     from recovery.store.journal import EncryptedRun
 
     if item.status != "running":
-        return command("show" if item.need == "escalated" else "dismiss", item.id, db)
+        return command("show", item.id, db)
     try:
         has_target = journal.load_launch(item.id) is not None
     except EncryptedRun:

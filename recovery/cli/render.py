@@ -102,7 +102,7 @@ def diagnosis_view(diagnosis: Diagnosis, trace: Trace | None = None) -> Table:
 
 
 def resume_commands(run: Run, db: str | None, *, has_target: bool) -> Iterator[Text]:
-    """How to go on with a run that has not ended."""
+    """How to go on with a run that has not ended, or that still needs a person."""
     resume = command("resume", run.id, db, has_target=has_target)
     if run.status is Status.ESCALATED and run.escalation:
         yield Text("\nTo decide", "bold")
@@ -122,6 +122,9 @@ def resume_commands(run: Run, db: str | None, *, has_target: bool) -> Iterator[T
     elif run.status.resumable:
         yield Text("\nIf its process has ended", "bold")
         yield safe(f"  {resume}", "cyan")
+    if run.status is Status.FAILED and run.has_unattended_effects:
+        yield Text("\nOnce you have dealt with its effects", "bold")
+        yield safe(f"  {command('dismiss', run.id, db)} --note TEXT", "cyan")
 
 
 def step_name(index: int, trace: Trace | None) -> str:

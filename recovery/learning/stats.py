@@ -111,7 +111,7 @@ def _workflow(name: str, runs: Sequence[Run]) -> WorkflowStats:
         usage=Usage.total(run.usage for run in runs),
         repair_usage=on_repairs,
         repaired=repaired,
-        assisted=sum(bool(run.decisions) for run in recovered),
+        assisted=sum(any(each.escalation for each in run.decisions) for run in recovered),
         tokens_per_recovery=on_repairs.tokens / repaired if repaired else None,
         cost_usd_per_recovery=on_repairs.cost_usd / repaired if repaired else None,
         agents=sorted(_agents(failed), key=lambda row: (-row.confirmed, -row.blamed)),

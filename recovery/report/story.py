@@ -28,6 +28,7 @@ from recovery.values.budget import count_repairs
 from recovery.values.differences import differences, in_context
 from recovery.values.plain import plain
 
+_LINE = 300
 _MOST_EFFECTS = 200
 _MOST_STANDING = 5
 _MOST_DIFFERENCES = 20
@@ -68,7 +69,7 @@ def overview(run: Run, excerpts: Excerpts) -> dict[str, Any]:
         "asks": [_line(p.get("value") if isinstance(p, dict) else p, excerpts) for p in pauses],
         "warnings": excerpts.of(run.warnings),
         "effects": [_effect(effect, excerpts) for effect in effects],
-        "standing": [_effect(effect, excerpts) for effect in standing[:_MOST_STANDING]],
+        "standing": [_effect(effect, excerpts, 4000) for effect in standing[:_MOST_STANDING]],
         "more_standing": len(standing[_MOST_STANDING:]),
         "second_call": run.escalation and _second_call(run, run.escalation, excerpts),
         "decisions": [
@@ -85,13 +86,13 @@ def overview(run: Run, excerpts: Excerpts) -> dict[str, Any]:
     }
 
 
-def _effect(effect: EffectRecord, excerpts: Excerpts) -> dict[str, Any]:
+def _effect(effect: EffectRecord, excerpts: Excerpts, limit: int = _LINE) -> dict[str, Any]:
     return {
         "tool": effect.tool,
         "effect": effect.effect,
         "state": effect.state,
         "attempt": effect.attempt,
-        "arguments": _line(effect.arguments, excerpts),
+        "arguments": _line(effect.arguments, excerpts, limit),
         "result": _line(effect.result, excerpts),
     }
 
@@ -258,8 +259,8 @@ def _repair(repair: Repair, failed: Trace, excerpts: Excerpts) -> dict[str, Any]
     }
 
 
-def _line(value: Any, excerpts: Excerpts) -> str:
+def _line(value: Any, excerpts: Excerpts, limit: int = _LINE) -> str:
     # Masked as data first, since a key's name may be all that marks a secret.
     masked = mask_data(excerpts.of(value))
     text = masked if isinstance(masked, str) else json.dumps(masked, ensure_ascii=False)
-    return "" if value is None else text if len(text) <= 300 else f"{text[:299]}…"
+    return "" if value is None else text if len(text) <= limit else f"{text[: limit - 1]}…"

@@ -42,7 +42,7 @@ def _asks_again(old: Entry, arguments: Any) -> str:
     if is_short:
         return f"{describe_entry(old)} {happened} {describe_call(old.tool, arguments)}"
     changes = [
-        f"{path or 'the arguments'} changed from {_excerpt(before)} to {_excerpt(after)}"
+        f"{path or 'the arguments'} changed from `{_excerpt(before)}` to `{_excerpt(after)}`"
         for path, before, after in found[:_MOST_DIFFERENCES]
     ]
     changes += [f"{len(found) - len(changes)} more changed"] * (len(found) > len(changes))

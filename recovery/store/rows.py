@@ -64,9 +64,7 @@ def _may_need_a_person(run: Run, *, cancelled: bool) -> bool:
     """Whether a running run has lost its owner shows only when the inbox is read."""
     if run.status == Status.ESCALATED or (run.status == Status.RUNNING and not cancelled):
         return True
-    was_seen = any(each.choice in ("give_up", "dismiss") for each in run.decisions[-1:])
-    has_stopped = run.status in (Status.FAILED, Status.RUNNING)
-    return has_stopped and not was_seen and any(effect.stands for effect in run.effects)
+    return run.status in (Status.FAILED, Status.RUNNING) and run.has_unattended_effects
 
 
 def attempt_row(attempt: Attempt) -> Row:

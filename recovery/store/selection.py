@@ -54,6 +54,8 @@ def condition(selection: Selection) -> Statement:
         tests.append(_LABELLED)
         cells.append(label_digest(*label))
     if since := selection.get("since"):
+        if not isinstance(since, datetime):
+            raise UsageError(f"since is a {type(since).__name__}. Give a datetime.")
         tests.append("started_at >= ?")
         cells.append(time_cell(since))
     return " AND ".join(tests) or "1 = 1", tuple(cells)

@@ -99,7 +99,7 @@ class SqlJournal(ABC):
             return listing.outlines(reader, condition(selection), limit)
 
     def inbox(self, *, limit: int | None = None, **selection: Unpack[Selection]) -> list[InboxItem]:
-        return list(islice(inbox_items(self._reading, self, selection), limit))
+        return list(islice(inbox_items(self._reading, self, selection), limit and max(limit, 0)))
 
     def dismiss(self, run_id: str, *, by: str | None = None, note: str | None = None) -> Run:
         with self.amending(run_id) as (run, _):

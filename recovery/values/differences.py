@@ -81,7 +81,9 @@ def in_context(text: Marked, *, context: int, longest: int, most: int) -> Marked
         first, last = (longest // 2,) * 2 if differs else (context * (at > 0), context)
         last *= differs or at < end - 1
         if len(piece) > first + last + 1:
-            piece = f"{piece[:first]}…{piece[len(piece) - last :]}"
+            # Each cut moves to a space, if there is one.
+            start, rest = piece[:first], piece[len(piece) - last :]
+            piece = f"{start.rpartition(' ')[0] or start}…{rest.partition(' ')[2] or rest}"
         shown.append((differs, piece))
     if more := len(changes[most:]):
         shown.append((False, f" (and {more:,} more changes)"))

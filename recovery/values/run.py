@@ -164,6 +164,12 @@ class Run(RunSummary):
     """The oldest first."""
     warnings: list[str] = Field(default_factory=list)
 
+    @property
+    def has_unattended_effects(self) -> bool:
+        """Whether effects stand that no person has answered for, by giving up or dismissing."""
+        last = (each.choice for each in self.decisions if each.attempt == len(self.attempts))
+        return {"give_up", "dismiss"}.isdisjoint(last) and any(e.stands for e in self.effects)
+
     def earlier_call(self, escalation: Escalation) -> EffectRecord | None:
         """The call that happened, if the question is whether another should be made too."""
         is_about_two = escalation.kind in ("changed_effect", "repeated_effect")

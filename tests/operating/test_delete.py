@@ -1,5 +1,6 @@
 """Deleted runs leave no byte behind, and harm no other run."""
 
+import math
 import random
 import signal
 import sqlite3
@@ -12,12 +13,15 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from recovery import StoreError, UsageError
+from recovery.runtime.giving_up import give_up
 from recovery.store import open_journal
 from recovery.store.schema import RUN_TABLES
 from recovery.values import Status
 from recovery_checkpoints.storage import file as sqlite_file
+from recovery_checkpoints.storage.remnants import FIRST_PAGE, Pages
 from tests.operating.shop import Shop
 from tests.store.samples import start
+from tests.store.test_privacy import SERDE
 from tests.supervisor.kit import thread
 
 OUTCOMES = ["succeeded", "recovered", "failed-late", "escalated", "crashed"]
@@ -117,6 +121,18 @@ def test_nothing_is_learned_from_a_deleted_run(journal):
     assert seen[0] == seen[2] != seen[1]
 
 
+def test_an_encrypted_runs_labels_are_hidden_and_still_find_it(journal, monkeypatch):
+    monkeypatch.setenv("RECOVERY_SERDE", "tests.store.test_privacy:SERDE")
+    shop = Shop(checkpointer=InMemorySaver(serde=SERDE))
+    with shop.supervisor:
+        shop.run("escalated", config=thread(), labels={"customer": "ada@example.com"})
+    give_up(journal, "escalated", by="kim@example.com")
+    assert journal.load("escalated").decisions[0].by == "kim@example.com"
+    assert not any("@example" in str(cell) for cell in cells(journal))
+    monkeypatch.delenv("RECOVERY_SERDE")
+    assert journal.delete(labels={"customer": "ada@example.com"}).deleted == ["escalated"]
+
+
 def test_a_thread_goes_on_after_its_runs_are_deleted(journal):
     shop = Shop(checkpointer=InMemorySaver())
     with shop.supervisor:
@@ -181,7 +197,6 @@ def customers_left(journal, customers):
 def test_copies_that_sqlite_leaves_inside_pages_go_too(tmp_path, monkeypatch):
     with closing(open_journal(tmp_path / "a" / "runs.db")) as journal:
         crowd(journal, 30)
-        monkeypatch.setattr(sqlite_file, "_SECONDS_PER_WIPE", 60)
         assert customers_left(journal, 30) == 0
     with closing(open_journal(tmp_path / "b" / "runs.db")) as journal:
         crowd(journal, 30)
@@ -210,6 +225,21 @@ def test_a_file_that_another_tool_has_written_is_wiped_and_stays_sound(
         assert journal.runs() == others
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+@pytest.mark.sqlite
+def test_data_that_looks_like_a_page_of_a_tree_is_left_alone(tmp_path):
+    """The pointer map is such a page, and in a file of over 128 GB so are those of long values."""
+    path = tmp_path / "runs.db"
+    with closing(open_journal(path)) as journal:
+        start(journal, "a", reason="x" * 20_000)
+    data = bytearray(path.read_bytes())
+    page = next(at for at in range(0, len(data), 4096) if data[at + 4 : at + 4096] == b"x" * 4092)
+    data[page : page + 8] = data[4096 : 4096 + 8] = b"\x0d\0\0\0\0\x0f\0\0"
+    path.write_bytes(data)
+    with path.open("r+b", buffering=0) as file:
+        assert Pages(file).wipe(FIRST_PAGE, math.inf) is None
+    assert all(path.read_bytes()[at : at + 4096] == data[at : at + 4096] for at in (page, 4096))
 
 
 @pytest.mark.sqlite

@@ -1,5 +1,6 @@
 """What needs a person, and how it stops needing one."""
 
+import logging
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -29,13 +30,13 @@ def test_the_inbox_has_what_needs_a_person_and_the_next_command(shop, journal, c
     assert [(each["id"], each["need"], each["next"]) for each in items] == [
         ("crashed", "crashed", "recovery resume crashed FILE.py:SUPERVISOR"),
         ("escalated", "escalated", "recovery show escalated"),
-        ("failed-late", "effects_stand", "recovery dismiss failed-late"),
+        ("failed-late", "effects_stand", "recovery show failed-late"),
     ]
     assert all([effect["tool"] for effect in each["effects"]] == ["send_mail"] for each in items)
     assert all(0 <= each["age_seconds"] < 600 for each in items)
     shown = " ".join(cli("inbox", status=1).split())
     assert "thread t-failed-late labels customer=c-17 reason" in shown
-    assert "effects send_mail x1 next recovery dismiss failed-late" in shown
+    assert "effects send_mail x1 next recovery show failed-late" in shown
     assert "more are waiting" in cli("inbox", "--limit", "2", status=1)
     assert cli("inbox", "--limit", "0", "--json", status=1) == []
     assert cli("inbox", "--label", "customer=c-18", "--json") == []
@@ -72,6 +73,7 @@ def test_dismissing_empties_the_inbox_and_is_recorded(shop, journal, cli):
     before = shop.run("failed-late")
     shop.run("escalated")
     assert "only a failed run" in cli("dismiss", "escalated", status=2)
+    assert "recovery dismiss failed-late" in cli("show", "failed-late")
     cli("dismiss", "failed-l", "--by", "kim", "--note", "Called the customer.")
     assert needs(journal) == {"escalated": "escalated"}
     run = journal.load("failed-late")
@@ -144,3 +146,11 @@ def test_a_write_to_the_long_term_store_is_something_to_undo(journal):
     with Supervisor(graph, verify=lambda state: False, policy={"mode": "approve"}) as supervisor:
         run = supervisor.run({"log": []})
     assert (run.status, give_up(journal, run.id, by=None)) == ("escalated", None)
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES[:-1])
+def test_only_a_run_that_fails_or_escalates_logs_its_end_as_a_warning(shop, caplog, outcome):
+    with caplog.at_level(logging.WARNING, "recovery"):
+        run = shop.run(outcome, "the-id")
+    ends = [line for line in caplog.messages if line.startswith(f"run the-id: {run.status}")]
+    assert len(ends) == (run.status in ("failed", "escalated"))

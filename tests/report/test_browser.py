@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from recovery.report import render
+from tests.operating.shop import Shop
 from tests.report import runs
 from tests.supervisor.kit import HINT
 
@@ -156,3 +157,15 @@ def test_a_thousand_steps(visit, long_page):
     assert focused(page) == "step-1-123"
     page.get_by_role("searchbox").fill("#42")
     expect(detail).to_contain_text("Point 42 stands.")
+
+
+@pytest.mark.parametrize(("width", "stacked"), [(1280, False), (390, True)])
+def test_the_world_is_beside_the_question_and_sides_are_stacked_on_a_phone(visit, width, stacked):
+    shop = Shop()
+    with shop.supervisor:
+        page = visit(render(shop.run("escalated")), viewport={"width": width, "height": 800})
+    for pair in (".situation article", "#difference pre", ".comparison pre"):
+        first, second = (page.locator(pair).nth(n).bounding_box() for n in (0, 1))
+        assert (second["y"] >= first["y"] + first["height"]) == stacked
+    assert page.locator("#standing").bounding_box()["y"] < 800
+    assert page.evaluate("document.documentElement.scrollWidth") <= width

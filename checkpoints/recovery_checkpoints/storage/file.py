@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
 import random
 import sqlite3
 import time
@@ -22,7 +21,7 @@ APPLICATION_ID = 0x52435652
 
 _PAGES_PER_VACUUM = 2000
 _SECONDS_FOR_READERS = 2.0
-_SECONDS_PER_WIPE = 1.0
+_SECONDS_PER_WIPE = 0.4
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
 _SAME_LOCK_SECONDS = 1.0
 # Not the module's generator, whose sequence a workflow may have seeded.
@@ -130,18 +129,18 @@ class SqliteFile:
 
     def wipe(self) -> None:
         """Leave no byte of deleted rows in the file or its log. Raises `Busy` if a reader stays."""
-        next_map: int | None = remnants.FIRST_MAP
+        next_page: int | None = remnants.FIRST_PAGE
 
         def wipe_some(connection: sqlite3.Connection) -> None:
-            nonlocal next_map
-            next_map = _wipe_some(connection, Path(self._shared.path), next_map or 0)
+            nonlocal next_page
+            next_page = _wipe_some(connection, Path(self._shared.path), next_page or 0)
 
         while True:
             self._enter(wipe_some, True, self._synchronous, min(self._wait, _SECONDS_FOR_READERS))
             self._leave(True)
-            if next_map is None:
+            if next_page is None:
                 return
-            time.sleep(2 * _LONGEST_PAUSE)  # Other processes poll for the lock: give them a turn.
+            time.sleep(_LONGEST_PAUSE)  # Other processes poll for the lock: give them a turn.
 
     def close(self) -> None:
         shared = self._shared
@@ -261,26 +260,23 @@ def _vacuum_some(connection: sqlite3.Connection) -> None:
     connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_VACUUM})")
 
 
-def _wipe_some(connection: sqlite3.Connection, path: Path, first_map: int) -> int | None:
-    """Holds the write lock for about a second at most. Returns where to go on, if anywhere."""
+def _wipe_some(connection: sqlite3.Connection, path: Path, first_page: int) -> int | None:
+    """Holds the write lock for less time than a run waits. Returns where to go on, if anywhere."""
     if connection.execute("PRAGMA auto_vacuum").fetchall() == [(0,)]:
         # Another tool has rebuilt the file, and left out the maps that tell its pages apart.
         connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
     _empty_log(connection)
     log, deadline = Path(f"{path}{LOG}"), time.monotonic() + _SECONDS_PER_WIPE
-    with path.open("r+b") as file:
+    with path.open("r+b", buffering=0) as file:
         _begin_write(connection)
         if log.exists() and log.stat().st_size:
             raise Busy  # Another program wrote just now, so the file is not the whole database.
-        with mmap.mmap(file.fileno(), 0) as pages:
-            maps = remnants.wipe(pages, first_map)
-            next_map = next((each for each in maps if time.monotonic() > deadline), None)
-            pages.flush()
+        next_page = remnants.Pages(file).wipe(first_page, deadline)
         # A cached page would bring its remnants back. Any commit empties the others' caches.
         connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         connection.commit()
     connection.execute("PRAGMA shrink_memory")
-    return next_map
+    return next_page
 
 
 def _empty_log(connection: sqlite3.Connection) -> None:

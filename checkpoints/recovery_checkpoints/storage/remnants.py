@@ -10,57 +10,93 @@ of https://sqlite.org/fileformat.html, under "B-tree Pages" and "Pointer Map or 
 
 from __future__ import annotations
 
+import math
+import os
 import struct
+import time
 from collections.abc import Iterator
-from mmap import mmap
+from typing import BinaryIO
 
-FIRST_MAP = 2
-"""The number of the first pointer map. Page 1 holds only the schema."""
+FIRST_PAGE = 2
+"""Page 1 holds only the schema."""
 
-_HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}
+_HEADER_BYTES = [{2: 12, 5: 12, 10: 8, 13: 8}.get(kind, 0) for kind in range(256)]
 """By the first byte of a tree's page: two kinds of interior page, and two of leaf."""
-_TREE_ROLES = (1, 5)
+_TREE_ROLES = (b"\1", b"\5")
 _MAP_ENTRY_BYTES = 5
 _LOCK_BYTE = 0x40000000
 _LARGEST_PAGE = 65536
+# Reads of this size stay in the processor's cache.
+_BYTES_PER_READ = 120 * 1024
 
-_read_header = struct.Struct(">BHHH").unpack_from
+_is_zero = bytes(_LARGEST_PAGE).startswith
 _read_free_block = struct.Struct(">HH").unpack_from
 
 
-def wipe(file: mmap, first_map: int) -> Iterator[int]:
-    """Wipe the pages of one pointer map after another, and yield the number of each next map.
+class Pages:
+    """A file with `auto_vacuum` on and an empty log, whose write lock the caller holds."""
 
-    The file must have `auto_vacuum` on, its log must be empty, and the caller holds the write lock.
-    """
-    size = int.from_bytes(file[16:18])
-    size = _LARGEST_PAGE if size == 1 else size
-    usable, pages = size - file[20], len(file) // size
-    span = usable // _MAP_ENTRY_BYTES + 1
-    for due in range(first_map, pages + 1, span):
-        # A map that would fall on the page of the lock bytes comes after it.
-        number = due + (due == _LOCK_BYTE // size + 1)
-        start, mapped = (number - 1) * size, min(due + span - 1, pages) - number
-        roles = file[start : start + mapped * _MAP_ENTRY_BYTES : _MAP_ENTRY_BYTES]
-        starts = [start + size * at for at, role in enumerate(roles, 1) if role in _TREE_ROLES]
-        _wipe_pages(file, starts, usable)
-        yield due + span
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        header = self._read(0, 21)
+        size = int.from_bytes(header[16:18])
+        self._size = _LARGEST_PAGE if size == 1 else size
+        self._usable = self._size - header[20]
+        self._headers = struct.Struct(f">BHHH{self._size - 7}x").iter_unpack
 
+    def wipe(self, first: int, deadline: float) -> int | None:
+        """Go from page `first` until `time.monotonic` has passed. Returns where to go on."""
+        count, changed = math.ceil(_BYTES_PER_READ / self._size), False
+        try:
+            while pages := self._read((first - 1) * self._size, count * self._size):
+                for start, end in self._remnants(pages):
+                    # Other pages may look like a tree's by chance.
+                    if self._is_in_a_tree(first + start // self._size):
+                        self._file.seek((first - 1) * self._size + start)
+                        self._file.write(bytes(end - start))
+                        changed = True
+                first += count
+                if time.monotonic() > deadline:
+                    return first
+            return None
+        finally:
+            if changed:
+                os.fsync(self._file.fileno())
 
-def _wipe_pages(file: mmap, starts: list[int], usable: int) -> None:
-    is_zero = bytes(usable).startswith
-    for page in starts:
-        kind, block, cells, content = _read_header(file, page)
-        content = content or _LARGEST_PAGE
-        if kind not in _HEADER_BYTES or content > usable:
-            continue  # A damaged page is left as it is, for whoever recovers the file.
-        start, end = page + _HEADER_BYTES[kind] + 2 * cells, page + content
-        if not is_zero(file[start:end]):
-            file[start:end] = bytes(end - start)
-        # Free blocks hold old rows in a file that was written without `secure_delete`.
-        while content <= block <= usable - 4:
-            following, length = _read_free_block(file, page + block)
+    def _remnants(self, pages: bytes) -> list[tuple[int, int]]:
+        """The unused stretches that are not zero, if these pages are a tree's."""
+        found, page = [], -self._size
+        # This loop sees every page of the file, so its usual path does as little as it can.
+        for kind, block, cells, content in self._headers(pages):
+            page += self._size
+            if (header := _HEADER_BYTES[kind]) and content <= self._usable:
+                start, end = page + header + 2 * cells, page + (content or self._usable)
+                if not _is_zero(pages[start:end]):
+                    found.append((start, end))
+                if block:
+                    found += self._in_free_blocks(pages, page, block, end - page)
+        return found
+
+    def _in_free_blocks(
+        self, pages: bytes, page: int, block: int, lowest: int
+    ) -> Iterator[tuple[int, int]]:
+        """These hold old rows in a file that was written without `secure_delete`."""
+        while lowest <= block <= self._usable - 4:
+            following, length = _read_free_block(pages, page + block)
             start, end = page + block + 4, page + block + length
-            if block + length <= usable and not is_zero(file[start:end]):
-                file[start:end] = bytes(end - start)
-            content, block = block + max(length, 4), following
+            if block + length <= self._usable and not _is_zero(pages[start:end]):
+                yield start, end
+            lowest, block = block + max(length, 4), following
+
+    def _is_in_a_tree(self, number: int) -> bool:
+        """As the pointer map says, which is itself a page before those that it tells of."""
+        span = self._usable // _MAP_ENTRY_BYTES + 1
+        map_page = (number - FIRST_PAGE) // span * span + FIRST_PAGE
+        # A map that would fall on the page of the lock bytes comes after it.
+        map_page += map_page == _LOCK_BYTE // self._size + 1
+        entry = (map_page - 1) * self._size + (number - map_page - 1) * _MAP_ENTRY_BYTES
+        return number > map_page and self._read(entry, 1) in _TREE_ROLES
+
+    def _read(self, start: int, length: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(length)
