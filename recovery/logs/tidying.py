@@ -91,7 +91,8 @@ def _count_model_calls_once(ordered: Ordered) -> None:
         outer = around[parent]
         if span.kind == "model" and outer:
             inner[outer].append(span)
-        around[span] = span if span.kind == "model" else None if span.kind == "tool" else outer
+        # ADK runs tools, and the agent that it hands over to, inside the model call's span.
+        around[span] = {"model": span, "other": outer}.get(span.kind)
     roots = {span for span, parent in ordered if parent is None}
     for outer in (span for span, _ in reversed(ordered) if span in inner):
         calls = _model_spans_in(outer, inner)
@@ -108,8 +109,8 @@ def _count_model_calls_once(ordered: Ordered) -> None:
             last.usage = outer.usage
         given = outer.input, outer.output
         outer.set_aside()
-        if outer in roots:
-            outer.input, outer.output = given if len(roots) == 1 else (None, None)
+        if roots == {outer}:
+            outer.input, outer.output = given  # They are the whole run's.
 
 
 def _model_spans_in(outer: Span, inner: dict[Span, list[Span]]) -> list[Span]:

@@ -6,8 +6,12 @@ import pytest
 from typer.testing import CliRunner
 
 from recovery.cli.app import app
+from recovery.cli.output import console
+from recovery.cli.render import print_diagnosis
 from recovery.logs import diagnose, read_log
-from recovery.values import Diagnosis
+from recovery.logs.diagnosis import failure_of
+from recovery.report.page import render_log
+from recovery.values import Diagnosis, Suspect
 from tests.logs.samples import CHAT, request
 
 MALFORMED = [
@@ -97,3 +101,24 @@ def test_diagnosing_without_a_model_imports_nothing_slow(write):
     printed = subprocess.check_output([sys.executable, "-c", script, write(CHAT)])
 
     assert json.loads(printed) == []
+
+
+@pytest.mark.parametrize(
+    ("confidences", "level"),
+    [([0.3, 0.29, 0.25, 0.1], 3), ([0.6, 0.3, 0.29], 0), ([0.4], 0), ([], 0)],
+)
+def test_suspects_that_are_about_level_are_shown_as_such(write, confidences, level):
+    suspects = [
+        Suspect(step=step, agent="a", category="unknown", reason="Odd.", confidence=confidence)
+        for step, confidence in enumerate(confidences)
+    ]
+    diagnosis, trace = Diagnosis(suspects=suspects), read_log(write(CHAT))
+
+    with console.capture() as printed:
+        print_diagnosis(diagnosis, trace)
+    page = render_log(trace, failure_of(trace), diagnosis)
+
+    assert diagnosis.about_level == suspects[:level]
+    assert ("about level" in printed.get()) is ("blamed" not in printed.get()) is bool(level)
+    assert (f"{level} suspects are about level" in page) is bool(level)
+    assert ("The likeliest cause" in page) is bool(suspects and not level)

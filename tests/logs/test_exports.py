@@ -7,6 +7,7 @@ from langsmith.types import Run as LangSmithRun
 
 from recovery.errors import UsageError
 from recovery.logs import diagnose, read_log
+from recovery.logs.diagnosis import failure_of
 from tests.logs.samples import ASKS, GENAI_SPANS, LANGFUSE, batch, request, span
 
 QUESTION = json.dumps([{"role": "user", "content": "Fare to Oslo?"}])
@@ -124,6 +125,14 @@ def test_a_result_that_its_span_lacks_is_taken_from_the_next_prompt(write):
 
     [call] = tool_calls(trace)
     assert (call.error.message, call.unlogged, trace.warnings) == (call.result, False, [])
+
+
+def test_unknown_replies_are_neither_empty_nor_a_loop(write):
+    silent = {**CHAT, "gen_ai.input.messages": QUESTION}
+    path = write(siblings(*[ASKING, TOOL] * 12, silent))
+
+    assert failure_of(read_log(path)).message == ""
+    assert "empty" not in reasons(path)
 
 
 def test_a_reply_whose_first_attributes_were_dropped_is_unknown(write):
@@ -334,6 +343,18 @@ def test_each_step_of_vercels_loop_is_a_call(write):
     assert [(call.reply, call.ending) for call in model_calls(trace)] == [
         ("", "complete"),
         ("It co", "filtered"),
+    ]
+
+
+def test_an_agent_inside_a_model_calls_span_makes_calls_of_its_own(write):
+    agent = {"gen_ai.operation.name": "invoke_agent"}
+    log = [span(1, None, "hand over", ASKING), span(2, 1, "billing", agent)]
+
+    trace = read_log(write([*log, span(3, 2, "answer", ASKING)]))
+
+    assert [(step.node, step.agent) for step in trace.steps] == [
+        ("hand over", "hand over"),
+        ("answer", "billing"),
     ]
 
 
