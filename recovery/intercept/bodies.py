@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recovery.intercept import edits, pairing, prompts
+from recovery.intercept import pairing, prompts
 from recovery.intercept.calls import Pending
 from recovery.intercept.hosted import continues_at_provider
 from recovery.intercept.parameters import withhold
+from recovery.intercept.placements import Spot
 from recovery.intercept.scope import Scope
 
 
@@ -49,26 +50,17 @@ def _messages(api: Api, body: Mapping[str, Any]) -> list[Any]:
 
 def revise(pending: Pending, api: Api, body: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of the body: well paired, guided, trimmed and without the blocked tools."""
-    plan = pending.plan
-    continues = continues_at_provider(body)
-    if not continues and (mended := pending.history.mended(_messages(api, body), api.dialect)):
-        body = {**body, api.messages: mended}
-    revised = withhold(body, plan.blocked_tools)
-    if not pending.edits_prompt:
+    revised = withhold(body, pending.plan.blocked_tools)
+    system, continues = _system(api, body), continues_at_provider(body)
+    # The provider would show guidance in `input` to every later call of the conversation.
+    spot: Spot = "system" if continues else "end"
+    if continues and not system and pending.plan.guidance:
+        system = [{"role": "system", "content": ""}]
+    given = [*system, *_messages(api, body)]
+    messages = pending.history.revised(given, api.dialect, spot, is_whole=not continues)
+    if messages is None:
         return revised
-    system = _system(api, body)
-    messages = [*system, *map(prompts.as_dict, _messages(api, body))]
-    if api is RESPONSES and continues:
-        # The provider would show guidance in `input` to every later call of the conversation.
-        if plan.guidance and not system:
-            messages.insert(0, {"role": "system", "content": ""})
-        messages = edits.revise(messages, plan, in_system=True)
-        has_system = bool(system or plan.guidance)
-    else:
-        messages = edits.revise(messages, plan)
-        added = api is ANTHROPIC and bool(messages) and messages[0].get("role") == "system"
-        has_system = bool(system) or added
-    if api.system and has_system:
+    if api.system and (system or (api is ANTHROPIC and prompts.role(messages[0]) == "system")):
         revised[api.system] = messages.pop(0)["content"]
     if isinstance(body.get(api.messages), str) and len(messages) == 1:
         revised[api.messages] = messages[0]["content"]

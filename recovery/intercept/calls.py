@@ -91,7 +91,6 @@ class Pending:
         parameters: Mapping[str, Any],
     ) -> None:
         self.scope = scope
-        self.history = History(scope)
         self.call = ModelCall(
             model=model,
             tools=tool_names(parameters),
@@ -106,6 +105,7 @@ class Pending:
         """Says of a requested tool whether a framework reads it as the structured answer."""
         self.plan = plan = scope.plan_model_call(self.call, self._provider)
         self.call.guidance = plan.guidance
+        self.history = History(scope, plan, prompt)
         self.call.replayed = plan.recording is not None
         if plan.stand_in is not None:
             self.plan = replace(plan, recording=plan.stand_in(client, parameters))
@@ -121,10 +121,6 @@ class Pending:
         self._finished = False
         if plan.recording is not None and "switched_to" in plan.recording:
             self.switched(plan.recording["switched_to"])
-
-    @property
-    def edits_prompt(self) -> bool:
-        return bool(self.plan.guidance) or self.plan.trim_to is not None
 
     def switched(self, model: str) -> None:
         self.call.model, self._switched, self.has_price = model, True, True
@@ -159,7 +155,7 @@ class Pending:
             raise self.plan.error
 
     def send(self, request: Callable[[], T], read: Callable[[], Reply] | None = None) -> T:
-        """Make the request, a second time if its history was refused and can be mended.
+        """Make the request, and again if its history was refused and can be mended.
 
         The call is finished only if that fails, with what `read` finds.
         """
@@ -167,12 +163,12 @@ class Pending:
             self._raise_injected()
             self.hold()
             with self.outermost(), Setting(sending, self):
-                try:
-                    return request()
-                except Exception as refusal:
-                    if not self.history.may_cure(refusal):
-                        raise
-                return request()
+                while True:
+                    try:
+                        return request()
+                    except Exception as refusal:
+                        if not self.history.may_cure(refusal):
+                            raise
         except BaseException as error:
             self.finish(read, error)
             raise
@@ -184,12 +180,12 @@ class Pending:
             self._raise_injected()
             await self.ahold()
             with self.outermost(), Setting(sending, self):
-                try:
-                    return await request()
-                except Exception as refusal:
-                    if not self.history.may_cure(refusal):
-                        raise
-                return await request()
+                while True:
+                    try:
+                        return await request()
+                    except Exception as refusal:
+                        if not self.history.may_cure(refusal):
+                            raise
         except BaseException as error:
             await self.afinish(read, error)
             raise

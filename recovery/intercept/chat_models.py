@@ -15,7 +15,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, To
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from recovery.intercept import chat_replies as replies
-from recovery.intercept import edits, endpoints, prompts
+from recovery.intercept import endpoints, prompts
 from recovery.intercept.answers import langchain_answers, note_structured_output
 from recovery.intercept.calls import Pending
 from recovery.intercept.chat_switch import model_name, switch
@@ -25,11 +25,15 @@ from recovery.intercept.hosted import continues_at_provider, provider_side
 from recovery.intercept.pairing import UNKNOWN_OUTCOME, Dialect
 from recovery.intercept.parameters import temperature, withhold
 from recovery.intercept.patching import wrap
+from recovery.intercept.placements import Spot
+from recovery.intercept.providers import is_known
 from recovery.intercept.scope import Scope, Stop
 
 Original = Callable[..., Any]
 _DIALECT = Dialect(
-    lambda call: ToolMessage(UNKNOWN_OUTCOME, tool_call_id=call.id, name=call.name), HumanMessage
+    lambda call: ToolMessage(UNKNOWN_OUTCOME, tool_call_id=call.id, name=call.name),
+    HumanMessage,
+    SystemMessage,
 )
 
 
@@ -95,21 +99,19 @@ class _Request:
 
     def prepare(self) -> dict[str, Any]:
         """Apply the plan to `model` and `messages`, and return the keywords to call with."""
-        self.model, self.messages = self._given
-        if not continues_at_provider(self.options):
-            self.messages = self.pending.history.mended(self.messages, _DIALECT) or self.messages
+        self.model, messages = self._given
         options = withhold(self.options, self.plan.blocked_tools)
         if self.plan.model:
             model, options = switch(self.pending, self.model, options)
             self.lacks_parsed = self.schema is not None and type(model) is not type(self.model)
             self.model = model
-        # With this option the client sends only what follows its last reply, so the guidance
-        # needs a message there.
+        # Any other class may be the workflow's own code, which looks for a tool's result last.
+        spot: Spot = "end" if is_known(self.pending.call.provider) else "user_or_system"
+        # With this option the client sends only what follows its last reply.
         sends_tail = getattr(self.model, "use_previous_response_id", False)
-        if self.plan.guidance and sends_tail and prompts.role(self.messages[-1]) == "tool":
-            self.messages = [*self.messages, HumanMessage("")]
-        if self.pending.edits_prompt:
-            self.messages = edits.revise(self.messages, self.plan, SystemMessage)
+        is_whole = not (sends_tail or continues_at_provider(self.options))
+        revised = self.pending.history.revised(messages, _DIALECT, spot, is_whole=is_whole)
+        self.messages = revised or messages
         if self.run_manager is not None:
             options["run_manager"] = self.run_manager
         return {**options, "stop": self.stop}

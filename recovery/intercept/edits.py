@@ -5,13 +5,12 @@ A message here is a LangChain message, or a dict of any provider's API.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 from recovery.intercept.pairing import calls_in, results_in
-from recovery.intercept.prompts import role
-from recovery.intercept.scope import ModelPlan
+from recovery.intercept.prompts import as_dict, role
 from recovery.values.plain import plain
 
 _MARKER = "\n[... {} characters left out ...]\n"
@@ -19,29 +18,9 @@ _SHORTEST = 60
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "tool_result": "content"}
 
 
-def revise(
-    messages: Sequence[Any],
-    plan: ModelPlan,
-    system: Callable[[str], Any] = lambda text: {"role": "system", "content": text},
-    *,
-    in_system: bool = False,
-) -> list[Any]:
-    """Trim and guide a prompt. `system` makes a system message of the prompt's own kind."""
-    revised = list(messages)
-    if plan.trim_to is not None:
-        room = max(plan.trim_to - len(plan.guidance or "") - 2, plan.trim_to // 2)
-        revised = _trim(revised, room)
-    if not plan.guidance:
-        return revised
-    # Guidance is never a new last message. Providers reject a late system message, and a user
-    # message there would end a prefill or hide a tool result from code that looks for one.
-    if revised and role(revised[-1]) == "user" and not in_system:
-        revised[-1] = extend(revised[-1], plan.guidance)
-    elif revised and role(revised[0]) == "system":
-        revised[0] = extend(revised[0], plan.guidance)
-    else:
-        revised.insert(0, system(plan.guidance))
-    return revised
+def _editable(message: Any) -> Any:
+    """An SDK's own object becomes a dict."""
+    return message if hasattr(message, "additional_kwargs") else as_dict(message)
 
 
 def _content(message: Any) -> Any:
@@ -58,6 +37,7 @@ def _with_content(message: Any, content: Any) -> Any:
 
 def extend(message: Any, text: str) -> Any:
     """A copy of the message with `text` at its end."""
+    message = _editable(message)
     content = _content(message)
     if not content or isinstance(content, str):
         return _with_content(message, f"{content}\n\n{text}" if content else text)
@@ -67,7 +47,11 @@ def extend(message: Any, text: str) -> Any:
     return _with_content(message, [*content, block])
 
 
-def _trim(messages: list[Any], limit: int) -> list[Any]:
+def trim(given: Sequence[Any], limit: int) -> Sequence[Any]:
+    """The messages in about so many characters. If they fit, the very sequence that was given."""
+    messages = list(map(_editable, given))
+    if sum(map(_size, messages)) <= limit:
+        return given
     # The floors keep a long run of small messages from being cut to stubs; those are dropped.
     short = _shorten(messages, limit, {"tool"}, floor=limit // 8)
     short = _shorten(short, limit, {"user", "assistant"}, floor=limit // 4)

@@ -35,10 +35,11 @@ class Result:
 
 @dataclass(frozen=True)
 class Dialect:
-    """How to write the messages that mending adds."""
+    """How to write the messages that mending and guidance add."""
 
     placeholder: Callable[[Call], Any]
     user: Callable[[Any], Any] = lambda content: {"role": "user", "content": content}
+    system: Callable[[str], Any] = lambda text: {"role": "system", "content": text}
     one_call_a_message: bool = False
     """Parallel calls are a row of messages, and their results follow the whole row."""
 

@@ -14,7 +14,8 @@ from recovery.values.endings import more_exact
 
 Json = dict[str, Any]
 _RESPONSE_ENDS = ("response.completed", "response.incomplete")
-_PIECES = ("content", "reasoning_content", "arguments", "text", "partial_json", "thinking", "delta")
+_REASONING = ("reasoning", "reasoning_content", "thinking")
+_PIECES = ("content", "arguments", "text", "partial_json", "delta", *_REASONING)
 _PER_EVENT = ("sequence_number", "obfuscation", "created")
 
 
@@ -193,7 +194,7 @@ def _fold_anthropic(events: Sequence[Json]) -> Json:
 
 def _join(events: Sequence[Json]) -> list[Json]:
     """The same stream in few events: neighbours that differ only in their piece of text join."""
-    runs: list[tuple[Json, list[str]]] = []
+    runs: list[tuple[Json, tuple[Json, str] | None, list[str]]] = []
     previous = None
     for original in events:
         event = copy.deepcopy(original)
@@ -201,16 +202,16 @@ def _join(events: Sequence[Json]) -> list[Json]:
         if slot is not None:
             holder, key = slot
             piece, holder[key] = holder[key], ""
-            shape = {name: value for name, value in event.items() if name not in _PER_EVENT}
+            shape = key, {name: value for name, value in event.items() if name not in _PER_EVENT}
         if shape is not None and shape == previous:
-            runs[-1][1].append(piece)
+            runs[-1][2].append(piece)
         else:
-            runs.append((event, [piece]))
+            runs.append((event, slot, [piece]))
         previous = shape
-    for event, pieces in runs:
-        if (slot := _slot(event)) is not None:
+    for _, slot, pieces in runs:
+        if slot is not None:
             slot[0][slot[1]] = "".join(pieces)
-    return [event for event, _ in runs]
+    return [event for event, _, _ in runs]
 
 
 def _slot(event: Json) -> tuple[Json, str] | None:
@@ -222,9 +223,12 @@ def _slot(event: Json) -> tuple[Json, str] | None:
         return None
     if isinstance(holder["delta"], dict):
         holder = holder["delta"]
+        # Fields such as `reasoning` add up too, and two equal pieces of one are not the same piece.
+        if sum(bool(value) for key, value in holder.items() if key not in ("role", "type")) > 1:
+            return None
     if calls := holder.get("tool_calls"):
-        if len(calls) > 1 or holder.get("content"):
+        if len(calls) > 1:
             return None
         holder = calls[0].get("function") or {}
-    keys = [key for key in _PIECES if isinstance(holder.get(key), str)]
+    keys = [key for key in _PIECES if holder.get(key) and isinstance(holder[key], str)]
     return (holder, keys[0]) if len(keys) == 1 else None

@@ -52,6 +52,12 @@ class Raw:
     headers: dict = field(default_factory=dict)
 
 
+def events(*sent):
+    named = ((f"event: {each['type']}\n" if "type" in each else "", each) for each in sent)
+    text = "".join(f"{name}data: {json.dumps(each)}\n\n" for name, each in named)
+    return Raw(200, text.encode(), {"content-type": "text/event-stream"})
+
+
 @dataclass
 class Turn:
     role: str

@@ -204,4 +204,4 @@ def test_trim_in_each_apis_own_format(server, clients):
     for request in server.requests:
         assert 3000 < sum(len(turn.text) for turn in request.turns) <= 4000
         assert "Go." in request.text and "Hurry." in request.text
-        assert request.last.answers == ["39"]
+        assert [turn.answers for turn in request.turns if turn.answers][-1] == ["39"]

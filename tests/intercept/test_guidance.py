@@ -6,9 +6,10 @@ import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
+from recovery.intercept.scope import ModelPlan
 from tests.intercept.clients import ANTHROPIC_TOOLS, CHAT_TOOLS, CLAUDE, GPT, RESPONSES_TOOLS
 from tests.intercept.fakes import Scripted
-from tests.intercept.server import Answer
+from tests.intercept.server import Answer, Refusal
 from tests.intercept.stand_in import step
 
 HINT = "Use ISO dates."
@@ -31,9 +32,11 @@ SHAPES = {
 def assert_only_guidance_differs(server):
     bare, guided = server.requests
     assert guided.text.count(HINT) == 1
-    assert guided.last.role == bare.last.role
-    assert guided.last.text.startswith(bare.last.text)
-    assert (HINT in guided.last.text) == (bare.last.role == "user")
+    # All that came before the guidance is as it was, so a prompt cache still matches it.
+    before, _, after = guided.text.partition(HINT)
+    assert bare.text.startswith(before.rstrip())
+    assert after == (f"\n{bare.last.text}" if bare.last.role == "assistant" else "")
+    assert guided.turns[0].role == bare.turns[0].role
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -165,3 +168,50 @@ def test_callbacks_never_see_guidance():
 
     assert model.prompts[0][0].content == f"Go.\n\n{HINT}"
     assert len(seen) == 1 and HINT not in seen[0]
+
+
+def test_guidance_stays_where_it_was_put_as_the_conversation_grows(server, clients):
+    second = AIMessage("", tool_calls=[{"name": "visit", "args": {"name": "Rome"}, "id": "c2"}])
+    history = [*SHAPES["tool result"], second, ToolMessage("Seen.", tool_call_id="c2")]
+    history += [AIMessage("Both done."), HumanMessage("Thanks.")]
+    with step(guidance=HINT):
+        for length in (3, 5, 7):
+            clients.chat_openai.invoke(history[:length])
+        clients.chat_openai.invoke("Another conversation.")
+
+    first, longer, longest, other = server.requests
+    assert first.items == longer.items[:4] and longer.items == longest.items[:6]
+    assert [request.text.count(HINT) for request in server.requests] == [1, 1, 1, 1]
+    assert first.items[-1] == {"role": "user", "content": HINT}
+    assert other.last.text.endswith(HINT)
+
+
+def test_guidance_that_no_longer_applies_is_taken_out(server, clients):
+    with step(guidance=HINT) as scope:
+        clients.chat_openai.invoke(SHAPES["question"])
+        scope.plan = ModelPlan()
+        clients.chat_openai.invoke(SHAPES["tool result"])
+
+    assert [HINT in request.text for request in server.requests] == [True, False]
+
+
+def test_a_model_that_takes_no_user_after_a_result_is_guided_by_its_system_message(server, clients):
+    def mistral(request):
+        follows_result = [turn.role for turn in request.turns[-2:]] == ["tool", "user"]
+        return Refusal(400, "Unexpected role 'user' after role 'tool'") if follows_result else "Hi."
+
+    server.answer = mistral
+    with step(guidance=HINT) as scope:
+        for _ in range(2):
+            clients.chat_openai.invoke(SHAPES["tool result"])
+
+    assert [call.reply for call in scope.calls] == ["Hi.", "Hi."]
+    assert [request.turns[0].text for request in server.requests] == ["Go.", HINT, HINT]
+
+
+def test_a_class_of_the_workflows_own_still_finds_the_result_last():
+    model = Scripted()
+    with step(guidance=HINT):
+        model.invoke(SHAPES["tool result"])
+
+    assert model.prompts == [[SystemMessage(HINT), *SHAPES["tool result"]]]

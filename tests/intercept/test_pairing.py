@@ -13,7 +13,6 @@ from langgraph.prebuilt import create_react_agent
 from recovery import Supervisor
 from recovery.intercept import edits, pairing
 from recovery.intercept.pairing import UNKNOWN_OUTCOME
-from recovery.intercept.scope import ModelPlan
 from tests.intercept.clients import WAYS, saying
 from tests.intercept.fakes import Scripted
 from tests.intercept.server import Answer, Refusal, Request, _broken_rule
@@ -123,7 +122,7 @@ def test_any_history_is_mended_keeps_its_results_and_stays_paired_when_trimmed(a
                 script.append((role, [f"{draw.randrange(9)}.{number}" for number in range(count)]))
         history = written(api, script)
         mended, _ = pairing.pair(history, DIALECTS[api])
-        trimmed = edits.revise(mended, ModelPlan(trim_to=300))
+        trimmed = edits.trim(mended, 300)
 
         assert str(mended).count("paid") == str(history).count("paid")
         assert pairing.pair(mended, DIALECTS[api]) == (mended, [])
@@ -134,7 +133,7 @@ def test_any_history_is_mended_keeps_its_results_and_stays_paired_when_trimmed(a
 
 def test_trimming_keeps_a_call_whose_result_comes_after_a_later_reply():
     script = [("user", ""), ("assistant", "ab"), ("tool", "a"), ("assistant", ""), ("tool", "b")]
-    trimmed = edits.revise(written("responses", script), ModelPlan(trim_to=10))
+    trimmed = edits.trim(written("responses", script), 10)
 
     assert [item["call_id"] for item in trimmed if "call_id" in item] == ["a", "b", "a", "b"]
 

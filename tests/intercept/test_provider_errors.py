@@ -20,7 +20,7 @@ from recovery import Supervisor
 from recovery.detect import describe_error
 from recovery.values.waits import is_wait
 from tests.intercept.clients import WAYS
-from tests.intercept.server import Raw
+from tests.intercept.server import Raw, events
 from tests.intercept.stand_in import step
 
 ASK = [{"role": "user", "content": "Go."}]
@@ -53,12 +53,6 @@ def aws_stream_error(code, message):
     frame = sizes + struct.pack(">I", zlib.crc32(sizes)) + headers + payload
     kind = {"content-type": "application/vnd.amazon.eventstream"}
     return Raw(200, frame + struct.pack(">I", zlib.crc32(frame)), kind)
-
-
-def events(*sent):
-    named = ((f"event: {each['type']}\n" if "type" in each else "", each) for each in sent)
-    text = "".join(f"{name}data: {json.dumps(each)}\n\n" for name, each in named)
-    return Raw(200, text.encode(), {"content-type": "text/event-stream"})
 
 
 @pytest.fixture(scope="module")
