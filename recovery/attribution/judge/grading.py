@@ -67,7 +67,8 @@ class Grading(JudgeSession):
 
     def _fit(self, question: Question[Any], reminder: str, reply_scale: int) -> _Request:
         judge, schema = self.judge, json_schema(Grade, {})
-        reply = (_REPLY_TOKENS + judge.reasons * _REASONING_TOKENS) * reply_scale
+        reasons = judge.reasons
+        reply = (_REPLY_TOKENS + reasons * _REASONING_TOKENS) * reply_scale
         reply = min(reply, judge.longest_reply, self.window // 2)
         closing = f"{question.text}\nAnswer in JSON: {outline(schema)}{reminder}"
         room = self.window - reply
@@ -80,6 +81,6 @@ class Grading(JudgeSession):
             ]
             if (tokens := self._count(messages)) <= room:
                 most = judge.priced(tokens, reply)
-                return _Request(messages, schema, reply, tokens + reply, most)
+                return _Request(messages, schema, reply, tokens + reply, most, reasons)
             chars = int(min(chars, len(shown)) * min(0.9, room / tokens))
         raise NoAnswer(f"has no room for the criteria and the result in {self.window} tokens")
