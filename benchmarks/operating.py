@@ -157,13 +157,13 @@ def main() -> None:
             with closing(sqlite3.connect(large)) as db:
                 [labels] = db.execute("SELECT labels FROM runs ORDER BY number LIMIT 1").fetchone()
             label = ["--label", f"customer={json.loads(labels)['customer']}"]
-            for name, *case in (
+            for name, arguments, path, expected in (
                 ("`runs`, 1,000 runs", ["runs"], small, "The newest 50"),
                 (f"`inbox`, {options.runs:,} runs", ["inbox"], large, "more are waiting"),
                 ("`runs --label`", ["runs", *label], large, label[1]),
                 ("`delete --label`", ["delete", *label], large, f"Deleted {RUNS_PER_CUSTOMER} "),
             ):
-                times.setdefault(name, []).append(measure(*case))
+                times.setdefault(name, []).append(measure(arguments, path, expected))
         print(f"The large store has {large.stat().st_size / 1e6:,.0f} MB.\n")
     medians = {
         name: [*map(statistics.median, zip(*each, strict=True))] for name, each in times.items()

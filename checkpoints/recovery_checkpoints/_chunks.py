@@ -220,7 +220,7 @@ class Chunks:
             ).fetchone()
             if row is None:
                 raise corrupt("the collector's counters are missing")
-            self._last_id, self._collections, self._counted_through = int(row[0]), *row[1:]
+            self._last_id, self._collections, self._counted_through = int(row[0]), row[1], row[2]
         return self._last_id
 
     def _key(self) -> bytes:

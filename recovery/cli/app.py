@@ -6,7 +6,9 @@ LiteLLM, the store) inside its function. It reports bad input by raising `UsageE
 
 from __future__ import annotations
 
+import io
 import logging
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -41,6 +43,9 @@ class _Commands(TyperGroup):
     """The group of commands. It prints this package's errors without a traceback."""
 
     def invoke(self, ctx: Any) -> Any:
+        # A terminal or a pipe that is not UTF-8 cannot take every character of a run.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         logging.getLogger("recovery").addHandler(_SILENCE)
         try:
             return super().invoke(ctx)

@@ -13,8 +13,9 @@ from recovery.store.labels import Labels, read_labels
 def labels_of(workflow: Workflow, given: Labels | None) -> dict[str, str]:
     """A run inside a step of another holds that run's data, and so it takes its labels too."""
     step = current_scope.get()
-    outer = step.recorder.session.run.labels if isinstance(step, RunningStep) else {}
-    labels = dict(outer)
+    labels: dict[str, str] = {}
+    if isinstance(step, RunningStep):
+        labels |= step.recorder.session.run.labels
     for config in (workflow.graph.config, var_child_runnable_config.get(), workflow.call.config):
         configured = ((config or {}).get("metadata") or {}).get("recovery_labels")
         labels |= read_labels(configured, 'config["metadata"]["recovery_labels"]')

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from contextlib import closing
@@ -120,3 +121,10 @@ def test_help_and_readers_import_nothing_slow(journal):
     store(journal, *repaired_run())
     done = subprocess.run([sys.executable, "-c", IMPORTS], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_pipe_that_is_not_utf8_gets_other_characters_spelled_out(journal):
+    start(journal, "a", name="Tromsø")
+    command, ascii_only = [sys.executable, "-m", "recovery", "runs"], {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, env=os.environ | ascii_only, capture_output=True, check=True)
+    assert rb"Troms\xf8" in done.stdout
