@@ -19,7 +19,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from recovery.detect.errors import ErrorInReply, describe_error
-from recovery.intercept import endpoints, prices
+from recovery.intercept import endpoints, estimates, prices
 from recovery.intercept.answers import forced_answer
 from recovery.intercept.context import Setting, calling_model
 from recovery.intercept.hosted import provider_side
@@ -27,14 +27,18 @@ from recovery.intercept.parameters import identity, temperature, tool_names
 from recovery.intercept.resending import History
 from recovery.intercept.scope import Scope, Stop
 from recovery.values import Message, ModelCall, ToolCall, ToolRequest, Usage
+from recovery.values.endings import more_exact
 from recovery.values.plain import plain
 
 T = TypeVar("T")
-_CHARACTERS_PER_TOKEN = 4
 # The finish reasons with which gateways, Anthropic and DeepSeek give a reply up half-way.
 _SERVER_FAULTS = ("error", "network_error", "server_timeout", "insufficient_system_resource")
 sending: ContextVar[Pending | None] = ContextVar("recovery_sending", default=None)
 """The model call whose request is being made."""
+UNFINISHED = ("queued", "in_progress")
+in_background: dict[str, ModelCall] = {}
+"""The calls whose responses nobody has retrieved finished, by the id of the response."""
+_MOST_IN_BACKGROUND = 1000
 
 
 @dataclass
@@ -49,8 +53,9 @@ class Reply:
     certainty: float | None = None
     input_tokens: int = 0
     output_tokens: int = 0
-    cached_tokens: int = 0
-    caching_tokens: int = 0
+    billing: prices.Billing = field(default_factory=prices.Billing)
+    background_id: str | None = None
+    """The id of a response that the provider is still working on."""
     model: str | None = None
     """The provider's own name for the model that answered."""
     recording: dict[str, Any] | None = None
@@ -110,6 +115,8 @@ class Pending:
         if plan.stand_in is not None:
             self.plan = replace(plan, recording=plan.stand_in(client, parameters))
         self.call.tools = tuple(name for name in self.call.tools if name not in plan.blocked_tools)
+        self.requests = 1
+        """What it adds to the count of model calls."""
         self.has_price = True
         """False for a client whose model has no name to look up."""
         self.address: Callable[[], Hashable] = lambda: endpoints.of_settings(parameters)
@@ -117,6 +124,8 @@ class Pending:
         self._model = plan.model or model
         is_sent = self.plan.recording is None and plan.error is None
         self._pacer = plan.pacer if is_sent else None
+        self.native_reason: tuple[str, str] | None = (plan.recording or {}).get("native_reason")
+        """The provider's finish reason and what LiteLLM made of it, where those differ."""
         self._switched = False
         self._finished = False
         if plan.recording is not None and "switched_to" in plan.recording:
@@ -277,11 +286,15 @@ class Pending:
             reply = Reply()
         call.reply, call.finish_reason = reply.text, reply.finish_reason
         call.certainty = reply.certainty
+        if self.native_reason and self.native_reason[1] == reply.finish_reason:
+            call.finish_reason = more_exact(reply.finish_reason, self.native_reason[0])
+            if reply.recording is not None:
+                reply.recording["native_reason"] = list(self.native_reason)
         self._hosted = reply.hosted or []
         if self._provider and (_abandons(error) or (error is None and _may_hide_calls(reply))):
             # Nothing will say what else ran, so each server is taken to have acted.
             self._hosted += [ToolCall(tool=server) for server in self._provider.servers]
-        error = error or _error_in(reply)
+        error = error or _error_in(reply.error, call.finish_reason)
         if error is None:
             call.tool_requests = reply.tool_requests
             call.answer_tools = tuple(filter(self._stands_for_answer, call.tools))
@@ -296,7 +309,12 @@ class Pending:
             self._pacer.report(self._endpoint, call.error)
         if call.replayed:
             return True
-        call.usage = Usage(model_calls=1)
+        call.usage = Usage(model_calls=self.requests)
+        if reply.background_id:
+            in_background[reply.background_id] = call
+            for stale in list(in_background)[:-_MOST_IN_BACKGROUND]:
+                in_background.pop(stale, None)
+            return True
         if error is not None and not (reply.text or reply.tool_requests or reply.input_tokens):
             return True
         return self._count(reply)
@@ -306,16 +324,11 @@ class Pending:
 
     def _count(self, reply: Reply) -> bool:
         call, usage = self.call, self.call.usage
-        usage.input_tokens, usage.output_tokens = reply.input_tokens, reply.output_tokens
-        if not usage.input_tokens:
-            characters = _length(call.prompt)
-            if self.plan.trim_to is not None:
-                characters = min(characters, self.plan.trim_to)
-            usage.input_tokens = _tokens(characters + len(call.guidance or ""))
-        if not usage.output_tokens:
-            requested = sum(len(f"{r.name}{r.arguments}") for r in reply.tool_requests)
-            usage.output_tokens = _tokens(len(reply.text) + requested)
-        counts = usage.input_tokens, usage.output_tokens, reply.cached_tokens, reply.caching_tokens
+        usage.input_tokens = reply.input_tokens or estimates.input_tokens(call, self.plan.trim_to)
+        usage.output_tokens = reply.output_tokens or estimates.output_tokens(
+            reply.text, reply.tool_requests
+        )
+        counts = usage.input_tokens, usage.output_tokens, reply.billing
         for name in (call.model if self.has_price else None, reply.model):
             if name and (cost := prices.cost(name, *counts)) is not None:
                 usage.cost_usd = cost
@@ -323,36 +336,17 @@ class Pending:
         return False
 
 
-def _error_in(reply: Reply) -> ErrorInReply | None:
-    if reply.error:
-        return ErrorInReply(reply.error)
-    if reply.finish_reason in _SERVER_FAULTS:
-        return ErrorInReply(f"server_error: the reply ended with {reply.finish_reason!r}")
-    return None
+def _error_in(said: str | None, finish_reason: str | None) -> ErrorInReply | None:
+    if not said and finish_reason in _SERVER_FAULTS:
+        said = f"server_error: the reply ended with {finish_reason!r}"
+    return ErrorInReply(said) if said else None
 
 
 def _may_hide_calls(reply: Reply) -> bool:
     # A background response is returned while the provider still works on it.
-    in_background = reply.finish_reason in ("queued", "in_progress")
-    return reply.hosted is None or in_background or not (reply.finish_reason or reply.hosted)
+    is_unfinished = reply.finish_reason in UNFINISHED
+    return reply.hosted is None or is_unfinished or not (reply.finish_reason or reply.hosted)
 
 
 def _abandons(error: BaseException | None) -> bool:
     return error is not None and not isinstance(error, Exception)
-
-
-def _tokens(characters: int) -> int:
-    return -(-characters // _CHARACTERS_PER_TOKEN)
-
-
-def _length(prompt: list[Message]) -> int:
-    return sum([len(c) if type(c := m["content"]) is str else _text_length(c) for m in prompt])
-
-
-def _text_length(content: Any) -> int:
-    """Characters of text in content blocks; an image's bytes say nothing of its tokens."""
-    if isinstance(content, list):
-        return sum(map(_text_length, content))
-    if isinstance(content, dict):
-        return _text_length(content.get("text") or content.get("content"))
-    return len(content) if isinstance(content, str) else 0

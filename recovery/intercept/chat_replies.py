@@ -12,8 +12,9 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, mess
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from pydantic import BaseModel
 
-from recovery.intercept.calls import Reply, certainty, tool_request
+from recovery.intercept.calls import UNFINISHED, Reply, certainty, tool_request
 from recovery.intercept.hosted import hosted_calls
+from recovery.intercept.prices import Billing
 from recovery.values import ToolCall, ToolRequest
 from recovery.values.endings import ending_of
 from recovery.values.plain import plain
@@ -49,7 +50,6 @@ def _describe(generation: ChatGeneration) -> Reply:
     message = generation.message
     facts = {**(generation.generation_info or {}), **message.response_metadata}
     usage = getattr(message, "usage_metadata", None) or {}
-    details = usage.get("input_token_details") or {}
     refusal = _refusal(message)
     return Reply(
         text=str(message.text) or refusal,
@@ -58,11 +58,20 @@ def _describe(generation: ChatGeneration) -> Reply:
         certainty=_certainty(facts.get("logprobs")),
         input_tokens=usage.get("input_tokens") or 0,
         output_tokens=usage.get("output_tokens") or 0,
-        cached_tokens=details.get("cache_read") or 0,
-        caching_tokens=details.get("cache_creation") or 0,
+        billing=_billing(usage.get("input_token_details") or {}, facts.get("service_tier")),
+        background_id=facts.get("id") if facts.get("status") in UNFINISHED else None,
         model=facts.get("model_name"),
         hosted=_hosted(message),
     )
+
+
+def _billing(details: dict[str, Any], tier: str | None) -> Billing:
+    # ChatOpenAI puts the service tier before these names.
+    cached, caching = (
+        details.get(name) or details.get(f"{tier}_{name}") or 0
+        for name in ("cache_read", "cache_creation")
+    )
+    return Billing(cached, caching, details, tier)
 
 
 def _refusal(message: BaseMessage) -> str:

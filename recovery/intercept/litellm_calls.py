@@ -8,15 +8,16 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import litellm
+from litellm.litellm_core_utils import core_helpers
 from litellm.litellm_core_utils.streaming_handler import CustomStreamWrapper
 from litellm.types.utils import ModelResponse, ModelResponseStream
 
 from recovery.intercept import bodies, replies
-from recovery.intercept.calls import Pending, Reply
-from recovery.intercept.context import model_scope
+from recovery.intercept.calls import Pending, Reply, sending
+from recovery.intercept.context import Setting, model_scope
 from recovery.intercept.health import report_dead
 from recovery.intercept.patching import wrap, wrap_in_place
 from recovery.intercept.providers import ENDPOINT, for_litellm, same_provider, split_model
@@ -40,6 +41,18 @@ def patch(module: ModuleType) -> None:
         if not functions:
             report_dead(f"litellm.{name}", "something else has taken that function's place")
         wrap(module.Router, name, routed, inherited=True)
+    # Without this function a reason is recorded as LiteLLM gives it, which harms no repair.
+    if _is_litellm(translate := getattr(core_helpers, "map_finish_reason", None)):
+        wrap_in_place(cast(FunctionType, translate), _note_native_reason)
+
+
+def _note_native_reason(translate: Original, finish_reason: Any) -> Any:
+    """LiteLLM calls a paused turn `length` and a malformed call `stop`, and may keep no trace."""
+    translated = translate(finish_reason)
+    pending = sending.get()
+    if pending is not None and isinstance(finish_reason, str) and translated != finish_reason:
+        pending.native_reason = (finish_reason, translated)
+    return translated
 
 
 def _is_litellm(function: Any) -> bool:
@@ -205,7 +218,7 @@ class _Stream(CustomStreamWrapper):
 
     def __next__(self) -> Any:
         try:
-            with self._pending.outermost():
+            with self._pending.outermost(), Setting(sending, self._pending):
                 return self._note(next(self._inner))
         except BaseException as end:
             self._pending.finish(self._read, None if isinstance(end, StopIteration) else end)
@@ -213,7 +226,7 @@ class _Stream(CustomStreamWrapper):
 
     async def __anext__(self) -> Any:
         try:
-            with self._pending.outermost():
+            with self._pending.outermost(), Setting(sending, self._pending):
                 return self._note(await anext(self._inner))
         except BaseException as end:
             error = None if isinstance(end, StopAsyncIteration) else end

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from recovery.intercept.bodies import ANTHROPIC, CHAT, Api
-from recovery.intercept.calls import Reply, certainty, tool_request
+from recovery.intercept.calls import UNFINISHED, Reply, certainty, tool_request
 from recovery.intercept.hosted import hosted_calls
+from recovery.intercept.prices import Billing
 from recovery.values import ToolRequest
 from recovery.values.endings import more_exact
 
@@ -32,6 +33,9 @@ def read_events(api: Api, events: Sequence[Json]) -> Reply:
     reply = _read(api, fold(joined))
     if reply.finish_reason:
         reply.recording = {"events": joined}
+    elif events and (begun := events[0].get("response") or {}).get("background"):
+        # It goes on without its stream.
+        reply.background_id = begun.get("id")
     return reply
 
 
@@ -74,8 +78,20 @@ def _read_chat(body: Json, usage: Json) -> Reply:
         certainty=certainty((choice.get("logprobs") or {}).get("content")),
         input_tokens=usage.get("prompt_tokens") or 0,
         output_tokens=usage.get("completion_tokens") or 0,
-        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-        caching_tokens=usage.get("cache_creation_input_tokens") or 0,
+        billing=_openai_billing(body, {**usage, **(usage.get("prompt_tokens_details") or {})}),
+    )
+
+
+def _openai_billing(body: Json, details: Json) -> Billing:
+    # The second name of each pair is LiteLLM's.
+    lifetimes = details.get("cache_write_tokens_details")
+    return Billing(
+        cached=details.get("cached_tokens") or 0,
+        caching=details.get("cache_write_tokens")
+        or details.get("cache_creation_input_tokens")
+        or 0,
+        lifetimes=lifetimes or details.get("cache_creation_token_details") or {},
+        service_tier=body.get("service_tier"),
     )
 
 
@@ -97,7 +113,8 @@ def _read_responses(body: Json, usage: Json) -> Reply:
         certainty=certainty(token for part in parts for token in part.get("logprobs") or ()),
         input_tokens=usage.get("input_tokens") or 0,
         output_tokens=usage.get("output_tokens") or 0,
-        cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
+        billing=_openai_billing(body, usage.get("input_tokens_details") or {}),
+        background_id=body.get("id") if body.get("status") in UNFINISHED else None,
         hosted=hosted_calls(items),
     )
 
@@ -116,8 +133,7 @@ def _read_anthropic(body: Json, usage: Json) -> Reply:
         finish_reason=body.get("stop_reason"),
         input_tokens=(usage.get("input_tokens") or 0) + cached + caching,
         output_tokens=usage.get("output_tokens") or 0,
-        cached_tokens=cached,
-        caching_tokens=caching,
+        billing=Billing(cached, caching, usage.get("cache_creation") or {}),
         hosted=hosted_calls(blocks),
     )
 
@@ -145,7 +161,9 @@ def _fold_chat(events: Sequence[Json]) -> Json:
     finish_reason = None
     tokens: list[Json] = []
     for event in events:
-        body.update({key: event[key] for key in ("model", "usage") if event.get(key)})
+        body.update(
+            {key: event[key] for key in ("model", "usage", "service_tier") if event.get(key)}
+        )
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue

@@ -10,11 +10,13 @@ import datetime
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
 from recovery.intercept import bodies, client_retries, endpoints
+from recovery.intercept.background import Retrieval
 from recovery.intercept.context import Setting, model_scope, not_acting
 from recovery.intercept.health import probe
 from recovery.intercept.patching import wrap
@@ -62,6 +64,21 @@ def _passing(scope: Scope | None, options: Any) -> Setting:
     path = str(options.url).partition("?")[0]
     searches = path.startswith("/vector_stores/") and path.endswith("/search")
     return Setting(not_acting, scope if path in _READS or searches else not_acting.get())
+
+
+@contextmanager
+def _retrieving(scope: Scope | None, client: Any, options: Any) -> Iterator[Listener | None]:
+    """Listens to the request if it retrieves a background response."""
+    path = str(options.url).partition("?")[0]
+    retrieval = (
+        Retrieval.at(scope, path) if scope is not None and options.method.lower() == "get" else None
+    )
+    if retrieval is None:
+        yield None
+        return
+    listener = Listener(retrieval, bodies.RESPONSES)
+    with Setting(_listener, (client, listener)):
+        yield listener
 
 
 def _cloud_of(client: Any) -> str | None:
@@ -149,8 +166,11 @@ def _event_text(event: dict[str, Any]) -> str:
 
 def _request(request: Original, client: Any, cast_to: Any, options: Any, **keywords: Any) -> Any:
     if (scope := model_scope()) is None or (api := _api(options)) is None:
-        with _passing(scope, options):
-            return request(client, cast_to, options, **keywords)
+        with _passing(scope, options), _retrieving(scope, client, options) as retrieved:
+            result = request(client, cast_to, options, **keywords)
+        if retrieved and not retrieved.waiting:
+            retrieved.pending.finish(retrieved.read)
+        return result
     exchange = _Exchange(scope, api, client, options)
     pending, listener = exchange.pending, exchange.listener
     with Setting(_listener, (client, listener)):
@@ -164,8 +184,11 @@ async def _arequest(
     request: Original, client: Any, cast_to: Any, options: Any, **keywords: Any
 ) -> Any:
     if (scope := model_scope()) is None or (api := _api(options)) is None:
-        with _passing(scope, options):
-            return await request(client, cast_to, options, **keywords)
+        with _passing(scope, options), _retrieving(scope, client, options) as retrieved:
+            result = await request(client, cast_to, options, **keywords)
+        if retrieved and not retrieved.waiting:
+            await retrieved.pending.afinish(retrieved.read)
+        return result
     exchange = _Exchange(scope, api, client, options)
     pending, listener = exchange.pending, exchange.listener
     with Setting(_listener, (client, listener)):

@@ -11,6 +11,7 @@ from typing import Any
 
 from recovery.detect.errors import ErrorInReply
 from recovery.intercept import replies
+from recovery.intercept.background import Retrieval
 from recovery.intercept.bodies import Api
 from recovery.intercept.calls import Pending, Reply
 
@@ -20,12 +21,12 @@ _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 class Listener:
     """Collects a reply, and finishes the call when the SDK has read all of it or gives up."""
 
-    def __init__(self, pending: Pending, api: Api) -> None:
+    def __init__(self, pending: Pending | Retrieval, api: Api) -> None:
         self.waiting = False
         """Whether the reply is yet to be read by the caller."""
         self.echo: dict[str, Any] = {}
         """Fields that the reply repeats from the request, as the workflow wrote them."""
-        self._pending, self._api = pending, api
+        self.pending, self._api = pending, api
         self._streamed = self._ended = self._reading = False
         self._buffer = b""
         self._events: list[replies.Json] = []
@@ -51,12 +52,12 @@ class Listener:
         def on_close() -> None:
             close()
             if not self._reading:
-                self._pending.finish(self.read, self._why_closed())
+                self.pending.finish(self.read, self._why_closed())
 
         async def on_aclose() -> None:
             await aclose()
             if not self._reading:
-                await self._pending.afinish(self.read, self._why_closed())
+                await self.pending.afinish(self.read, self._why_closed())
 
         response.iter_bytes = lambda *args, **kwargs: self._follow(chunks(*args, **kwargs))
         response.aiter_bytes = lambda *args, **kwargs: self._afollow(achunks(*args, **kwargs))
@@ -81,13 +82,13 @@ class Listener:
                 for piece in self._rest() if chunk is None else self._pieces(chunk):
                     # A reader stops at the last event, without asking for another.
                     if self._ended:
-                        self._pending.finish(self.read, self._failure())
+                        self.pending.finish(self.read, self._failure())
                     yield piece
         except GeneratorExit:
-            self._pending.finish(self.read, self._why_closed())
+            self.pending.finish(self.read, self._why_closed())
             raise
         except BaseException as error:
-            self._pending.finish(self.read, error)
+            self.pending.finish(self.read, error)
             raise
 
     async def _afollow(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -99,13 +100,13 @@ class Listener:
                 more = chunk is not None
                 for piece in self._rest() if chunk is None else self._pieces(chunk):
                     if self._ended:
-                        await self._pending.afinish(self.read, self._failure())
+                        await self.pending.afinish(self.read, self._failure())
                     yield piece
         except GeneratorExit:
-            self._pending.finish(self.read, self._why_closed())
+            self.pending.finish(self.read, self._why_closed())
             raise
         except BaseException as error:
-            await self._pending.afinish(self.read, error)
+            await self.pending.afinish(self.read, error)
             raise
 
     @contextlib.contextmanager

@@ -19,7 +19,7 @@ CHAT = ["openai-create", "openai-stream", "chat_openai-invoke", "chat_openai-str
 LITELLM = ["litellm-create", "litellm-stream", "chat_litellm-invoke"]
 RESPONSES = ["responses-create", "responses-stream", "chat_responses-invoke"]
 ANTHROPIC = ["anthropic-create", "anthropic-stream", "chat_anthropic-invoke"]
-ANTHROPIC += ["chat_anthropic-stream"]
+ANTHROPIC += ["chat_anthropic-stream", "litellm_claude-create", "litellm_claude-astream"]
 ENDINGS = [
     (CHAT + LITELLM, {None: "complete", "length": "cut_off", "content_filter": "filtered"}),
     (
@@ -28,7 +28,10 @@ ENDINGS = [
     ),
     (ANTHROPIC, {None: "complete", "max_tokens": "cut_off", "refusal": "refused"}),
     (ANTHROPIC, {"model_context_window_exceeded": "cut_off", "pause_turn": "other"}),
-    (["litellm-create"], {"MALFORMED_FUNCTION_CALL": "malformed", "a_new_reason": "other"}),
+    (
+        ["litellm-create", "chat_litellm-invoke"],
+        {"MALFORMED_FUNCTION_CALL": "malformed", "a_new_reason": "other"},
+    ),
 ]
 
 
