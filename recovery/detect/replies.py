@@ -37,11 +37,6 @@ def replies_of(trace: Trace) -> list[Reply]:
     return [Reply(s, call) for s in trace.steps for call in s.model_calls if call.error is None]
 
 
-def last_replies(trace: Trace) -> list[Reply]:
-    """Each speaker's last reply."""
-    return list({reply.speaker: reply for reply in replies_of(trace)}.values())
-
-
 def unmended(trace: Trace, is_faulty: Callable[[ModelCall], object]) -> Iterator[Reply]:
     """The faulty replies that are their speaker's last, or that reached the output unrevised.
 

@@ -19,6 +19,8 @@ def skipped_work(trace: Trace, attempts: Sequence[Attempt]) -> Failure | None:
         failure = failed.failure
         if failure is None or failure.advice is None or failure.step is None:
             continue
+        if not all(failed.trace.checks):
+            continue  # The user's own checks saw that failure, so they can tell whether it is gone.
         blamed = failed.trace.steps[failure.step]
         own = [reply for reply in replies_of(trace) if reply.step.lane == blamed.lane]
         since = [reply for reply in own if reply.step.visit >= blamed.visit]

@@ -46,8 +46,9 @@ class Watch:
             if level != "off" and (finder := DETECTORS[name].finder)
         }
         self._counted: set[int] = set()
-        self._cut_calls: dict[str, tuple[set[str], Failure]] = {}
-        """By speaker, the tools that its latest reply asked for, if that was cut off."""
+        self._cut_calls: dict[str, Reply] = {}
+        """By speaker, its latest reply, if that was cut off while it asked for tools."""
+        self._cut_calls_made: list[Failure] = []
         self.stopped_by: Finding | None = None
         """The first repeat that was to stop the attempt."""
 
@@ -65,8 +66,8 @@ class Watch:
         if isinstance(call, ModelCall):
             reply = Reply(step, call)
             self._cut_calls.pop(reply.speaker, None)
-            if failure := self.cut_call_in(reply):
-                self._cut_calls[reply.speaker] = {r.name for r in call.tool_requests}, failure
+            if _is_cut_call(call) and self._levels["cut_off"] != "off":
+                self._cut_calls[reply.speaker] = reply
         return self._first(
             {n: finder.after_call(step, call) for n, finder in self._finders.items()}
         )
@@ -88,14 +89,18 @@ class Watch:
         return None
 
     def cut_call_in(self, reply: Reply) -> Failure | None:
-        """The failure of a reply that was cut off while it asked for tools."""
-        call = reply.call
-        asks = call.cut_off and not all(request.is_answer for request in call.tool_requests)
-        return cut_off_failure(reply) if asks and self._levels["cut_off"] == "repair" else None
+        """Why none of this reply's tool calls may run, if so."""
+        stops = _is_cut_call(reply.call) and self._levels["cut_off"] == "repair"
+        return cut_off_failure(reply) if stops else None
 
     def before_tool(self, tool: str) -> Failure | None:
         """Why this tool must not run: the reply that asked for it was cut off."""
-        return next((failure for tools, failure in self._cut_calls.values() if tool in tools), None)
+        for reply in self._cut_calls.values():
+            if any(request.name == tool for request in reply.call.tool_requests):
+                if failure := self.cut_call_in(reply):
+                    return failure
+                self._cut_calls_made.append(cut_off_failure(reply))
+        return None
 
     # At its end
 
@@ -124,12 +129,13 @@ class Watch:
         return sorted(found.values(), key=lambda finding: finding.failure.step or 0)
 
     def passed_over(self, trace: Trace) -> Iterator[Finding]:
-        """The errors that the workflow caught and the repeats that went on, however it ended."""
+        """What an attempt went on from, however it ended: caught errors, cut calls and repeats."""
         if self._levels["swallowed_errors"] != "off":
             ended = (step.error for step in trace.steps[::-1] if step.parent is None)
             raised = next(filter(None, ended), None) if trace.output is None else None
             for failure in swallowed_errors(trace, raised):
                 yield Finding("swallowed_errors", failure, is_warning=True)
+        yield from (Finding("cut_off", each, is_warning=True) for each in self._cut_calls_made)
         for name, finder in self._finders.items():
             yield from (Finding(name, each, is_warning=True) for each in finder.allowed.values())
 
@@ -139,6 +145,10 @@ def warnings_of(findings: Iterable[Finding]) -> list[str]:
     if len(lines) > _MAX_WARNINGS:
         lines[_MAX_WARNINGS:] = [f"{len(lines) - _MAX_WARNINGS} more warnings are left out."]
     return lines
+
+
+def _is_cut_call(call: ModelCall) -> bool:
+    return call.cut_off and not all(request.is_answer for request in call.tool_requests)
 
 
 def _times_guided(attempts: Sequence[Attempt]) -> int:

@@ -105,6 +105,25 @@ def test_cut_arguments_never_reach_the_tool(supervise, cut):
     assert (run.status, sent, len(llm.prompts)) == ("recovered", ["The fee is 1200"], 3)
 
 
+def test_cut_arguments_that_the_policy_lets_through_are_warned_of(supervise):
+    send_mail, sent = mail_tool()
+
+    def script(prompt, messages):
+        cut = ended(calls("send_mail", messages, to="ann", body="12"), "length")
+        return "Done." if results(messages) else cut
+
+    agent = create_agent(model(script), [send_mail])
+    run = supervise(agent, policy={"detect": {"cut_off": "warn"}}).run(ask())
+    assert (run.status, sent, len(run.warnings)) == ("succeeded", ["12"], 1)
+
+
+def test_a_check_that_saw_the_failure_decides_whether_it_is_gone(supervise):
+    llm = model(lambda prompt: "Ann is away." if "as text" in prompt else AS_TEXT)
+    agent = create_agent(llm, [mail_tool()[0]])
+    run = supervise(agent, verify=lambda state: "<" not in state["messages"][-1].text).run(ask())
+    assert (run.status, kinds(run)) == ("recovered", ["call_as_text"])
+
+
 def test_cut_arguments_never_reach_a_bare_function(supervise):
     paid = []
     llm = model(

@@ -146,6 +146,7 @@ def test_results_that_differ_only_by_a_time_or_an_id(supervise, name, result, st
         ("get_job", lambda n: f"running for {n} s" if n < 12 else "done"),
         ("clock", lambda n: f"10:00:{n:02}"),
         ("new_id", lambda n: str(uuid.uuid4())),
+        ("next_page", lambda n: f"ids: {[str(uuid.uuid4()) for _ in range(10)]}"),
     ],
 )
 def test_repeats_that_get_somewhere(supervise, name, result):
@@ -220,6 +221,22 @@ def test_delegation_that_gets_work_done_is_healthy(supervise):
     worker = model(lambda prompt, said: f"Chapter {len(said)}.")
     run = supervise(team(boss, worker)).run(ask())
     assert (run.status, run.warnings, len(worker.prompts)) == ("succeeded", [], 13)
+
+
+@pytest.mark.parametrize("name", ["transfer_to_savings", "delegate"])
+def test_a_tool_that_only_sounds_like_a_hand_off_or_that_gets_answers(supervise, name):
+    labeller = create_agent(model(lambda prompt: "spam"), [], name="labeller")
+
+    @tool(name)
+    def work(item: str) -> str:
+        """Work on an item."""
+        return labeller.invoke(ask(item))["messages"][-1].text if name == "delegate" else "ok"
+
+    def script(prompt, said):
+        return calls(name, said, item=f"item {len(said)}") if len(results(said)) < 13 else "Over."
+
+    run = supervise(create_agent(model(script), [work])).run(ask())
+    assert (run.status, run.warnings) == ("succeeded", [])
 
 
 def test_warnings_reach_logging(caplog):

@@ -20,7 +20,7 @@ def cut_off_failure(reply: Reply) -> Failure:
             "Give a complete reply that is much shorter."
         )
         return reply.failure("cut_off", message, advice)
-    tool = tools[-1]
+    tool = tools[-1][:100]
     message = f"The reply of {reply.agent} was cut off at the token limit, in its call of {tool}."
     advice = (
         f"Your reply was cut off at the token limit, so your call of {tool} did not run. Make that "

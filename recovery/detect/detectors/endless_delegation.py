@@ -28,12 +28,22 @@ class _Delegations(RepeatFinder):
         super().__init__(rules)
         self._hand_offs: list[Reply] = []
         self._words: set[str] = set()
+        """Those of the work so far."""
+        self._passed_on: set[str] = set()
+        """The words of the hand-offs, and of the tasks that were only handed on."""
         self._calls: set[str] = set()
+        self._last_speaker = ""
 
     def after_call(self, step: Step, call: Call) -> Failure | None:
         if isinstance(call, ModelCall):
-            asks = any(_HAND_OFF.match(request.name) for request in call.tool_requests)
-            return self._count(Reply(step, call)) if asks else None
+            reply = Reply(step, call)
+            before, self._last_speaker = self._last_speaker, reply.speaker
+            if not _asks_to_hand_off(call):
+                return None
+            if before == reply.speaker:
+                # No other agent took over, so a tool such as `transfer_to_savings` did real work.
+                self._hand_offs.clear()
+            return self._count(reply)
         if self._hand_offs and not _HAND_OFF.match(call.tool):
             self._note_news({digest([call.tool, call.arguments, call.result])}, self._calls)
         return None
@@ -42,7 +52,7 @@ class _Delegations(RepeatFinder):
         """Only now is it known whether a reply in words chose the next node."""
         repeat = None
         for call in step.model_calls:
-            if any(_HAND_OFF.match(request.name) for request in call.tool_requests):
+            if _asks_to_hand_off(call):
                 continue
             if call.unlogged:
                 self._hand_offs.clear()
@@ -59,9 +69,9 @@ class _Delegations(RepeatFinder):
 
     def _count(self, reply: Reply) -> Failure | None:
         if self._hand_offs:
-            self._note_news(words(_task(reply.call)), self._words)
+            self._note_news(words(_task(reply.call)) - self._words, self._passed_on)
         self._hand_offs.append(reply)
-        self._words |= words(_said(reply.call))
+        self._passed_on |= words(_said(reply.call))
         limit = self.rules.limit(each.name for each in reply.call.tool_requests) * _PATIENCE
         if len(self._hand_offs) < limit:
             return None
@@ -69,7 +79,7 @@ class _Delegations(RepeatFinder):
         states = [each.step.input for each in window if each.speaker == reply.speaker]
         # A router may work through a queue or up to a count, which only the state shows.
         routes = all(request.is_answer for request in reply.call.tool_requests)
-        if routes and progresses(states, self._words, counters=True):
+        if routes and progresses(states, self._words | self._passed_on, counters=True):
             del self._hand_offs[:-1]
             return None
         agents = " and ".join(dict.fromkeys(each.agent for each in window))
@@ -80,6 +90,10 @@ class _Delegations(RepeatFinder):
             related=tuple(range(window[0].step.index, reply.step.index + 1)),
         )
         return self.if_due(failure, len(self._hand_offs), limit)
+
+
+def _asks_to_hand_off(call: ModelCall) -> bool:
+    return any(_HAND_OFF.match(request.name) for request in call.tool_requests)
 
 
 def _task(call: ModelCall) -> str:

@@ -21,6 +21,7 @@ from recovery.values import Failure, ModelCall, Step, ToolCall
 _LONGEST_ROUND = 4
 _LONGEST_RESULT = 100_000
 _WORKING_PATIENCE = 2
+_FEW = 4
 _TIME_OR_ID = re.compile(
     r"\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?"
     r"|\b1[5-9]\d{8}(?:\d{3}|\.\d+)?\b"
@@ -52,9 +53,10 @@ class _Made:
     def gist(self) -> str:
         if len(self.outcome) > _LONGEST_RESULT:
             return self.outcome
-        gist = _TIME_OR_ID.sub("", self.outcome)
-        # A clock, or a maker of ids, has nothing else to say.
-        return gist if any(map(str.isalpha, gist)) else self.outcome
+        gist, removed = _TIME_OR_ID.subn("", self.outcome)
+        # For a clock, a maker of ids or a page of them, those are the news.
+        is_news = not any(map(str.isalpha, gist)) or (removed > _FEW and not tool_error(self.call))
+        return self.outcome if is_news else gist
 
     def is_like(self, other: _Made) -> bool:
         same = (self.call.tool, self.call.arguments) == (other.call.tool, other.call.arguments)

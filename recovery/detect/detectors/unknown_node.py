@@ -18,8 +18,8 @@ def note_destinations(step: Step, goto: Collection[str], nodes: Collection[str])
         to for to in goto if to not in nodes and to.strip("_ .\n").lower() not in _MEANS_THE_END
     ]
     if unknown:
-        others = [node for node in nodes if node != step.node][:_MOST_NAMED]
-        step.site = {**step.site, _SITE_KEY: {"nodes": others}}
+        others = [node for node in nodes if node != step.node and not node.startswith("__")]
+        step.site = {**step.site, _SITE_KEY: {"to": unknown[0], "nodes": others[:_MOST_NAMED]}}
 
 
 def _find(trace: Trace) -> Iterator[Failure]:
@@ -27,13 +27,13 @@ def _find(trace: Trace) -> Iterator[Failure]:
     for step in last_visits.values():
         if (noted := step.site.get(_SITE_KEY)) is None:
             continue
-        unknown = next((to for to in step.goto if to not in noted["nodes"]), "")
+        unknown = noted["to"]
         message = f"{step.node} sent the work to {unknown[:80]!r}, which is no node of the graph."
         advice = (
             "Your choice names a destination that does not exist:\n{failure}\n"
             f"Choose one of these, spelt exactly so: {', '.join(noted['nodes'])}."
         )
-        chooser = _chooser(trace, step)
+        chooser = _chooser(trace, step, unknown)
         yield Failure(
             kind="unknown_node",
             message=message,
@@ -42,7 +42,7 @@ def _find(trace: Trace) -> Iterator[Failure]:
         )
 
 
-def _chooser(trace: Trace, step: Step) -> Step | None:
+def _chooser(trace: Trace, step: Step, destination: str) -> Step | None:
     """The model step that chose the destination. None if plain code did, which no prompt mends."""
     own = [each for each in (step, *trace.within(step)) if each.model_calls]
     if own:
@@ -50,7 +50,7 @@ def _chooser(trace: Trace, step: Step) -> Step | None:
     for earlier in reversed(trace.steps[: step.index]):
         for call in earlier.model_calls:
             said = f"{call.reply} {[each.arguments for each in call.tool_requests]}".lower()
-            if any(to.lower() in said for to in step.goto):
+            if destination.lower() in said:
                 return earlier
     return None
 
