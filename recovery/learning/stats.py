@@ -154,7 +154,7 @@ def _repairs(runs: Sequence[Run]) -> Iterable[RepairStats]:
             repair, last = attempts[0].repair, attempts[-1]
             escalated = any(attempt.number in asked_in for attempt in attempts)
             undecided = last.failure is None and run.status.resumable and not escalated
-            if repair is None or undecided:
+            if repair is None or undecided or repair.action == "keep_result":
                 continue
             won = last is run.attempts[-1] and run.status == Status.RECOVERED
             agent = repair.suspect.agent if repair.suspect and is_targeted(repair) else None

@@ -11,6 +11,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from recovery import Supervisor, effect
+from recovery.learning.stats import summarize
 from recovery.values import Failure
 from tests.detect.kit import answer, ask, ended, mail_tool, model, results
 from tests.detect.test_certain import AS_TEXT
@@ -169,3 +170,9 @@ def test_what_a_person_approved_is_not_done_again(supervise):
 )
 def test_what_the_user_asked_for_still_fails_the_run(supervise, options):
     assert supervise(chain(writer(always_cut())), **options).run({}).status == "failed"
+
+
+def test_returning_it_is_not_counted_as_a_repair():
+    with Supervisor(chain(writer(always_cut()))) as supervisor:
+        [stats] = summarize([supervisor.run({})])
+    assert sum(row.tried for row in stats.repairs) == 3
