@@ -45,7 +45,9 @@ def goes_on(attempt: Attempt) -> bool:
 def is_repair(failed: Attempt, attempt: Attempt) -> bool:
     """Whether `attempt`, which followed `failed`, takes one of the budget's repairs."""
     repair = attempt.repair
-    return not (repair is None or goes_on(attempt) or is_wait(failed.failure, repair))
+    if repair is None or repair.action == "keep_result":
+        return False
+    return not (goes_on(attempt) or is_wait(failed.failure, repair))
 
 
 def faulted_steps(attempt: Attempt) -> list[Step]:
