@@ -106,6 +106,11 @@ def test_a_loosely_written_reply_is_understood(server, diagnose):
     assert (best.step, best.kind, best.confidence) == (4, "invented_result", 0.8)
 
 
+def test_a_confidence_just_over_one_is_not_one_percent(server, diagnose):
+    server.answer = lambda request: reply(4, confidence=1.0000000000000002)
+    assert diagnose(chat()).suspects[0].confidence == 1
+
+
 def test_an_endpoint_without_response_format_is_remembered(server, judge, diagnose):
     server.answer = lambda r: Refusal(400, "unknown field") if r.format else careful_reader(r)
     plain = judge()

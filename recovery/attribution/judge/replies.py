@@ -33,8 +33,10 @@ def _not_a_flag(value: Any) -> Any:
 
 
 def _fraction(value: Any) -> Any:
-    is_percentage = isinstance(value, int | float) and 1 < value <= 100
-    return value / 100 if is_percentage else value
+    if not (isinstance(value, int | float) and 1 < value <= 100):
+        return value
+    # Small models write full confidence as 1.0000000000000002, which is no percentage.
+    return 1.0 if value < 2 else value / 100
 
 
 def text(chars: int) -> Any:
