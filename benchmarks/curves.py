@@ -32,44 +32,20 @@ class Interval:
     low: float
     high: float
 
-    def excludes(self, parity: float) -> bool:
-        return not self.low <= parity <= self.high
-
     def __format__(self, spec: str) -> str:
         return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
 
 
-def recovered_within(outcomes: Sequence[Outcome], tokens: float) -> list[bool]:
-    """For each run, whether it was recovered for no more than this."""
-    return [each.recovered and each.tokens <= tokens for each in outcomes]
+def ratio(one: float, other: float) -> float:
+    return one / other if other else math.inf if one else 0.0
 
 
-def paired_difference(ours: Sequence[float], theirs: Sequence[float]) -> Interval:
-    """The mean of `ours` less that of `theirs`. Both list the same runs in order. Parity is 0."""
-    return _bootstrap(ours, theirs, lambda one, other: (one - other) / len(ours))
-
-
-def paired_ratio(ours: Sequence[float], theirs: Sequence[float]) -> Interval:
-    """The sum of `ours` over that of `theirs`. Both list the same runs in order. Parity is 1."""
-    return _bootstrap(ours, theirs, _ratio)
-
-
-def _ratio(one: float, other: float) -> float:
-    return one / other if other else math.inf if one else 1.0
-
-
-def _bootstrap(
-    ours: Sequence[float], theirs: Sequence[float], of_sums: Callable[[float, float], float]
-) -> Interval:
-    if not ours or len(ours) != len(theirs):
-        raise ValueError(f"Pairs need the same runs in each arm; got {len(ours)}, {len(theirs)}.")
-    dice, pairs = random.Random(0), list(zip(ours, theirs, strict=True))
-    draws = sorted(
-        of_sums(*map(sum, zip(*dice.choices(pairs, k=len(pairs)), strict=True)))
-        for _ in range(RESAMPLES)
-    )
+def bootstrap(count: int, statistic: Callable[[Sequence[int]], float]) -> Interval:
+    """`statistic` gets the positions of a sample of `count` cases, which keeps arms paired."""
+    dice, cases = random.Random(0), range(count)
+    draws = sorted(statistic(dice.choices(cases, k=count)) for _ in range(RESAMPLES))
     tail = RESAMPLES // 40
-    return Interval(of_sums(sum(ours), sum(theirs)), draws[tail], draws[-tail - 1])
+    return Interval(statistic(cases), draws[tail], draws[-tail - 1])
 
 
 def curve(outcomes: Sequence[Outcome]) -> list[tuple[float, float]]:

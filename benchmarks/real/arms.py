@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.real.metered import MeteredChat, OutOfTokens
-from benchmarks.real.tasks import State, Task
+from benchmarks.real.bank import BankedChat
+from benchmarks.real.shapes.task import State, Task
 from recovery import Supervisor
-from recovery.errors import UsageError
 from recovery.values import Status
 
 REPAIRS = 5
-# A restart that cannot finish is waste. It needs this share of the cheapest attempt so far.
-_WORTH_STARTING = 0.6
+BUDGET = 3.1
+"""The tokens that an arm may spend, in first attempts' worth: three restarts, even if a reply
+is a little longer. A restart begins while one attempt's worth is left, and counts if it goes over.
+"""
 
 
 @dataclass(frozen=True)
@@ -23,120 +24,77 @@ class Result:
     """What an arm did after the first failure."""
 
     passed: bool
-    """The verifier passed a result that was reached within the budget."""
-    correct: bool
-    """That result also passes the tests that the verifier never ran."""
+    """The check passed a result within the budget."""
+    right: bool
+    """The hidden check passes it too."""
     tokens: int
-    repairs: list[str]
+    first_tokens: int
+    repairs: list[str] = field(default_factory=list)
 
 
 class Trial:
-    """One task. Every arm runs its first attempt again, and the cache gives the same replies."""
+    """One task under one order of replies. Every arm runs the first attempt again."""
 
-    def __init__(
-        self, task: Task, connect: Callable[[], MeteredChat], *, budget: float, reply_scale: int = 1
-    ) -> None:
-        """`budget` is in first attempts' worth of tokens."""
-        self.task, self._connect, self._reply_scale = task, connect, reply_scale
+    def __init__(self, task: Task, connect: Callable[[], BankedChat]) -> None:
+        self._task, self._connect = task, connect
         llm = connect()
-        self.first_state, self.failure = self._attempt(llm)
-        self.first_tokens = llm.tokens
-        self.budget = round(budget * llm.tokens)
+        _, self.failure = self._attempt(llm)
+        self._first_tokens, self.requests = llm.tokens, llm.requests
 
     def restart(self, *, told: bool = False) -> Result:
-        llm = self._model()
+        llm = self._connect()
         state, failure = self._attempt(llm)
-        self._check_first_attempt(llm.tokens)
+        last_start = BUDGET * self._first_tokens
         repairs: list[str] = []
-        cheapest = llm.tokens
-        while failure is not None and len(repairs) < REPAIRS:
-            before = llm.tokens
-            if llm.token_limit - before < _WORTH_STARTING * cheapest:
-                break
+        while failure is not None and len(repairs) < REPAIRS and llm.tokens <= last_start:
             if told:
                 llm.note = f"An earlier attempt failed: {failure}\nAvoid that this time."
             state, failure = self._attempt(llm)
             repairs.append("restart")
-            cheapest = min(cheapest, llm.tokens - before)
-        return self._result(state, llm.tokens - self.first_tokens, repairs)
+        return self._result(state, llm, repairs)
 
-    def guided_restart(self) -> Result:
-        return self.restart(told=True)
-
-    def ours(self) -> Result:
+    def supervise(self) -> Result:
         """The default policy, with no judge and a store that holds no earlier run."""
-        llm = self._model()
+        llm, tokens = self._connect(), round(BUDGET * self._first_tokens)
         policy = {
-            "budget": {
-                "repairs": REPAIRS,
-                "tokens": self.budget,
-                "seconds": None,
-                "cost_usd": None,
-            },
+            "budget": {"repairs": REPAIRS, "tokens": tokens, "seconds": None},
             "attribution": {"method": "evidence"},
         }
-        graph = self.task.build(llm, reply_scale=self._reply_scale)
+        graph, verify = self._task.build(llm), self._task.verify
         with (
             tempfile.TemporaryDirectory(prefix="recovery-real-") as folder,
-            Supervisor(
-                graph, verify=self.task.verify, policy=policy, db=Path(folder, "runs.db")
-            ) as supervisor,
+            Supervisor(graph, verify=verify, policy=policy, db=Path(folder, "runs.db")) as healer,
         ):
-            run = supervisor.run({"task": self.task.text})
-        self._refuse_outage(llm)
-        judged = [each.diagnosis.usage.tokens if each.diagnosis else 0 for each in run.attempts]
-        self._check_first_attempt(run.attempts[0].usage.tokens - judged[0])
-        repairs = [
-            f"{repair.action} {repair.suspect.agent}" if repair.suspect else repair.action
-            for repair in (attempt.repair for attempt in run.attempts)
-            if repair
-        ]
-        state = run.output if run.status == Status.RECOVERED else None
-        return self._result(state, llm.tokens - self.first_tokens + sum(judged), repairs)
+            run = healer.run(self._task.inputs)
+        llm.check_answered()
+        repairs = [attempt.repair.action for attempt in run.attempts if attempt.repair]
+        in_budget = llm.tokens - self._first_tokens <= tokens
+        is_done = run.status == Status.RECOVERED and in_budget and verify(run.output).passed
+        return self._result(run.output if is_done else None, llm, repairs)
 
-    def _model(self) -> MeteredChat:
-        llm = self._connect()
-        llm.token_limit = self.first_tokens + self.budget
-        return llm
-
-    def _attempt(self, llm: MeteredChat) -> tuple[State | None, str | None]:
+    def _attempt(self, llm: BankedChat) -> tuple[State | None, str | None]:
         """Run the bare graph. Gives the state if it passed, and otherwise how it failed."""
-        graph = self.task.build(llm, reply_scale=self._reply_scale)
         try:
-            state = graph.invoke({"task": self.task.text})
-        except OutOfTokens:
-            return None, "the budget is spent"
+            state = self._task.build(llm).invoke(self._task.inputs)
         except Exception as error:
-            # LangGraph's note on the exception holds a random id; `str` leaves it out.
             return None, f"{type(error).__name__}: {error}"
         finally:
-            self._refuse_outage(llm)
-        verdict = self.task.verify(state)
+            llm.check_answered()
+        verdict = self._task.verify(state)
         if verdict.passed:
             return state, None
         return None, verdict.message or "the result did not pass its check."
 
-    def _result(self, passing: State | None, tokens: int, repairs: list[str]) -> Result:
-        # An arm's last call may overdraw the budget, and what it then finds does not count.
-        if passing is None or tokens > self.budget:
-            return Result(False, False, tokens, repairs)
-        return Result(True, self.task.correct(passing), tokens, repairs)
-
-    def _check_first_attempt(self, tokens: int) -> None:
-        if tokens != self.first_tokens:
-            raise RuntimeError(f"{self.task.name}: the arms met different first attempts.")
-
-    def _refuse_outage(self, llm: MeteredChat) -> None:
-        if llm.outage:
-            raise UsageError(
-                f"{self.task.name}: the model failed: {llm.outage}\n"
-                "Check --model, --api-base and the key. The same command then goes on."
-            )
+    def _result(self, passing: State | None, llm: BankedChat, repairs: list[str]) -> Result:
+        right = passing is not None and self._task.is_right(passing)
+        spent = llm.tokens - self._first_tokens
+        return Result(passing is not None, right, spent, self._first_tokens, repairs)
 
 
 OURS = "ours"
+RESTARTS = ("restart", "restart told the failure")
 ARMS: dict[str, Callable[[Trial], Result]] = {
-    OURS: Trial.ours,
-    "restart": Trial.restart,
-    "restart-with-failure": Trial.guided_restart,
+    OURS: Trial.supervise,
+    RESTARTS[0]: Trial.restart,
+    RESTARTS[1]: lambda trial: trial.restart(told=True),
 }

@@ -1,88 +1,92 @@
-"""The suite's counts and paired intervals, as Markdown."""
+"""The suite's table, as Markdown. Trials of one task share replies, so intervals are over tasks."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import groupby
 
-from benchmarks.curves import Outcome, paired_difference, paired_ratio
-from benchmarks.real.arms import OURS, Result
+from benchmarks.curves import Interval, Outcome, bootstrap, ratio
+from benchmarks.real.arms import OURS, RESTARTS, Result
+from benchmarks.real.measure import Row
 
-
-@dataclass(frozen=True)
-class Row:
-    """One task's first attempt, and each arm's result if that failed."""
-
-    task: str
-    workflow: str
-    first_tokens: int
-    failure: str | None
-    """Of the first attempt."""
-    arms: dict[str, Result]
-    """Empty if the first attempt passed."""
+_HEADINGS = ("shape", "arm", "recovered", "false `recovered`", "tokens")
+_AGAINST = ("recovered per token", "points more recovered")
 
 
-def outcomes(rows: Sequence[Row], arm: str) -> list[Outcome]:
-    """Tokens are in first attempts' worth, so that long and short tasks share a curve."""
-    return [
-        Outcome(row.arms[arm].correct, row.arms[arm].tokens / row.first_tokens)
-        for row in rows
-        if row.arms
-    ]
-
-
-def report(rows: Sequence[Row], budget: float) -> str:
-    failed = [row for row in rows if row.arms]
-    if not failed:
-        return f"No first attempt failed in {len(rows)} tasks, so there is nothing to compare."
-    groups = {
-        name: [row for row in failed if row.workflow == name]
-        for name in sorted({row.workflow for row in failed})
-    }
-    lines = [f"{len(failed)} of {len(rows)} first attempts failed. Runs recovered:", ""]
-    lines += _counts({**groups, "all": failed})
-    baselines = [arm for arm in failed[0].arms if arm != OURS]
-    if OURS in failed[0].arms and baselines:
-        # The curve's earlier points, and then each workflow's end of it.
-        # Half steps too, since a restart that costs about one attempt just misses a whole number.
-        less = (halves / 2 for halves in range(math.ceil(2 * budget) - 1, 2, -1))
-        points = [("all", failed, allowed) for allowed in (budget, *less)]
-        points += [(name, group, budget) for name, group in groups.items() if len(groups) > 1]
-        headings = ("runs", "tokens allowed", "against", "recovered", "ratio", "points", "verdict")
-        lines += ["", "With paired 95% intervals:", "", _line(*headings), "|---" * 7 + "|"]
-        lines += [_comparison(*point, arm) for point in points for arm in baselines]
+def report(rows: Sequence[Row]) -> str:
+    """Tokens are a failed run's, in first attempts' worth. The last two columns compare an arm
+    with the restart that did better at each.
+    """
+    lines = [_line(*_HEADINGS, *_AGAINST), "|---" * (len(_HEADINGS) + len(_AGAINST)) + "|"]
+    for shape in dict.fromkeys(row.shape for row in rows):
+        lines += _lines(shape, [row for row in rows if row.shape == shape])
     return "\n".join(lines)
 
 
-def _counts(groups: dict[str, list[Row]]) -> list[str]:
-    failed = groups["all"]
-    columns = [f"{name}, of {len(group)}" for name, group in groups.items()]
-    headings = ["arm", *columns, "false `recovered`", "tokens spent", "tokens a recovery"]
-    lines = [_line(*headings), "|---" * len(headings) + "|"]
-    for arm in failed[0].arms:
-        results = [row.arms[arm] for row in failed]
-        counts = [sum(row.arms[arm].correct for row in group) for group in groups.values()]
-        false = sum(result.passed and not result.correct for result in results)
-        tokens = sum(result.tokens for result in results)
-        each = f"{tokens / counts[-1]:,.0f}" if counts[-1] else ""
-        lines.append(_line(arm, *counts, false, f"{tokens:,}", each))
+def outcomes(rows: Sequence[Row], arm: str) -> list[Outcome]:
+    return [Outcome(row.result.right, _spent(row.result)) for row in rows if row.arm == arm]
+
+
+def _lines(shape: str, rows: Sequence[Row]) -> list[str]:
+    arms = sorted({row.arm for row in rows}, key=lambda arm: (arm != OURS, arm))
+    by_task = {arm: _by_task(rows, arm) for arm in arms}
+    restarts = [by_task[arm] for arm in RESTARTS if arm in by_task]
+    lines: list[str] = []
+    for arm, tasks in by_task.items():
+        results = [result for task in tasks for result in task]
+        against = _against(tasks, restarts) if restarts and arm not in RESTARTS else None
+        lines.append(
+            _line(
+                "" if lines else f"{shape}: {len(results)} runs of {len(tasks)} tasks",
+                arm,
+                f"{_recovered(tasks) / len(results):.0%}",
+                sum(each.passed and not each.right for each in results),
+                f"{_tokens(tasks) / len(results):.2f}",
+                *((f"{against[0]:.2f}", f"{against[1]:+.0f}") if against else ("", "")),
+            )
+        )
     return lines
 
 
-def _comparison(name: str, failed: Sequence[Row], allowed: float, arm: str) -> str:
-    ours, theirs = ([_within(row, each, allowed) for row in failed] for each in (OURS, arm))
-    ratio = paired_ratio(ours, theirs)
-    points = paired_difference([100 * each for each in ours], [100 * each for each in theirs])
-    verdict = "a win" if points.value > 0 else "a loss"
-    if not points.excludes(0):
-        verdict = "no difference shown"
-    counts = f"{sum(ours)} to {sum(theirs)}"
-    return _line(name, f"{allowed:g}", arm, counts, f"{ratio:.2f}", f"{points:+.0f}", verdict)
+_Tasks = Sequence[Sequence[Result]]
 
 
-def _within(row: Row, arm: str, allowed: float) -> bool:
-    return row.arms[arm].correct and row.arms[arm].tokens <= round(allowed * row.first_tokens)
+def _by_task(rows: Sequence[Row], arm: str) -> _Tasks:
+    own = sorted((row for row in rows if row.arm == arm), key=lambda row: (row.task, row.trial))
+    return [[row.result for row in same] for _, same in groupby(own, lambda row: row.task)]
+
+
+def _against(ours: _Tasks, restarts: Sequence[_Tasks]) -> tuple[Interval, Interval]:
+    thriftier = max(restarts, key=_per_token)
+    stronger = max(restarts, key=_recovered)
+
+    def per_token(chosen: Sequence[int]) -> float:
+        return ratio(*(_per_token([arm[at] for at in chosen]) for arm in (ours, thriftier)))
+
+    def points(chosen: Sequence[int]) -> float:
+        gained = _recovered([ours[at] for at in chosen]) - _recovered(
+            [stronger[at] for at in chosen]
+        )
+        return 100 * gained / sum(len(ours[at]) for at in chosen)
+
+    return bootstrap(len(ours), per_token), bootstrap(len(ours), points)
+
+
+def _recovered(tasks: _Tasks) -> int:
+    return sum(result.right for task in tasks for result in task)
+
+
+def _tokens(tasks: _Tasks) -> float:
+    return sum(_spent(result) for task in tasks for result in task)
+
+
+def _per_token(tasks: _Tasks) -> float:
+    return ratio(_recovered(tasks), _tokens(tasks))
+
+
+def _spent(result: Result) -> float:
+    """In first attempts' worth, so that long and short tasks weigh the same."""
+    return result.tokens / result.first_tokens
 
 
 def _line(*cells: object) -> str:

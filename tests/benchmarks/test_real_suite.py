@@ -1,136 +1,89 @@
-"""The real suite's logic, with a scripted model in place of the server."""
+"""The real suite's logic, with a scripted server in place of the model."""
 
 import json
+import math
+import random
+import re
+from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.real import arithmetic, coding
-from benchmarks.real.__main__ import main
+from benchmarks.curves import Outcome, bootstrap, curve, svg
+from benchmarks.real import __main__ as suite
 from benchmarks.real.arms import Result
-from benchmarks.real.report import Row, report
-from benchmarks.real.tasks import TUNING, load_tasks
-from demos.chat import LiteLLMChat
+from benchmarks.real.measure import Row
+from benchmarks.real.report import report
+from benchmarks.real.shapes import SHAPES
 
-TEST = "def check(candidate):\n" + "".join(
-    f"    assert candidate({n}) == {2 * n}\n" for n in (1, 2, 777, 888)
-)
+ONE_TASK = ["--shapes", "branches-named", "--tasks", "1"]
 
 
-def script(request):
-    """Errs until it is told of a failure. Its mended code suits only the tests it was shown."""
-    prompt = "\n".join(message["content"] for message in request["messages"])
-    told = "earlier attempt" in prompt.lower()
-    if arithmetic.PLANNER in prompt:
-        return "Multiply them." if told else "Add them."
-    if arithmetic.SOLVER in prompt:
-        return json.dumps({"expression": "6*7" if told or "Multiply" in prompt else "6+7"})
-    if arithmetic.REPORTER in prompt:
-        return json.dumps({"answer": 42 if "= 42" in prompt else 13})
-    if coding.CODER in prompt:
-        return f"def double(n):\n    return {'min(2 * n, 4)' if told else 'n'}"
-    return "Yes" if coding.REVIEWER in prompt else "Double it."
+def arithmetic(request):
+    """Right in three draws of four."""
+    question = request["messages"][-1]["content"].splitlines()[0]
+    numbers = list(map(int, re.findall(r"\d+", question)))
+    answer = math.prod(numbers) if "times" in question else sum(numbers)
+    answer += random.Random(request["seed"]).random() < 0.25
+    counts = {"read": len(str(request["messages"])) // 4, "written": 3}
+    return {"text": str(answer), "calls": [], "finish": "stop", **counts}
 
 
 @pytest.fixture
-def requests(monkeypatch):
-    sent = []
-
-    def complete(self, request):
-        sent.append(request)
-        reply = {"text": script(request), "tool_calls": [], "finish_reason": "stop"}
-        return {**reply, "input_tokens": 90, "output_tokens": 10}
-
-    monkeypatch.setattr(LiteLLMChat, "complete", complete)
-    return sent
+def command(tmp_path, monkeypatch):
+    monkeypatch.setattr(suite, "served", lambda model, api_base: arithmetic)
+    return [*ONE_TASK, f"--bank={tmp_path / 'bank'}", f"--out={tmp_path}"]
 
 
-@pytest.fixture
-def command(tmp_path):
-    programs = [
-        {"task_id": f"P/{n}", "prompt": f"# {'.' * n}\n", "entry_point": "double", "test": TEST}
-        for n in range(TUNING["humaneval"] + 1)
-    ]
-    problems = [
-        {"question": f"Six sevens?{'!' * n}", "answer": "6*7\n#### 42"}
-        for n in range(TUNING["gsm8k"] + 6)
-    ]
-    arguments = ["--model", "scripted", "--out", str(tmp_path), "--failures", "5"]
-    for name, lines in ("humaneval", programs), ("gsm8k", problems):
-        (tmp_path / name).write_text("\n".join(map(json.dumps, lines)))
-        arguments += [f"--{name}", str(tmp_path / name)]
-    return arguments
+def test_a_filled_bank_repeats_the_table_with_no_model(command, tmp_path, capsys):
+    assert suite.main([*command, "--model=scripted"]) == 0
+    table, rows = capsys.readouterr().out, json.loads((tmp_path / "results.json").read_text())
+    assert len({row["arm"] for row in rows}) == 3
+    assert len({(row["trial"], row["result"]["first_tokens"]) for row in rows}) == len(rows) / 3
+    assert suite.main(command) == 0
+    assert capsys.readouterr().out == table
 
 
-def results(folder):
-    return json.loads((folder / "results.json").read_text())["tasks"]
-
-
-def test_tuning_tasks_are_left_out_and_the_workflows_alternate(command, tmp_path):
-    files = tmp_path / "humaneval", tmp_path / "gsm8k"
-    measured = [task.name for task in load_tasks(*files)]
-    tuning = {task.name for task in load_tasks(*files, tuning=True)}
-    assert measured == ["GSM8K/22", "GSM8K/23", "GSM8K/25", "P/24", "GSM8K/26"]
-    assert len(tuning) == sum(TUNING.values()) + 2
-    assert tuning.isdisjoint(measured)
-
-
-def test_arms_are_scored_on_hidden_tests_and_a_second_run_is_free(command, requests, tmp_path):
-    assert main([*command, "--budget", "3"]) == 0
-    rows = results(tmp_path)
-    word, code = rows[0]["arms"], rows[3]["arms"]
-    assert [arm for arm in word if word[arm]["correct"]] == ["ours", "restart-with-failure"]
-    assert (word["restart"]["tokens"], word["restart-with-failure"]["tokens"]) == (900, 300)
-    assert (code["ours"]["passed"], code["ours"]["correct"]) == (True, False)
-    assert not any("777" in json.dumps(request["messages"]) for request in requests)
-    assert len({request["seed"] for request in requests}) == len(requests)
-
-    requests.clear()
-    assert main([*command, "--budget", "3"]) == 0
-    assert (requests, results(tmp_path)) == ([], rows)
-
-
-def test_a_result_found_past_the_budget_does_not_count(command, requests, tmp_path):
-    main([*command, "--budget", "0.9", "--failures", "1", "--arms", "restart-with-failure"])
-    [result] = results(tmp_path)[0]["arms"].values()
-    assert (result["tokens"], result["passed"]) == (300, False)
-
-
-def test_an_outage_is_not_counted_as_a_mistake(command, monkeypatch, tmp_path, capsys):
-    def complete(self, request):
-        raise ConnectionError("refused")
-
-    monkeypatch.setattr(LiteLLMChat, "complete", complete)
-    assert main(command) == 2
-    assert "GSM8K/22: the model failed" in capsys.readouterr().err
+@pytest.mark.parametrize("arm", ["ours", "restart", "restart told the failure"])
+def test_a_reply_that_the_bank_lacks_stops_the_benchmark(command, tmp_path, capsys, arm):
+    suite.main([*command, "--model=scripted", "--arms", arm])
+    bank = tmp_path / "bank" / "branches.jsonl"
+    bank.write_text("".join(bank.read_text().splitlines(keepends=True)[:-1]))
+    (tmp_path / "results.json").unlink()
+    assert suite.main([*command, "--arms", arm]) == 2
+    assert "has no reply to" in capsys.readouterr().err
     assert not (tmp_path / "results.json").exists()
 
 
-def test_a_bad_line_is_named(command, tmp_path, capsys):
-    (tmp_path / "gsm8k").write_text('\n{"question": "Why?", "answer": "Because."}')
-    assert main(command) == 2
-    assert "gsm8k:2 is no GSM8K task" in capsys.readouterr().err
+def test_no_task_is_both_tuned_on_and_reported():
+    for shape in SHAPES.values():
+        assert set(shape.numbers(tuning=True)).isdisjoint(shape.numbers(tuning=False))
 
 
-@pytest.mark.parametrize(
-    ("ours", "theirs", "verdict"), [(12, 2, "a win"), (3, 2, "no difference"), (2, 12, "a loss")]
-)
-def test_a_win_needs_an_interval_that_excludes_parity(ours, theirs, verdict):
-    def row(n):
-        arms = {"ours": n < ours, "restart": n < theirs}
-        return Row("t", "gsm8k", 100, "", {a: Result(ok, ok, 100, []) for a, ok in arms.items()})
+def test_the_table_counts_false_recoveries_apart_and_resamples_whole_tasks():
+    def rows(arm, task, *results):
+        return [Row("s", task, at, arm, Result(*each, 10)) for at, each in enumerate(results)]
 
-    assert verdict in report([row(n) for n in range(20)], budget=1)
-
-
-def test_each_point_of_the_curve_counts_only_what_was_recovered_by_then():
-    arms = {"ours": Result(True, True, 90, []), "restart": Result(True, True, 180, [])}
-    told = report([Row("t", "gsm8k", 100, "", arms)], budget=2)
-    assert "| 2 | restart | 1 to 1 |" in told
-    assert "| 1.5 | restart | 1 to 0 |" in told
+    win, loss, false = (True, True, 10), (False, False, 30), (True, False, 10)
+    table = report(
+        [
+            *rows("ours", 1, win, win),
+            *rows("ours", 2, win, false),
+            *rows("restart", 1, win, loss),
+            *rows("restart", 2, win, loss),
+        ]
+    )
+    assert "| ours | 75% | 1 | 1.00 | 3.00 (2.00 to 4.00) | +25 (+0 to +50) |" in table
 
 
-def test_the_calculator_does_arithmetic_and_nothing_else():
-    assert arithmetic.calculator.invoke({"expression": "-(1 + 2) * 3 / 2"}) == "-4.5"
-    for expression in ("9**9**9", "abs(1)", "1 +"):
-        with pytest.raises(ValueError, match="cannot evaluate"):
-            arithmetic.calculator.invoke({"expression": expression})
+def test_a_curve_counts_failed_runs_in_its_base():
+    outcomes = [Outcome(True, 30), Outcome(False, 5), Outcome(True, 10), Outcome(True, 10)]
+    assert curve(outcomes) == [(10, 0.5), (30, 0.75)]
+    drawn = ElementTree.fromstring(svg({"a <b>": outcomes}, title="R&D", budget=20))
+    assert "a <b>, 50%" in drawn.itertext()
+
+
+def test_intervals_are_paired():
+    theirs = [1, 10, 100, 1000]
+    ours = [each / 2 for each in theirs]
+    ratio = bootstrap(4, lambda cases: sum(ours[n] for n in cases) / sum(theirs[n] for n in cases))
+    assert (ratio.low, ratio.high) == (0.5, 0.5)

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from benchmarks.real.coding import definitions
-from benchmarks.real.problems import Problem, load_problems
-from benchmarks.real.sandbox import run_tests
+from benchmarks.humaneval.coding import definitions
+from benchmarks.humaneval.problems import Problem, load_problems
+from benchmarks.humaneval.sandbox import run_tests
 from recovery.errors import UsageError
 
 DOUBLE = Problem(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks.humaneval import main
+from benchmarks.humaneval.__main__ import main
 
 
 def task(name, expected):

@@ -6,7 +6,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks.real.problems import Problem
+from benchmarks.humaneval.problems import Problem
 from demos.sandbox import run_python
 from recovery.values import Verdict
 

@@ -22,10 +22,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.command import exit_status
-from benchmarks.real import coding
-from benchmarks.real.client import CachedChat, write_whole
-from benchmarks.real.problems import Problem, load_problems
-from benchmarks.real.sandbox import run_tests
+from benchmarks.humaneval import coding
+from benchmarks.humaneval.client import CachedChat, write_whole
+from benchmarks.humaneval.problems import Problem, load_problems
+from benchmarks.humaneval.sandbox import run_tests
 from recovery import Supervisor
 from recovery.errors import UsageError
 from recovery.values import Run, Status, Verdict

@@ -1,0 +1,1 @@
+"""HumanEval under the supervisor: the tasks, their sandbox, the agents and a cached model."""
