@@ -4,7 +4,7 @@ version: 1
 extends: null
 mode: repair
 budget: {repairs: 5, tokens: 1000000, seconds: 30m}
-detect: {repeats: 5, step_timeout: null, swallowed_errors: false}
+detect: {repeats: 5, step_timeout: null}
 attribution: {method: auto}
 
 # A tool that nothing declares is taken to act on the world, unless its name says that it reads.
@@ -43,17 +43,29 @@ rules:
   - when: {kind: loop}
     do: [revise_prompt: {times: 2}, block_tool, replan]
 
-  # The four categories. A weak model copies a plan that it is shown, so a planner first works
-  # without its old one. With `after`, a restart stops waiting for other rungs and suspects.
+  # The four categories. Guidance climbs its ladder in order, and with `best_first` a plain
+  # redraw or a restart goes ahead whenever it has the better chance for its tokens.
+  # A weak model copies a plan that it is shown, so a planner first works without its old one.
   - when: {category: planning}
-    do: [replan: {times: 2, show_output: false}, revise_prompt, replan, restart: {after: 4}]
+    order: best_first
+    do:
+      - &redraw {retry: {times: 8, guided: false}}
+      - replan: {times: 2, show_output: false}
+      - revise_prompt
+      - replan
+      - &start_over {restart: {times: 4, guided: false}}
+      - restart
   - when: {category: coordination}
-    do: [revise_prompt: {times: 3}, replan: {show_output: false}, restart: {after: 4}]
+    order: best_first
+    do: [*redraw, revise_prompt: {times: 3}, replan: {show_output: false}, *start_over, restart]
   - when: {category: tool_call}
-    do: [revise_prompt: {times: 3}, replan: {show_output: false}, restart: {after: 4}]
+    order: best_first
+    do: [*redraw, revise_prompt: {times: 3}, replan: {show_output: false}, *start_over, restart]
   - when: {category: verification}
-    do: [revise_prompt: {times: 3}, replan: {show_output: false}, restart: {after: 4}]
+    order: best_first
+    do: [*redraw, revise_prompt: {times: 3}, replan: {show_output: false}, *start_over, restart]
 
   # The evidence supports no category.
   - when: {category: unknown}
-    do: [revise_prompt: {times: 3}, replan: {show_output: false}, restart: {times: 2, after: 4}]
+    order: best_first
+    do: [*redraw, revise_prompt: {times: 3}, replan: {show_output: false}, *start_over, restart: 2]

@@ -1,5 +1,5 @@
-"""What a workflow's stored runs teach: how it works when it works, and which repairs mend it."""
+"""What a workflow's stored runs teach: which steps fail, and what mends them."""
 
-from recovery.learning.history import HistoryReader, PastRecovery, RunHistory
+from recovery.learning.history import HistoryReader, RunHistory
 
-__all__ = ["HistoryReader", "PastRecovery", "RunHistory"]
+__all__ = ["HistoryReader", "RunHistory"]

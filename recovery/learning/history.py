@@ -1,65 +1,53 @@
 """Reads a workflow's earlier runs, when and only when a run of it has failed.
 
 Two failures are the same if their kind, error and tool agree, and their messages do but for
-numbers, names and quoted values. So every bare `False` is the same failure. The latest 4 matches
-count, each half as much as the one after it. Only the names of steps, tools, state keys and actions
-cross runs, with hashes that stay in memory.
+numbers, names and quoted values. So every bare `False` is the same failure. Only the names of steps
+and models cross runs, with counts.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from recovery.errors import StoreError, UnknownRun
-from recovery.learning.baseline import StepId, Traits, baseline, look_ups, place
-from recovery.learning.labels import confirmed, is_targeted, mended_fields, signature
-from recovery.values import Failure, Run, Status
+from recovery.learning.labels import at_fault, mending_tries, signature
+from recovery.learning.samples import Sample, StepId
+from recovery.values import Attempt, Failure, Run, Status
 from recovery.values.waits import without_waits
 
 if TYPE_CHECKING:
     from recovery.store.journal import Journal
 
-SUCCESSES = 5
 SEARCHED = 100
 """How many of the latest recovered runs are searched for the same failure."""
-PAST_RECOVERIES = 4
+READ = 8
+"""How many of those with the same failure are read whole, which is what takes time."""
 
-
-@dataclass(frozen=True)
-class PastRecovery:
-    """An earlier run that recovered from the same failure."""
-
-    at_fault: Mapping[StepId, str | None]
-    """The steps that its repairs confirmed, each with the action that worked, if one alone did."""
-    first_blamed: StepId | None
-    """The step that its diagnosis ranked first."""
-    targeted: bool
-    """The winning repair had one suspect; otherwise the steps were inferred from what changed."""
-    fields: Mapping[StepId, frozenset[int]] = field(default_factory=dict)
-    """For those steps, hashes of the labels, such as `deadline`, whose values were mended."""
+_Kind = tuple[tuple[str, ...], str, bool]
+"""A node's path, its model, and whether its request was altered."""
 
 
 @dataclass(frozen=True)
 class RunHistory:
-    """What earlier runs teach: names of steps, tools and actions, and hashes, but no text."""
+    """What the earlier runs that recovered from the same failure teach. It holds no text."""
 
-    baseline: Mapping[StepId, Sequence[Traits]] = field(default_factory=dict)
-    """What each step did in the latest runs that ended well."""
-    past_recoveries: Sequence[PastRecovery] = ()
-    """The latest first."""
-    look_ups: frozenset[str] = frozenset()
-    """The tools that those runs called, and that are declared to change nothing."""
+    at_fault: Sequence[frozenset[StepId]] = ()
+    """For each run, the steps that were at fault."""
+    mended: Mapping[_Kind, Sequence[bool]] = field(default_factory=dict)
 
-    @property
-    def worked(self) -> dict[StepId, str]:
-        """For each step, the action that last mended it."""
-        pairs = (pair for each in reversed(self.past_recoveries) for pair in each.at_fault.items())
-        return {where: action for where, action in pairs if action}
+    def tries(self, like: Sample, *, altered: bool) -> Sequence[bool]:
+        """Whether each such draw mended this node on this model."""
+        return self.mended.get(_kind(like, altered), ())
+
+
+def _kind(sample: Sample, altered: bool) -> _Kind:
+    return sample.step.path, sample.model, altered
 
 
 class HistoryReader:
@@ -78,38 +66,28 @@ class HistoryReader:
         if wanted not in self._known:
             self._known[wanted] = RunHistory()
             with suppress(StoreError):
-                past_recoveries = list(islice(self._past_recoveries(wanted), PAST_RECOVERIES))
-                self._known[wanted] = replace(self._usual, past_recoveries=past_recoveries)
+                self._known[wanted] = _learn(list(islice(self._recoveries(wanted), READ)))
         return self._known[wanted]
 
     @cached_property
     def _recovered(self) -> list[Run]:
         return self._journal.outlines(name=self._name, status=Status.RECOVERED, limit=SEARCHED)
 
-    @cached_property
-    def _usual(self) -> RunHistory:
-        healthy = self._journal.runs(name=self._name, status=Status.SUCCEEDED, limit=SUCCESSES)
-        ids = [run.id for run in [*healthy, *self._recovered][:SUCCESSES]]
-        traces = [run.attempts[-1].trace for run in self._load(ids)]
-        return RunHistory(baseline(traces), look_ups=look_ups(traces))
-
-    def _past_recoveries(self, wanted: str) -> Iterator[PastRecovery]:
+    def _recoveries(self, wanted: str) -> Iterator[list[Attempt]]:
+        """The attempts from such a failure to the win."""
         for outline in self._recovered:
             failures = [attempt.failure for attempt in outline.attempts]
-            same = [at for at, each in enumerate(failures) if each and signature(each) == wanted]
-            for run in self._load([outline.id] if same else []):
-                failed, *later = run.attempts[same[0] :]
-                *_, won = attempts = [failed, *without_waits(later)]
-                suspects, steps = (
-                    failed.diagnosis.suspects if failed.diagnosis else [],
-                    failed.trace.steps,
-                )
-                blamed = next((place(steps[s.step]) for s in suspects if s.step < len(steps)), None)
-                if at_fault := confirmed(attempts):
-                    targeted = bool(won.repair and is_targeted(won.repair))
-                    yield PastRecovery(at_fault, blamed, targeted, mended_fields(attempts))
+            if same := [
+                at for at, each in enumerate(failures) if each and signature(each) == wanted
+            ]:
+                with suppress(UnknownRun, StoreError):
+                    failed, *later = self._journal.load(outline.id).attempts[same[0] :]
+                    yield [failed, *without_waits(later)]
 
-    def _load(self, ids: Iterable[str]) -> Iterator[Run]:
-        for run_id in ids:
-            with suppress(UnknownRun, StoreError):
-                yield self._journal.load(run_id)
+
+def _learn(recoveries: Sequence[Sequence[Attempt]]) -> RunHistory:
+    mended = defaultdict(list)
+    for attempts in recoveries:
+        for draw, was_right in mending_tries(attempts):
+            mended[_kind(draw, draw.is_altered)].append(was_right)
+    return RunHistory([found for each in recoveries if (found := at_fault(each))], dict(mended))

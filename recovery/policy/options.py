@@ -33,6 +33,8 @@ class Retry(Repeatable):
     """The first wait, which then doubles. By default about 1s after a transient error, else 0."""
     max_wait: Seconds = 60
     """The longest wait, unless the provider asks for more."""
+    guided: bool = True
+    """Keep the step's earlier guidance, even if the same failure came again under it."""
 
 
 class Guided(Repeatable):

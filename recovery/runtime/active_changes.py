@@ -52,10 +52,6 @@ class Target:
         return step.turn >= self.turn and _subgraph_input(trace, step) == self.subgraph_input
 
 
-def _guided(repair: Repair) -> list[int]:
-    return [change.step for change in repair.changes if change.step is not None]
-
-
 def _subgraph_input(trace: Trace, step: Step) -> str:
     """Fingerprint of what each subgraph around `step` began with."""
     inputs = []
@@ -80,9 +76,9 @@ class ActiveChanges:
         for failed, attempt in pairwise(attempts):
             repair, trace = attempt.repair, failed.trace
             assert repair is not None
-            if repair.action != "retry":
-                for index in repair.steps or _guided(repair):
-                    self._withdraw_guidance(trace, trace.steps[index])
+            for change in repair.changes:
+                if change.step is not None and change.sample is None:
+                    self._withdraw_guidance(trace, trace.steps[change.step])
             if not is_wait(failed.failure, repair):
                 self._lapse_hints(trace, repair)
             self.newest = []
@@ -91,7 +87,7 @@ class ActiveChanges:
                 if change.step is not None:
                     target = Target.of(trace, trace.steps[change.step])
                     self.newest.append((target, trace.steps[change.step].agent))
-                elif change.guidance:
+                elif change.guidance or not change.alters:
                     self._withdraw_guidance(trace, None)
                 self._changes.append((target, change))
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from recovery.runtime.active_changes import Target
-from recovery.values import Attempt, ModelCall, Repair, Step
+from recovery.values import Attempt, ModelCall, Repair, Step, Trace
 from recovery.values.plain import digest
 from recovery.values.waits import is_wait, may_pass
 
@@ -16,24 +16,40 @@ _Key = tuple[tuple[str, ...], str, str | None, int, str]
 
 
 class Replay:
-    """Each reply answers at most once an attempt, so repeated sampling keeps its variety."""
+    """The pool of earlier replies, as the last of these attempts may draw on it.
+
+    A request gets the sample that the repair chose for it, or else its step's latest reply, unless
+    that step has been blamed since. Each reply answers at most once an attempt, so repeated
+    sampling keeps its variety.
+    """
 
     def __init__(self, attempts: Sequence[Attempt]) -> None:
         self._calls: dict[_Key, list[tuple[str, ModelCall]]] = defaultdict(list)
         self._taken: set[tuple[str, int, _Key]] = set()
+        self._chosen: dict[tuple[str, int], list[ModelCall]] = defaultdict(list)
+        latest = attempts[-1].repair
+        for change in latest.changes if latest else ():
+            if change.sample is not None:
+                number, index = change.sample
+                self._choose(attempts[number - 1].trace, index)
+        if latest is None or latest.restart:
+            return
         blamed: list[Target] = []
         for failed, attempt in reversed(list(pairwise(attempts))):
             repair, trace = attempt.repair, failed.trace
-            if repair is None or repair.restart:
-                break
-            if not _waits_for_model(failed, repair):
-                blamed += [Target.of(trace, trace.steps[index]) for index in repair.steps]
+            if repair is not None and not _waits_for_model(failed, repair):
+                drawn = set(repair.steps) - {each.step for each in repair.changes if each.sample}
+                blamed += [Target.of(trace, trace.steps[index]) for index in drawn]
             kept = set(attempt.kept_from)
             for step in trace.steps:
                 if not step.model_calls or step.index in kept:
                     continue
                 if not any(target.covers(trace, step) for target in blamed):
                     self._add_discarded(step)
+
+    def _choose(self, trace: Trace, index: int) -> None:
+        for step in (trace.steps[index], *trace.within(trace.steps[index])):
+            self._chosen[step.lane, step.visit] = [c for c in step.model_calls if c.recording]
 
     def _add_discarded(self, step: Step) -> None:
         """Later attempts are added first, and hide what the same step was told before."""
@@ -51,14 +67,19 @@ class Replay:
 
     def take(self, step: Step, call: ModelCall) -> Any:
         """The recording that answers this call, or None."""
+        chosen = self._chosen.get((step.lane, step.visit), [])
+        for at, old in enumerate(chosen):
+            # A chosen sample stands for its request, whatever guidance it was drawn under.
+            if (old.identity, old.prompt) == (call.identity, call.prompt):
+                return chosen.pop(at).recording
         if not self._calls:
             return None
         offers = self._calls.get(_key(step, call), [])
         same = [at for at, (_, old) in enumerate(offers) if old.prompt == call.prompt]
         if not same:
             return None
-        chosen = next((at for at in same if offers[at][0] == step.lane), same[0])
-        return offers.pop(chosen)[1].recording
+        own = next((at for at in same if offers[at][0] == step.lane), same[0])
+        return offers.pop(own)[1].recording
 
 
 def _waits_for_model(failed: Attempt, repair: Repair) -> bool:

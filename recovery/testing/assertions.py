@@ -16,7 +16,7 @@ def assert_recovered(
 
     Args:
         by: The action of the repair that worked, such as `"revise_prompt"`.
-        blamed: The node, path or agent that this repair suspected.
+        blamed: The node, path or agent of a step that this repair was aimed at.
         within: The most repairs that it may have taken.
     """
     __tracebackhide__ = True
@@ -50,8 +50,9 @@ def _problem(run: Run, by: str | None, blamed: str | None, within: int | None) -
     if repair.suspect is None:
         return f"The repair blamed no step, and so not {blamed}."
     trace = run.attempts[-2].trace
-    step = trace.steps[repair.suspect.step]
-    for each in (step, *trace.enclosing(step)):
+    reused = {change.step for change in repair.changes if change.sample}
+    steps = [trace.steps[at] for at in sorted({repair.suspect.step, *set(repair.steps) - reused})]
+    for each in (each for step in steps for each in (step, *trace.enclosing(step))):
         if blamed in (each.node, each.agent, step_path(each)):
             return None
-    return f"The repair blamed {step_path(step)}, not {blamed}."
+    return f"The repair blamed {', '.join(map(step_path, steps))}, not {blamed}."

@@ -9,7 +9,10 @@ from recovery.values.trace import Value
 
 
 class Change(Value):
-    """How one step, the steps inside it and its node's later visits run differently."""
+    """How one step, the steps inside it and its node's later visits run differently.
+
+    It replaces the guidance that the step had, unless it names a `sample`.
+    """
 
     step: int | None
     """An index into the failed attempt's trace; None for every step that runs."""
@@ -23,6 +26,13 @@ class Change(Value):
     blocked_tools: tuple[str, ...] = ()
     trim_to: int | None = None
     """The most characters that a prompt's messages may hold together."""
+    sample: tuple[int, int] | None = None
+    """An earlier attempt's number, and a step of it whose replies answer the same requests."""
+
+    @property
+    def alters(self) -> bool:
+        """Whether the step's requests are no longer those that the workflow wrote."""
+        return bool(self.guidance or self.model or self.blocked_tools or self.trim_to)
 
     def lapsed(self) -> Change:
         """This change, for a step whose input is no longer the same."""

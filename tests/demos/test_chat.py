@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import tool
 
-from benchmarks.real.client import CachedChat
+from benchmarks.humaneval.client import CachedChat
 from recovery.demos.chat import LiteLLMChat
 from recovery.demos.scripted.model import Call
 

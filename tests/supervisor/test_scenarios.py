@@ -20,7 +20,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from recovery import Supervisor, effect
+from recovery import Supervisor, Verdict, effect
 from tests.supervisor.kit import Nodes, State, calls, chain, scripted, thread
 
 RULE = "the total must be 42, not 17"
@@ -263,7 +263,7 @@ def test_scenario_17_two_independent_faults(supervise, nodes):
 
     def check(state):
         total_is_right(state)
-        assert "3/2/31" not in repr(state), "3/2/31 is not in ISO form"
+        return Verdict("3/2/31" not in repr(state), "3/2/31 is not in ISO form")
 
     totals = slips()
     graph = chain(nodes.asking("dates", dates), nodes.asking("totals", totals))

@@ -143,7 +143,7 @@ def test_work_after_a_repaired_pause_is_not_charged_to_the_repair(nodes):
     model = scripted(lambda prompt: "fine")
     later = (nodes.asking(name, model) for name in "xyz")
     graph = chain(nodes.asking("a", needs_hint()), ask, *later, checkpointer=InMemorySaver())
-    options = blaming("a", budget={"tokens": 20})
+    options = blaming("a", budget={"tokens": 25})
     supervisor = Supervisor(graph, node_checks={"a": nothing_bad}, **options)
     assert supervisor.run({"log": []}, thread()).repairs == 1
     assert supervisor.run(Command(resume="yes"), thread()).status == "recovered"

@@ -194,17 +194,20 @@ def test_waits_leave_the_repair_and_follow_it(supervise, nodes):
 
 def test_wait_does_not_free_the_rest_of_a_repair(supervise, nodes):
     model = scripted(lambda prompt: "good" if HINT in prompt else "bad")
-    later = (nodes.asking(name, scripted(lambda prompt: "fine")) for name in "cde")
 
     def varies(state):
         return {"log": [model.invoke(str(state["log"])).text.replace("bad", "b")]}
 
-    graph = chain(nodes.asking("a", model), fails(nodes, "b", 2, then=varies), *later)
-    options = blaming("a", budget={"tokens": 25})
+    def long_when_guided(state):
+        for n in range(5 if "good" in str(state["log"]) else 0):
+            model.invoke(f"part {n}")
+
+    graph = chain(nodes.asking("a", model), fails(nodes, "b", 2, then=varies), long_when_guided)
+    options = blaming("a", budget={"tokens": 50})
     options["policy"]["rules"][0]["when"] = {"kind": "verifier"}
     run = supervise(graph, verify=nothing_bad, **options).run({})
     assert (run.status, actions(run)) == ("failed", ["revise_prompt", "retry"])
-    assert "budget.tokens is 25" in run.reason
+    assert "budget.tokens is 50" in run.reason
 
 
 def test_budget_of_no_repairs_runs_nothing_again(supervise, nodes):

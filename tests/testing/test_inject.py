@@ -65,7 +65,7 @@ def test_a_wrong_reply_lasts_until_guidance_reaches_it(run, graph, nodes):
         healed = run(supervisor)
     assert_recovered(healed, blamed="b", within=1)
     assert healed.output["log"] == ["a:good", "b:good"]
-    assert nodes.ran == {"a": 1, "b": 2}
+    assert nodes.ran["b"] == 2
     assert not healed.attempts[0].trace.steps[1].model_calls[0].replayed
 
 

@@ -23,8 +23,8 @@ class Clue:
     """The reason names no mistake that the step could avoid."""
     hint: str | None = None
     """What to do, without the wrong value: a weak model repeats one that it is shown."""
-    reminder: str | None = None
-    """Advice that names no value of this input, and so applies to any."""
+    named: bool = False
+    """The failure itself says that this step's branch is wrong."""
 
     @property
     def odds(self) -> float:

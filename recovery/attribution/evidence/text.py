@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from recovery.masking import mask
-
 MAX_TEXT = 40_000
 _QUOTE = 160
 _THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))")
@@ -86,9 +84,3 @@ def quote(text: str, around: str = "") -> str:
     start = max(text.lower().find(around.lower()) - _QUOTE // 3, 0) if len(text) > _QUOTE else 0
     excerpt = " ".join(text[start : start + _QUOTE].split())
     return f"{'…' if start else ''}{excerpt}{'…' if start + _QUOTE < len(text) else ''}"
-
-
-def is_secret(label: str, value: str) -> bool:
-    """Whether the label marks the value as a secret, which a reason must then not quote."""
-    field = f"{label.replace(' ', '_')}: {value}"
-    return mask(field) != field

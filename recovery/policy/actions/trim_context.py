@@ -13,7 +13,7 @@ _SHORTEST = 200
 _CHARS_PER_TOKEN = 2.5
 _WINDOW = re.compile(
     r"(?:context (?:length|window|size)|limit|tokens allowed) (?:is |of |\()(\d[\d,]{2,9})"
-    r"|> (\d[\d,]{2,9}) maximum",
+    r"|(?:> |Limit )(\d[\d,]{2,9})(?: maximum|, Requested)",
     re.IGNORECASE,
 )
 

@@ -7,31 +7,23 @@ from dataclasses import replace
 
 from recovery.errors import UsageError
 from recovery.learning import RunHistory
-from recovery.learning.labels import is_news
 from recovery.policy.actions import ACTIONS
 from recovery.policy.actions.stop import BEYOND_REPAIR, stop_reason
 from recovery.policy.guidance import remark
 from recovery.policy.match import find_rule
-from recovery.policy.model import Policy
-from recovery.policy.search.crossing import crosses, crossing_discount, going_forward
-from recovery.policy.search.history import History, step_key
+from recovery.policy.model import Policy, Rule
+from recovery.policy.search.assembly import reach_back, without_stale_hints
+from recovery.policy.search.belief import suspects_by_place
+from recovery.policy.search.crossing import going_forward
+from recovery.policy.search.history import History
 from recovery.policy.search.incurable import BUG_REPAIRS, as_caught_error, is_bug
-from recovery.policy.search.ladder import STOPS, Ladder, Turn
-from recovery.policy.search.rewind import (
-    Weighted,
-    affordable,
-    combine,
-    reach_back,
-    without_stale_hints,
-)
+from recovery.policy.search.ladder import Ladder
+from recovery.policy.search.moves import Search
+from recovery.policy.search.verdicts import refusals, upholding
 from recovery.policy.situation import Action, Situation
 from recovery.values import Attempt, Category, Diagnosis, EffectRecord, Repair, Suspect
 from recovery.values.budget import Balance
 from recovery.values.waits import can_wait_out, without_waits
-
-# Even a suspect with no confidence gets its turn once the others have failed.
-_LEAST_CONFIDENCE = 0.03
-_FEW_SUSPECTS = 3
 
 
 def decide(
@@ -46,9 +38,8 @@ def decide(
     """The repair for the last attempt's failure, under a policy from `load_policy`.
 
     It runs nothing and remembers nothing: what was tried is read from `attempts`. When nothing
-    is left to try, the action is `abort`. The caller enforces the budget and the mode.
-    `worked` has, by lane and visit, the action that mended a step's failure in an earlier run.
-    A repair that can finish on the `balance`, by default that of `attempts`, goes first.
+    is left that the `balance` can pay for, the action is `abort`. The caller counts the repairs
+    and enforces the mode. `past` is what earlier runs teach of this failure.
     """
     if not attempts or attempts[-1].failure is None:
         raise UsageError("There is nothing to decide: the last attempt did not fail.")
@@ -63,30 +54,22 @@ def decide(
 
     history = History(attempts, overall.failure)
     overall = as_caught_error(overall) or overall
-    worked = past.worked if past else {}
     known = {**ACTIONS, **(actions or {})}
-    ladders = [
-        (priority, Ladder(situation, rule, history, known, _proven(situation, worked)))
-        for priority, situation in _candidates(overall, diagnosis, history)
-        if (rule := find_rule(situation))
-    ]
-    # A ladder that the user wrote is followed as written.
-    if is_bug(overall) and all(each.rule.source.startswith("default.yaml") for _, each in ladders):
+    if overall.condition is not None:
+        return _answer_condition(overall, diagnosis, history, known)
+
+    refused = refusals(overall.trace, failure)
+    suspects = _with_rules(overall, {step.index for step in refused})
+    if is_bug(overall) and all(rule.order == "best_first" for _, rule in suspects):
         why = f"{BUG_REPAIRS} repairs left the exception as it was, so it looks like a bug in code"
         return Repair(action="abort", reason=stop_reason(overall, why))
-    repair = _pick(ladders, overall, balance)
+    search = Search(overall, past or RunHistory(), balance)
+    repair = search.pick(suspects, history, known)
     if repair is None:
-        why = "No repair is left to try" if ladders else "No rule of the policy matches"
-        why = BEYOND_REPAIR.get(overall.condition or "", why)
-        return Repair(action="abort", reason=stop_reason(overall, why))
-    if diagnosis.rewind_to is not None and overall.condition is None:
-        repair = reach_back(repair, overall, diagnosis.rewind_to)
-    return going_forward(without_stale_hints(repair), overall)
-
-
-def _proven(situation: Situation, worked: Mapping[tuple[str, int], str]) -> str | None:
-    step = situation.step
-    return worked.get((step.lane or step.node, step.visit)) if step else None
+        return _giving_up(overall, has_rule=bool(suspects), refusal=search.refusal)
+    if diagnosis.rewind_to is not None:
+        repair = going_forward(reach_back(repair, overall, diagnosis.rewind_to), overall)
+    return upholding(without_stale_hints(repair, overall), refused, attempts[-1].number)
 
 
 def _beyond_rewinding(overall: Situation, diagnosis: Diagnosis) -> bool:
@@ -95,29 +78,40 @@ def _beyond_rewinding(overall: Situation, diagnosis: Diagnosis) -> bool:
     return bool(judged) and not diagnosis.suspects and overall.condition is None
 
 
-def _candidates(
-    overall: Situation, diagnosis: Diagnosis, history: History
-) -> list[tuple[float, Situation]]:
-    """Each suspect with its priority, best first."""
-    steps = overall.trace.steps
-    suspects = [suspect for suspect in diagnosis.suspects if 0 <= suspect.step < len(steps)]
-    if overall.condition and overall.step:
-        suspects = [_where_it_surfaced(overall, overall.step.index, suspects)]
-    ranked = []
-    confidence = 1.0
-    least = _LEAST_CONFIDENCE * _FEW_SUSPECTS / max(len(suspects), _FEW_SUSPECTS)
-    for suspect in suspects:
-        # The diagnosis's order stands, even where its confidences disagree with it.
-        confidence = min(confidence, max(suspect.confidence, least))
-        new_mistake = suspect.hint and is_news(suspect.reason, overall.attempts[:-1])
-        discount = 1 if new_mistake else history.discount(step_key(steps[suspect.step]))
-        priority = confidence * discount
-        ranked.append((priority, replace(overall, suspect=suspect)))
-    return sorted(ranked, key=lambda pair: -pair[0]) or [(1.0, overall)]
+def _with_rules(overall: Situation, refused: set[int]) -> list[tuple[Situation, Rule]]:
+    """Each suspect that a rule matches. A gate that said no needs a rule that names it."""
+    suspects = suspects_by_place(overall.attempts[-1]).values()
+    situations = [replace(overall, suspect=each) for each in suspects] or [overall]
+    return [
+        (each, rule)
+        for each in situations
+        if (rule := find_rule(each))
+        if not (each.suspect and each.suspect.step in refused) or rule.when.node or rule.when.agent
+    ]
+
+
+def _answer_condition(
+    overall: Situation, diagnosis: Diagnosis, history: History, actions: Mapping[str, Action]
+) -> Repair:
+    """A provider's or the network's error is dealt with at the call that met it, with no search."""
+    suspect = next(iter(diagnosis.suspects), None)
+    if overall.step is not None:
+        suspect = _where_it_surfaced(overall, overall.step.index, diagnosis.suspects)
+    situation = replace(overall, suspect=suspect)
+    rule = find_rule(situation)
+    offers = Ladder(situation, rule, history, actions).offers() if rule else ()
+    if first := min(offers, key=lambda offer: offer[0], default=None):
+        return going_forward(first[1], overall)
+    return _giving_up(overall, has_rule=rule is not None)
+
+
+def _giving_up(overall: Situation, *, has_rule: bool, refusal: str | None = None) -> Repair:
+    why = refusal or ("No repair is left to try" if has_rule else "No rule of the policy matches")
+    why = BEYOND_REPAIR.get(overall.condition or "", why)
+    return Repair(action="abort", reason=stop_reason(overall, why))
 
 
 def _where_it_surfaced(overall: Situation, index: int, suspects: list[Suspect]) -> Suspect:
-    """A provider's or the network's error is dealt with at the call that met it."""
     for suspect in suspects:
         if suspect.step == index:
             return suspect
@@ -132,29 +126,3 @@ def _where_it_surfaced(overall: Situation, index: int, suspects: list[Suspect]) 
         confidence=1.0,
         tool=tool,
     )
-
-
-def _pick(ladders: list[tuple[float, Ladder]], overall: Situation, left: Balance) -> Repair | None:
-    proposals = [(priority, found) for priority, ladder in ladders if (found := ladder.climb())]
-    if not proposals:
-        return None
-    stops = [found.repair for _, found in proposals if found.repair.action in STOPS]
-    if stops and not left.repairs:
-        # The other suspects will never be tried, so there is nothing to wait for.
-        return stops[0]
-    turn = min(found.turn for _, found in proposals)
-    ranked: list[Weighted] = [
-        (priority * crossing_discount(found.repair, overall), found.repair)
-        for priority, found in proposals
-        if found.turn == turn
-    ]
-    ranked.sort(key=lambda pair: -pair[0])
-    if not crosses(ranked[0][1], overall):
-        # A repair of several suspects at once goes back as far as the earliest.
-        ranked = [pair for pair in ranked if not crosses(pair[1], overall)]
-    if turn != Turn.STOP and ranked[0][1].action not in STOPS:
-        overdue = [(1.0, due) for _, ladder in ladders if (due := ladder.overdue_restart())]
-        ranked = affordable([*overdue[:1], *ranked], overall.trace, left.tokens)
-        if overdue and ranked[0] is overdue[0]:
-            return ranked[0][1]
-    return combine(ranked, overall.trace, left=left.repairs, made=left.spent.repairs)

@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
+from recovery.policy.search.flow import discards
 from recovery.policy.situation import Situation
-from recovery.values import EffectRecord, Repair, Step, Trace
+from recovery.values import Effect, EffectRecord, Repair
 
-_CROSSING_DISCOUNT = 0.3
-"""What a repair keeps of its priority if it runs an act's step again: as if it had failed once."""
+_LASTING: tuple[Effect | None, ...] = (None, "irreversible")
+_MADE_AGAIN_ALIKE = 0.3
+"""That a step which runs again asks for the same act, word for word. Else a person is asked."""
 
 
-def crossing_discount(repair: Repair, situation: Situation) -> float:
-    """1 also where the failure is about the act itself, which no later step can put right."""
-    crossed = _crossed(going_forward(repair, situation), situation)
-    effects = [effect for made in crossed.values() for effect in made]
+def unasked(repair: Repair, situation: Situation) -> float:
+    """The chance that the repair needs nobody's decision.
+
+    It counts as 1 where the failure is about the act itself, which no later step can put right.
+    """
+    effects = [effect for made in _crossed(repair, situation).values() for effect in made]
     if not effects or any(_is_named(effect, situation.failure.message) for effect in effects):
         return 1.0
-    return _CROSSING_DISCOUNT
+    return _MADE_AGAIN_ALIKE
 
 
-def crosses(repair: Repair, situation: Situation) -> bool:
-    return bool(_crossed(repair, situation))
+def gambles_on_act(repair: Repair, situation: Situation) -> bool:
+    """Whether it draws again what led to any effect, with nothing to show that it was wrong."""
+    suspect = situation.suspect
+    if suspect and not repair.restart and (suspect.named or not suspect.circumstantial):
+        return False
+    return bool(_crossed(repair, situation, kinds=(*_LASTING, "reversible", "idempotent")))
 
 
 def going_forward(repair: Repair, situation: Situation) -> Repair:
@@ -55,29 +64,25 @@ def going_forward(repair: Repair, situation: Situation) -> Repair:
     return repair.model_copy(update=update)
 
 
-def _crossed(repair: Repair, situation: Situation) -> dict[int, list[EffectRecord]]:
-    """The acts that cannot be undone, by the index of each step that the repair would discard."""
+def _crossed(
+    repair: Repair, situation: Situation, kinds: Collection[Effect | None] = _LASTING
+) -> dict[int, list[EffectRecord]]:
+    """The acts of these kinds, by the index of each step that the repair would discard."""
     lasting = {
         effect.id: effect
         for effect in situation.effects
-        if effect.effect in (None, "irreversible") and effect.state in ("done", "unknown")
+        if effect.effect in kinds and effect.state in ("done", "unknown")
     }
     trace = situation.trace
     return {
         step.index: made
         for step in trace.steps
         if (made := [lasting[id] for id in step.site.get("entries", ()) if id in lasting])
-        and (repair.restart or any(_discards(trace, start, step) for start in repair.steps))
+        and (
+            repair.restart
+            or any(discards(trace, trace.steps[start], step) for start in repair.steps)
+        )
     }
-
-
-def _discards(trace: Trace, start: int, step: Step) -> bool:
-    """A rewind keeps the steps before its start, and those that ran beside it."""
-    first = trace.steps[start]
-    around = {each.parent: each for each in (first, *trace.enclosing(first))}
-    mine = next(each for each in (step, *trace.enclosing(step)) if each.parent in around)
-    other = around[mine.parent]
-    return mine is other or (mine.index > other.index and mine.turn != other.turn)
 
 
 def _is_named(effect: EffectRecord, message: str) -> bool:

@@ -16,9 +16,6 @@ from recovery.values.plain import digest
 from recovery.values.waits import can_wait_out, is_wait, last_progress
 
 WHOLE_RUN = "run"
-# What a failed repair leaves of a suspect's priority. A changed failure may be progress.
-_AFTER_SAME_FAILURE = 0.3
-_AFTER_OTHER_FAILURE = 0.5
 _VOLATILE = re.compile(r"(?:/tmp|/var/folders)/\S+|[\w-]*\d[\w.:-]*")
 
 
@@ -38,7 +35,7 @@ def _family(failure: Failure) -> tuple[str | None, ...]:
     return (failure.kind, error.condition or error.type if error else None)
 
 
-def _wording(failure: Failure) -> tuple[str | None, str]:
+def wording(failure: Failure) -> tuple[str | None, str]:
     """The message without numbers, ids, times and temporary paths."""
     words = failure.message[:2000].split()
     return (failure.tool, " ".join(_VOLATILE.sub("#", word[:200]) for word in words))
@@ -74,9 +71,7 @@ class History:
                 continue
             parts = (mark.rpartition("@") for mark in following.repair.rung.split())
             family = _family(failed.failure) == _family(failure)
-            same = family and (
-                can_wait_out(failure) or _wording(failed.failure) == _wording(failure)
-            )
+            same = family and (can_wait_out(failure) or wording(failed.failure) == wording(failure))
             self._past.append(_Past(frozenset((p, key) for p, _, key in parts), family, same))
 
     @property
@@ -94,10 +89,7 @@ class History:
         exact = sum(past.same_failure for past in here)
         return max(exact, sum(past.same_family for past in here) - 1)
 
-    def discount(self, key: str) -> float:
-        """The share of its confidence that a suspect keeps after the repairs aimed at it."""
-        share = 1.0
-        for past in self._past:
-            if past.same_family and any(key == marked for _, marked in past.marks):
-                share *= _AFTER_SAME_FAILURE if past.same_failure else _AFTER_OTHER_FAILURE
-        return share
+    def has_restarted(self) -> bool:
+        return any(
+            key == WHOLE_RUN for past in self._past if past.same_family for _, key in past.marks
+        )

@@ -11,7 +11,7 @@ from recovery.values import Attempt, Error, Step, ToolCall
 
 BUG_REPAIRS = 2
 """How many repairs may leave an exception unchanged before it is taken for a bug."""
-_REJECTS_INPUT = {"AssertionError", "JSONDecodeError", "OutputParserException", "ValidationError"}
+_UNREADABLE = {"JSONDecodeError", "OutputParserException", "ValidationError"}
 _ERROR_AS_RESULT = re.compile(r"\W*(?:\w*error|failed|failure|exception)\b", re.I)
 _CALL_LIMIT = re.compile(r"((?:Tool|Model)CallLimit)Middleware")
 
@@ -99,12 +99,17 @@ def is_bug(situation: Situation) -> bool:
     )
 
 
+def is_unreadable(error: Error) -> bool:
+    """Whether a parser refused a text."""
+    return not _UNREADABLE.isdisjoint({error.type, *error.bases})
+
+
 def _rejects_input(error: Error) -> bool:
     """A parser's error, an assertion or a deliberate `raise ValueError` is a check, and no bug."""
     classes = {error.type, *error.bases}
     raised_at = error.traceback.partition("\nCaused by")[0].rpartition("\n")[2].strip()
     deliberate = "ValueError" in classes and raised_at.startswith("raise ")
-    return deliberate or bool(_REJECTS_INPUT & classes)
+    return deliberate or "AssertionError" in classes or is_unreadable(error)
 
 
 def _exception(attempt: Attempt) -> tuple[str, ...] | None:

@@ -1,12 +1,11 @@
-"""Climbs one suspect's ladder to the next rung that applies."""
+"""What one suspect's rule offers next."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import takewhile
 
 from recovery.policy.actions.stop import stop_reason
 from recovery.policy.guidance import remark
@@ -17,23 +16,18 @@ from recovery.values import Repair
 from recovery.values.waits import can_wait_out, faulted_steps
 
 STOPS = ("escalate", "abort")
+_ANY_TIME = ("retry", "restart")
+"""The rungs that `order: best_first` lets go ahead."""
 
 
-class Turn(IntEnum):
-    """A proposal waits while any suspect has one with an earlier turn."""
+class Stage(IntEnum):
+    """An offer waits while any suspect has one of an earlier stage."""
 
-    NOW = 0
-    UNGUIDED = 1
-    RESTART = 2
-    STOP = 3
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """A suspect's next repair, and how long it waits for other suspects'."""
-
-    repair: Repair
-    turn: Turn = Turn.NOW
+    OVERDUE = 0
+    NOW = 1
+    UNGUIDED = 2
+    RESTART = 3
+    STOP = 4
 
 
 @dataclass(frozen=True)
@@ -44,42 +38,41 @@ class Ladder:
     rule: Rule
     history: History
     actions: Mapping[str, Action]
-    proven: str | None = None
-    """The action that mended this suspect's failure in an earlier run."""
+    admits: Callable[[Ladder, Repair], bool] = lambda ladder, repair: True
+    """A rung whose repair it refuses is passed over, like one that does not apply."""
 
-    def climb(self) -> Proposal | None:
-        """The next rung that applies and is not used up."""
-        if repair := self._try_proven():
-            return Proposal(repair)
+    @property
+    def is_best_first(self) -> bool:
+        return self.rule.order == "best_first"
+
+    def offers(self) -> Iterator[tuple[Stage, Repair]]:
+        """The next rung in order, and those that may go ahead of it."""
+        in_order = []
+        for place, rung in self._places():
+            after = rung.options.get("after") if rung.action == "restart" else None
+            is_due = after is not None and self.history.failed_repairs >= after
+            if is_due and not self.history.has_restarted() and (repair := self._try(place, rung)):
+                yield Stage.OVERDUE, repair
+            if not (self.is_best_first and rung.action in _ANY_TIME):
+                in_order.append((place, rung))
+            elif repair := self._try(place, rung):
+                yield Stage.NOW, repair
+        if found := self._climb(in_order):
+            yield found
+
+    def _climb(self, rungs: list[tuple[str, Rung]]) -> tuple[Stage, Repair] | None:
+        """The first rung that applies and is not used up."""
         unguided = False
-        for position, (place, rung) in enumerate(self._places()):
+        for place, rung in rungs:
             last_resort = rung.action in (*STOPS, "restart")
             if last_resort and unguided and (rerun := self._rerun()):
                 return rerun
             if repair := self._try(place, rung):
-                if position == 0 or not last_resort:
-                    return Proposal(repair)
-                return Proposal(repair, Turn.RESTART if rung.action == "restart" else Turn.STOP)
+                if rung is self.rule.do[0] or not last_resort:
+                    return Stage.NOW, repair
+                return Stage.RESTART if rung.action == "restart" else Stage.STOP, repair
             unguided |= rung.action == "revise_prompt" and self.situation.model_step is None
         return self._rerun() if unguided else None
-
-    def overdue_restart(self) -> Repair | None:
-        """A restart whose `after` lets it go ahead of everything else, once."""
-        for place, rung in self._places():
-            after = rung.options.get("after") if rung.action == "restart" else None
-            due = after is not None and self.history.failed_repairs >= after
-            if due and self.history.discount(WHOLE_RUN) == 1:
-                return self._try(place, rung)
-        return None
-
-    def _try_proven(self) -> Repair | None:
-        """Out of turn, as the suspect's first repair. A rung behind a stop is not permitted."""
-        step = self.situation.step
-        if self.proven is None or step is None or self.history.discount(step_key(step)) < 1:
-            return None
-        permitted = takewhile(lambda pair: pair[1].action not in STOPS, self._places())
-        tries = (self._try(place, rung) for place, rung in permitted if rung.action == self.proven)
-        return next(filter(None, tries), None)
 
     def _places(self) -> Iterator[tuple[str, Rung]]:
         # A place is named by its action, not its rule, so that a suspect whose category
@@ -111,7 +104,8 @@ class Ladder:
             return None
         blamed = None if rung.action == "restart" else situation.suspect
         filled = {"rule": str(self.rule), "rung": marks(place, keys)}
-        return repair.model_copy(update={**filled, "suspect": repair.suspect or blamed})
+        repair = repair.model_copy(update={**filled, "suspect": repair.suspect or blamed})
+        return repair if repair.action in STOPS or self.admits(self, repair) else None
 
     def _call(self, rung: Rung, situation: Situation) -> Repair | None:
         try:
@@ -125,7 +119,7 @@ class Ladder:
         why = f"The action '{rung.action}' {fault}. Fix the action"
         return Repair(action="abort", reason=stop_reason(situation, why))
 
-    def _rerun(self) -> Proposal | None:
+    def _rerun(self) -> tuple[Stage, Repair] | None:
         """One plain re-run, for a step that guidance cannot reach."""
         if self.situation.suspect is None or any(rung.action == "retry" for rung in self.rule.do):
             return None
@@ -134,7 +128,7 @@ class Ladder:
             return None
         node = self.situation.trace.steps[self.situation.suspect.step].node
         note = f"'{node}' makes no model call that guidance can reach, so it runs again unchanged."
-        return Proposal(repair.model_copy(update={"notes": [note]}), Turn.UNGUIDED)
+        return Stage.UNGUIDED, repair.model_copy(update={"notes": [note]})
 
 
 def _fault(repair: object, steps: int) -> str:

@@ -9,35 +9,25 @@ from recovery.attribution.evidence.signals.branch import branch
 from recovery.attribution.evidence.signals.caught import caught
 from recovery.attribution.evidence.signals.claims import claims
 from recovery.attribution.evidence.signals.dropped import dropped
-from recovery.attribution.evidence.signals.fields import fields
 from recovery.attribution.evidence.signals.loop import loop
 from recovery.attribution.evidence.signals.named import named
 from recovery.attribution.evidence.signals.origin import origin
-from recovery.attribution.evidence.signals.peers import peers
-from recovery.attribution.evidence.signals.program import program
 from recovery.attribution.evidence.signals.raised import raised
 from recovery.attribution.evidence.signals.replies import replies
-from recovery.attribution.evidence.signals.result import result
 from recovery.attribution.evidence.signals.review import review
-from recovery.attribution.evidence.signals.unusual import unusual
 
 Signal = Callable[[DataFlow], Iterable[Clue]]
 
 SIGNALS: tuple[Signal, ...] = (
     raised,
     loop,
-    program,
     origin,
     dropped,
     named,
     branch,
     caught,
     claims,
-    peers,
     replies,
     altered,
-    fields,
-    result,
     review,
-    unusual,
 )

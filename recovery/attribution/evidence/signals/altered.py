@@ -10,7 +10,6 @@ from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.sources import own_label
 from recovery.attribution.evidence.text import fold, quote, text_of
 from recovery.masking import mask
 from recovery.values import Step
@@ -62,9 +61,7 @@ def _misread(view: DataFlow, step: Step) -> Clue | None:
     figures = [each for each in answers if _NUMBER.fullmatch(each) and Term(each, 1).within(shown)]
     listed = f": {', '.join(figures)}" if 0 < len(figures) <= _FEW_VALUES else ""
     hint = f"Keep to what your tool returned{listed}."
-    label = own_label(texts)
-    reminder = f"Take the {label} from what your tool returns." if label else None
-    return Clue(step, 0.55, "misread_result", reason, quotes, hint=hint, reminder=reminder)
+    return Clue(step, 0.55, "misread_result", reason, quotes, hint=hint)
 
 
 def _changed(view: DataFlow, step: Step) -> Clue | None:

@@ -8,7 +8,8 @@ from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import only_decides, plans
-from recovery.attribution.evidence.text import fold, quote, text_of
+from recovery.attribution.evidence.text import MAX_TEXT, fold, name_parts, quote, text_of
+from recovery.learning.words import COMMON
 from recovery.values import Step
 
 
@@ -44,6 +45,7 @@ def _droppers(view: DataFlow, term: Term) -> Iterator[Clue]:
     after = [step for step in workers if last is None or step.index >= last.index + kept]
     told = [step for step in after if _was_told(view, step, term)]
     told = [step for step in told if step.model_calls] or told
+    told = [step for step in told if not _only_calls_other_tools(view, step)] or told
     if not told:
         return
     knew = {step.index for step in told}
@@ -65,6 +67,15 @@ def _droppers(view: DataFlow, term: Term) -> Iterator[Clue]:
         reason = f"It was given {quote(term.text)!r}, which the failure misses, and left it out."
         quotes = (f"given: {quote(texts.shown, term.text)}", f"wrote: {quote(texts.output)}")
         yield Clue(step, shared(0.9, part), _kind(view, step, term), reason, quotes)
+
+
+def _only_calls_other_tools(view: DataFlow, step: Step) -> bool:
+    """Its arguments need not hold the value, unless the failure is about that call."""
+    call = step.model_calls[-1] if step.model_calls else None
+    if call is None or not view.was_obeyed(call):
+        return False
+    words = set(name_parts(view.failure.message[:MAX_TEXT])) - COMMON
+    return all(words.isdisjoint(name_parts(request.name)) for request in call.tool_requests)
 
 
 def _works(view: DataFlow, step: Step) -> bool:
