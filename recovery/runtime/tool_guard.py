@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from recovery.detect import describe_error
 from recovery.errors import StoreError
@@ -23,7 +23,8 @@ from recovery.runtime.halt import Halt
 from recovery.runtime.outcomes import is_accident, never_arrived, refuses_act, was_cut_off
 from recovery.runtime.recorder import Recorder
 from recovery.runtime.requests import Request
-from recovery.runtime.running_step import RunningStep
+from recovery.runtime.running_step import RunningStep, Writes
+from recovery.runtime.tool_recordings import record_error, record_return
 from recovery.store.journal import Entry
 from recovery.values import Error, Failure, ToolCall, Verdict
 from recovery.values.plain import digest, plain
@@ -265,7 +266,7 @@ class ToolCallGuard:
         if writes := values.get("writes"):
             self.scope.send([(channel, value) for channel, value in writes])
         self._call.outcome, self._call.result = "replayed", entry.result
-        self._record()
+        self._record_return(values["result"], writes or ())
         return self._invocation.restore(values["result"])
 
     async def leave(self, how: Callable[[Any], None], outcome: Any) -> None:
@@ -281,7 +282,7 @@ class ToolCallGuard:
         call.result, call.error = plain(report.result), report.error
         if not report.started:
             call.outcome = "rejected"
-        self._record()
+        self._record_return(result, self.state_writes)
         if report.error is not None or not report.started:
             refused = report.error is not None and not was_cut_off(report.error)
             self._conclude(self._after_error(started=report.started, refused=refused))
@@ -295,6 +296,7 @@ class ToolCallGuard:
     def fail(self, error: BaseException) -> None:
         call = self._call
         if _is_a(error, "ParentCommand"):
+            call.recording = record_error(cast(Exception, error))
             self._record()
             self._conclude("done", **self._routing(error.args[0]))
         elif _is_a(error, "GraphInterrupt"):
@@ -306,7 +308,7 @@ class ToolCallGuard:
             self._conclude("unknown")
         else:
             started = self._invocation.started(error)
-            call.error = describe_error(error)
+            call.error, call.recording = describe_error(error), record_error(error)
             call.outcome = "ran" if started else "rejected"
             self._record()
             self._conclude(
@@ -339,6 +341,11 @@ class ToolCallGuard:
             with self._session.lock:
                 self._entry.result = self._call.result
                 self._services.ledger.keep(self._entry, writes=self.state_writes, **values)
+
+    def _record_return(self, value: Any, writes: Writes) -> None:
+        if self._kind == "tool":
+            self._call.recording = record_return(value, self._call.result, writes)
+            self._record()
 
     def _record(self) -> None:
         if self._kind == "tool":

@@ -25,7 +25,7 @@ from recovery.values import (
 
 RUN_COLUMNS = (
     "id, name, thread_id, status, reason, repairs, started_at, updated_at, escalation, warnings, "
-    "output, extra, labels, decisions"
+    "output, extra, labels, decisions, parent"
 )
 """What `run_from` needs of the run's own row."""
 
@@ -131,7 +131,9 @@ def _steps(
         call.prompt = content(row, "prompt")
         steps[row["attempt"]][row["step"]].model_calls.append(call)
     for row in in_order("tool_calls"):
-        fields = _fields(row, "effect outcome", text="tool", json="arguments result error")
+        fields = _fields(
+            row, "effect outcome", text="tool", json="arguments result error recording"
+        )
         steps[row["attempt"]][row["step"]].tool_calls.append(
             ToolCall(order=row["call_order"], **fields)
         )
@@ -162,7 +164,7 @@ def _lost(index: int, attempt: int) -> Step:
 
 def _summary_fields(row: Row) -> dict[str, Any]:
     as_is = "status repairs started_at updated_at"
-    return _fields(row, as_is, text="id name thread_id reason", json="labels")
+    return _fields(row, as_is, text="id name thread_id parent reason", json="labels")
 
 
 def _usage(row: Row) -> Usage:

@@ -14,7 +14,7 @@ _ENCRYPTED_CELLS = "CASE WHEN encrypted = 1 THEN packed END"
 
 
 def summaries(reader: Reader, where: Statement, limit: int | None) -> list[RunSummary]:
-    chosen = _newest(f"number, labels, {_ENCRYPTED_CELLS} AS packed", where[0], limit)
+    chosen = _newest(f"number, labels, parent, {_ENCRYPTED_CELLS} AS packed", where[0], limit)
     query = f"""SELECT * FROM ({chosen}) AS chosen JOIN run_summaries USING (number)
         ORDER BY number DESC"""
     return [assembly.summary_from(_legible(reader, row)) for row in reader.select(query, *where[1])]
@@ -22,7 +22,7 @@ def summaries(reader: Reader, where: Statement, limit: int | None) -> list[RunSu
 
 def outlines(reader: Reader, where: Statement, limit: int | None) -> list[Run]:
     columns = "number, id, name, thread_id, status, reason, repairs, started_at, updated_at, "
-    columns += f"labels, decisions, {_ENCRYPTED_CELLS} AS packed_run"
+    columns += f"labels, decisions, parent, {_ENCRYPTED_CELLS} AS packed_run"
     query = f"""SELECT chosen.*, attempt, repair, failure, diagnosis, model_calls, input_tokens,
         output_tokens, cost_usd, packed FROM ({_newest(columns, where[0], limit)}) AS chosen
         JOIN attempts ON run_id = chosen.id ORDER BY number DESC, attempt"""

@@ -19,13 +19,23 @@ LARGE = 8192
 
 # Any other text is encrypted, so a column that is added later cannot leak by oversight.
 _CLEAR = {"run_id", "status", "state", "kind", "effect", "outcome", "kept_from"}
-_CLEAR_IN_RUNS = {"id", "name", "thread_id", "status", "started_at", "updated_at"}
+_CLEAR_IN_RUNS = {
+    "id",
+    "name",
+    "thread_id",
+    "parent",
+    "family",
+    "status",
+    "started_at",
+    "updated_at",
+}
 # Replies, arguments, results and diagnoses stay in their columns, where SQL can read them.
 _SHAREABLE = {
     "runs": ("inputs", "output"),
     "attempt_states": ("inputs", "output"),
     "contents": ("data",),
     "model_calls": ("recording",),
+    "tool_calls": ("recording",),
     "ledger": ("payload",),
 }
 # A cipher that does not authenticate gives noise for a wrong key, which this tells from data.

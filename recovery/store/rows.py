@@ -27,13 +27,13 @@ Row = dict[str, Any]
 
 _FIELDS_WITH_COLUMNS: dict[type[BaseModel], str] = {
     Run: "id name thread_id status reason repairs usage started_at updated_at output attempts "
-    "effects escalation warnings labels decisions",
+    "effects escalation warnings labels decisions parent",
     Attempt: "number repair trace failure diagnosis usage kept_from",
     Step: "index node path agent parent lane visit turn role status input reads output goto "
     "model_calls tool_calls error checks attempt kept cached seconds site",
     ModelCall: "model prompt guidance tools reply tool_requests finish_reason error usage "
     "replayed order identity recording",
-    ToolCall: "tool arguments result error effect outcome order",
+    ToolCall: "tool arguments result error effect outcome order recording",
     Entry: "id tool effect arguments result state attempt kind key detail payload",
 }
 
@@ -43,6 +43,8 @@ def run_row(run: Run, progress: dict[str, Any]) -> Row:
     return {
         "name": text_cell(run.name),
         "thread_id": text_cell(run.thread_id),
+        "parent": text_cell(run.parent),
+        "family": progress.get("family"),
         "status": str(run.status),
         "reason": text_cell(run.reason),
         "repairs": run.repairs,
@@ -149,6 +151,7 @@ def tool_call_row(call: ToolCall) -> Row:
         "error": model_cell(call.error),
         "effect": call.effect,
         "outcome": call.outcome,
+        "recording": json_cell(call.recording),
         "extra": _extra(call, ToolCall),
     }
 

@@ -132,7 +132,11 @@ def _add_packing(db: Database) -> None:
 
 
 def _add_operating(db: Database) -> None:
-    """Labels, decisions, and indexes by which a large store is listed as fast as a small one."""
+    """Labels, decisions, reruns, and indexes by which a large store is listed as a small one is."""
+    db.table("tool_calls").add_column("recording", str)
+    db.table("runs").add_column("parent", str)
+    db.table("runs").add_column("family", str)
+    db.execute("CREATE INDEX idx_runs_family ON runs (family) WHERE family IS NOT NULL")
     db.table("runs").add_column("labels", str)
     db.table("runs").add_column("decisions", str)
     db.table("runs").add_column("in_inbox", int)

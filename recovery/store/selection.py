@@ -29,6 +29,8 @@ class Selection(TypedDict, total=False):
     """Every one of these."""
     since: datetime | None
     """It started at this time or later."""
+    family: str | None
+    """Private: what a run shares with its reruns, and theirs."""
 
 
 def label_digest(key: str, value: str) -> bytes:
@@ -42,7 +44,7 @@ def condition(selection: Selection) -> Statement:
         raise UsageError(f"Runs cannot be chosen by `{min(unknown)}`. Give any of {known}.")
     tests: list[str] = []
     cells: list[Any] = []
-    for column in ("name", "thread_id"):
+    for column in ("name", "thread_id", "family"):
         if (value := selection.get(column)) is not None:
             tests.append(f"{column} = ?")
             cells.append(text_cell(str(value)))

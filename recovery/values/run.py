@@ -134,6 +134,8 @@ class RunSummary(Value):
     name: str = ""
     """The workflow's name."""
     thread_id: str | None = None
+    parent: str | None = None
+    """For a rerun, the id of the run that it went back into."""
     labels: dict[str, str] = Field(default_factory=dict)
     status: Status = Status.RUNNING
     reason: str | None = None

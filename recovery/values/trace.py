@@ -164,6 +164,8 @@ class ToolCall(Value):
     started_at: float = 0.0
     """Seconds since 1970; 0 where that is not known."""
     seconds: float = 0.0
+    recording: Any = Field(default=None, exclude=True, repr=False)
+    """JSON data from which the exact result, or the exception, can be built again."""
 
 
 class Step(Value):

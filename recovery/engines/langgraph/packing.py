@@ -12,9 +12,8 @@ container, dataclass or model class that the process already has, and fills it i
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime, time, timezone
 from enum import Enum
 from fractions import Fraction
@@ -380,27 +379,3 @@ def _model(
         has_private = cls.__private_attributes__
         object.__setattr__(model, "__pydantic_private__", private if has_private else None)
     return model
-
-
-def loaded_class(module: str, qualified_name: str, base: type) -> Any:
-    """The class of this name that the process has. Of a function's local classes, the newest."""
-    found: Any = sys.modules.get(module)
-    for part in qualified_name.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    if isinstance(found, type) and issubclass(found, base):
-        return found
-    matches = [
-        cls
-        for cls in _subclasses(base, set())
-        if cls.__qualname__ == qualified_name and cls.__module__ == module
-    ]
-    return matches[-1] if matches else None
-
-
-def _subclasses(base: type, seen: set[int]) -> Iterator[type]:
-    children: list[type] = type.__subclasses__(base)
-    for cls in children:
-        if id(cls) not in seen:
-            seen.add(id(cls))
-            yield cls
-            yield from _subclasses(cls, seen)

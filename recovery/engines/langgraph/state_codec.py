@@ -16,7 +16,6 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from recovery.engines.langgraph.packing import (
     ABSENT,
     is_packed,
-    loaded_class,
     needs_packing,
     pack,
     pack_each,
@@ -25,6 +24,7 @@ from recovery.engines.langgraph.packing import (
 )
 from recovery.engines.langgraph.state import without_keys
 from recovery.runtime.snapshots import shared_prefix
+from recovery.values.classes import loaded_class
 from recovery.values.plain import fingerprint
 
 _RECHECKED = 3
