@@ -71,6 +71,8 @@ def _model_call(call: ModelCall) -> Iterator[Fact]:
         yield printable(message.get("role", "message"), 10), _data(message.get("content"))
         if message.get("tool_calls"):
             yield "", safe(message["tool_calls"])
+    if call.standing_guidance:
+        yield "standing", safe(call.standing_guidance, "cyan")
     if call.guidance:
         yield "guidance", safe(call.guidance, "cyan")
     if call.tools:

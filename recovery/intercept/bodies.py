@@ -54,7 +54,8 @@ def revise(pending: Pending, api: Api, body: Mapping[str, Any]) -> dict[str, Any
     system, continues = _system(api, body), continues_at_provider(body)
     # The provider would show guidance in `input` to every later call of the conversation.
     spot: Spot = "system" if continues else "end"
-    if continues and not system and pending.plan.guidance:
+    plan = pending.plan
+    if not system and ((continues and plan.guidance) or (api.system and plan.standing_guidance)):
         system = [{"role": "system", "content": ""}]
     given = [*system, *_messages(api, body)]
     messages = pending.history.revised(given, api.dialect, spot, is_whole=not continues)

@@ -14,7 +14,7 @@ def input_tokens(call: ModelCall, trim_to: int | None) -> int:
     characters = _length(call.prompt)
     if trim_to is not None:
         characters = min(characters, trim_to)
-    return _tokens(characters + len(call.guidance or ""))
+    return _tokens(characters + len(call.guidance or "") + len(call.standing_guidance or ""))
 
 
 def output_tokens(text: str, requests: Sequence[ToolRequest]) -> int:

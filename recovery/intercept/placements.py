@@ -1,4 +1,4 @@
-"""Puts guidance at the end of a conversation, and leaves it there in the calls that follow.
+"""Puts guidance into a conversation, at a place where it stays in the calls that follow.
 
 A provider's prompt cache matches an exact prefix, and Anthropic refuses a thinking block once
 anything before it has changed.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -71,6 +72,20 @@ def guide(
     if guided and role(guided[0]) == "system":
         return [extend(guided[0], "\n\n".join(for_system)), *guided[1:]]
     return [dialect.system("\n\n".join(for_system)), *guided]
+
+
+def instruct(messages: Sequence[Any], text: str, dialect: Dialect) -> list[Any]:
+    """A copy of the messages with standing guidance where every later turn will have it too.
+
+    That is the end of the system prompt, or else of the first user message: some models refuse a
+    system message, and others drop their default one for it.
+    """
+    roles = [role(message) for message in messages]
+    leading = len(list(takewhile("system".__eq__, roles)))
+    if not leading and "user" not in roles:
+        return [*messages, dialect.user(text)]
+    at = leading - 1 if leading else roles.index("user")
+    return [*messages[:at], extend(messages[at], text), *messages[at + 1 :]]
 
 
 def _last_heard(messages: Sequence[Any], spot: Spot) -> int | None:

@@ -19,7 +19,7 @@ from recovery.intercept import edits
 from recovery.intercept.context import active_scope
 from recovery.intercept.pairing import Dialect, pair
 from recovery.intercept.patching import wrap
-from recovery.intercept.placements import Placement, Spot, guide, place
+from recovery.intercept.placements import Placement, Spot, guide, instruct, place
 from recovery.intercept.scope import ModelPlan, Scope
 from recovery.intercept.thinking import thinking_in, without_thinking
 from recovery.values import Message
@@ -79,7 +79,8 @@ class History:
         self._unpaired = (messages, dialect) if is_whole and not refused.unpaired else None
         revised = self._paired(messages, dialect) if is_whole and refused.unpaired else messages
         if plan.trim_to is not None:
-            room = max(plan.trim_to - len(plan.guidance or "") - 2, plan.trim_to // 2)
+            added = len(plan.guidance or "") + len(plan.standing_guidance or "") + 2
+            room = max(plan.trim_to - added, plan.trim_to // 2)
             revised = edits.trim(revised, room)
         if is_whole and revised is messages:
             placements = list(filter(partial(self._stays, messages), self._placements))
@@ -87,6 +88,11 @@ class History:
             placements = [Placement(len(revised), plan.guidance)] if plan.guidance else []
         if refused.guidance_after_result and spot == "end":
             spot = "user_or_system"
+        if plan.standing_guidance and (is_whole or spot == "system"):
+            revised = instruct(revised, plan.standing_guidance, dialect)
+        elif plan.standing_guidance:
+            # The client may leave the conversation's beginning out of the request.
+            placements.insert(0, Placement(len(revised), plan.standing_guidance))
         length = len(revised)
         revised = guide(revised, placements, dialect, spot) if placements else revised
         self._added_message = spot == "end" and len(revised) > length

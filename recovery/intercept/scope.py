@@ -31,6 +31,7 @@ class ModelPlan:
     """How a model call is to be made. The default changes nothing."""
 
     guidance: str | None = None
+    standing_guidance: str | None = None
     model: str | None = None
     blocked_tools: tuple[str, ...] = ()
     trim_to: int | None = None

@@ -27,10 +27,18 @@ def lint(chain: Chain, inventory: Inventory | None = None) -> list[Problem]:
             findings += _missing_names(layer.policy, inventory)
         problems = [layer.document.problem(*finding) for finding in findings]
         warnings += sorted(problems, key=lambda problem: problem.line or 0)
-    if inventory and not chain.problems:
-        document = chain.layers[0].document
-        warnings += [document.problem(*each) for each in _undeclared(chain.resolve(), inventory)]
+    if not chain.problems:
+        policy, document = chain.resolve(), chain.layers[0].document
+        findings = [*_idle_guidance(policy), *(_undeclared(policy, inventory) if inventory else ())]
+        warnings += [document.problem(*each) for each in findings]
     return warnings
+
+
+def _idle_guidance(policy: Policy) -> Iterator[Finding]:
+    for name, entry in policy.nodes.items():
+        if entry.guidance and policy.mode == "observe":
+            message = "is not given, because the mode `observe` changes no run. Use another mode."
+            yield ("nodes", name, "guidance"), message
 
 
 def _rules(policy: Policy) -> Iterator[Finding]:

@@ -48,6 +48,8 @@ Mode = Literal["repair", "approve", "observe"]
 OnFailure = Literal["drop_turn", "keep_turn"]
 Order = Literal["as_written", "best_first"]
 CONDITIONS: tuple[str, ...] = get_args(Condition)
+MAX_GUIDANCE = 10_000
+"""Characters of standing guidance in one entry of `nodes`."""
 
 
 @dataclass(frozen=True)
@@ -291,7 +293,7 @@ class Rule(Section):
 
 
 class EffectRule(Section):
-    """What a policy says of a tool, or of a node that acts without one."""
+    """What a policy says of a tool."""
 
     effect: _Effect | None = None
     """What a call does to the world."""
@@ -339,7 +341,23 @@ class EffectRule(Section):
         return self
 
 
-_EffectRules = Annotated[dict[str, EffectRule], BeforeValidator(_mapping)]
+def _as_lines(value: Any) -> Any:
+    is_list = isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+    return "\n".join(value) if is_list else value
+
+
+_Guidance = Annotated[
+    str,
+    Field(max_length=MAX_GUIDANCE),
+    BeforeValidator(_as_lines, json_schema_input_type=str | list[str]),
+]
+
+
+class NodeRule(EffectRule):
+    """What a policy says of a node: what its own code does, and what its models are told."""
+
+    guidance: _Guidance | None = None
+    """Told to every model call in the node, in every run. A list gives one line for each entry."""
 
 
 class Policy(Section):
@@ -359,9 +377,9 @@ class Policy(Section):
     """The node that `replan` returns to. It is inferred when left out."""
     rules: Many[Rule] = ()
     """The first match wins."""
-    tools: _EffectRules = Field(default_factory=dict)
+    tools: Annotated[dict[str, EffectRule], BeforeValidator(_mapping)] = Field(default_factory=dict)
     """By name or glob."""
-    nodes: _EffectRules = Field(default_factory=dict)
+    nodes: Annotated[dict[str, NodeRule], BeforeValidator(_mapping)] = Field(default_factory=dict)
     """By name, `outer/inner` path or glob."""
     undeclared: Annotated[
         Literal["none", "idempotent", "irreversible"] | None,
@@ -394,6 +412,16 @@ class Policy(Section):
     def node(self, path: tuple[str, ...]) -> EffectRule | None:
         return _look_up(self.nodes, node_names(path))
 
+    def standing_guidance(self, path: Sequence[str]) -> str | None:
+        """That of every entry for this node or one around it, the outermost first."""
+        texts = (
+            rule.guidance.strip()
+            for depth in range(1, len(path) + 1)
+            for pattern, rule in self.nodes.items()
+            if rule.guidance and any(matches(pattern, name) for name in node_names(path[:depth]))
+        )
+        return "\n".join(dict.fromkeys(filter(None, texts))) or None
+
 
 def node_names(path: Sequence[str]) -> list[str]:
     """What a policy may call a node: `a/b/c`, `b/c` or `c`."""
@@ -416,4 +444,4 @@ def _look_up(entries: Mapping[str, EffectRule], names: Sequence[str]) -> EffectR
         for field, value in entry:
             if value is not None and field not in settled:
                 fields.setdefault(field, value)
-    return EffectRule.model_construct(**fields)
+    return type(found[0]).model_construct(**fields)

@@ -30,8 +30,9 @@ def policy_schema() -> dict[str, Any]:
     )
     definitions = _widen(generated["$defs"])
     definitions["Rung"] = _rung(definitions)
-    entry = definitions["EffectRule"]
-    definitions["EffectRule"] = {"anyOf": [entry, entry["properties"]["effect"]]}
+    for name in ("EffectRule", "NodeRule"):
+        entry = definitions[name]
+        definitions[name] = {"anyOf": [entry, entry["properties"]["effect"]]}
     root = definitions.pop("Policy")
     for section in ("tools", "nodes"):
         root["properties"][section]["type"] = ["object", "null"]

@@ -13,6 +13,7 @@ from recovery.policy.model import (
     Budget,
     Detect,
     EffectRule,
+    NodeRule,
     Policy,
     Reads,
     Registered,
@@ -85,6 +86,8 @@ def _word(error: ErrorDetails) -> str:
         return f"missing. Add `{location[-1]}:`."
     if kind == "string_too_short":
         return "is empty. Fill it in or remove it."
+    if kind in ("string_too_long", "too_long"):
+        return f"is longer than {error['ctx']['max_length']:,} characters. Shorten it."
     found = _describe(error["input"])
     if expected := _EXPECTED.get(kind.partition("_")[0]):
         return f"found {found}, but expected {expected}."
@@ -95,7 +98,9 @@ def _suggest_key(key: str, within: Location) -> str:
     if not within:
         model: type[BaseModel] = Policy
     elif within[0] in ("tools", "nodes"):
-        model = EffectRule
+        if within[0] == "tools" and canonical(key) == "guidance":
+            return "It belongs under `nodes:`, for the node whose model calls this tool."
+        model = NodeRule if within[0] == "nodes" else EffectRule
     else:
         model = _SECTIONS.get(within[-1], Rule)
     keys = [name for name in model.model_fields if name != "source"]

@@ -53,6 +53,7 @@ def _call(call: ModelCall | ToolCall, excerpts: Excerpts) -> dict[str, Any]:
         "model": call.model,
         "outcome": "replayed" if call.replayed else "ran",
         "prompt": excerpts.of(call.prompt),
+        "standing": excerpts.of(call.standing_guidance),
         "guidance": excerpts.of(call.guidance),
         "reply": excerpts.of(call.reply),
         "requests": excerpts.of([_filled(dict(request)) for request in call.tool_requests]),

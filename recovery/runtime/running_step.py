@@ -48,6 +48,13 @@ class RunningStep:
     def changes(self) -> list[Change]:
         return self.recorder.active_changes.changes(self.recorder.trace, self.step)
 
+    @cached_property
+    def standing_guidance(self) -> str | None:
+        session = self.recorder.session
+        own = None if session.observing else session.policy.standing_guidance(self.step.path)
+        outer = self.host.standing_guidance if self.host else None
+        return "\n".join(dict.fromkeys(filter(None, [outer, own]))) or None
+
     def enlist(self) -> None:
         if not self.listed:
             self.listed = True

@@ -48,6 +48,9 @@ class StepScope(RunningStep):
         call.order, call.started_at = self.next_order(), time.time()
         plan = plan_for(self.changes, call.model) if self.changes else ModelPlan()
         call.guidance = plan.guidance
+        if standing := self.standing_guidance:
+            plan, call.standing_guidance = replace(plan, standing_guidance=standing), standing
+            call.identity = digest([call.identity, standing])
         if plan.model or plan.blocked_tools or plan.trim_to:
             call.identity = digest([call.identity, plan.model, plan.blocked_tools, plan.trim_to])
         with self.recorder.session.lock:

@@ -59,7 +59,7 @@ def _declarations(policy: Policy, section: str) -> dict[str, dict[str, Any]]:
         for name in getattr(policy, section)
     }
     dumped = {
-        name: rule.model_dump(mode="json", exclude_none=True, exclude={"repeats"})
+        name: rule.model_dump(mode="json", exclude_none=True, exclude={"repeats", "guidance"})
         for name, rule in rules.items()
         if rule is not None
     }

@@ -109,6 +109,9 @@ class ModelCall(Value):
     prompt: list[Message] = Field(default_factory=list)
     """As the workflow sent it, without guidance."""
     guidance: str | None = None
+    """A repair's."""
+    standing_guidance: str | None = None
+    """The policy's, for the step's node and those around it."""
     tools: tuple[str, ...] = ()
     """Names of the tools on offer."""
     answer_tools: tuple[str, ...] = ()

@@ -84,6 +84,7 @@ function modelCall(call) {
     element("h4", "", `Model ${call.model ?? "call"}`, call.outcome !== "ran" && tag(call.outcome)),
     call.read && label(`${read} tokens read, ${written} written`),
     folded("Prompt", () => element("div", "nested", prompt.map(message)), false),
+    call.standing && [label("standing guidance"), block(call.standing, "guidance")],
     call.guidance && [label("guidance"), block(call.guidance, "guidance")],
     call.reply && [label("reply"), block(call.reply)],
     call.requests && [label("asks for"), call.requests.map((request) => block(request))],
