@@ -22,7 +22,6 @@ from recovery.cli.output import (
     safe,
 )
 from recovery.cli.progress import print_event
-from recovery.engines.langgraph.asynchrony import is_async_only
 from recovery.errors import RecoveryError, UsageError
 from recovery.masking import mask_data
 from recovery.store import open_journal
@@ -97,7 +96,7 @@ class Launcher:
             options["context"] = launch.context
         use_async = launch.use_async
         if use_async is None:
-            use_async = is_async_only(self.supervisor.graph)
+            use_async = self.supervisor._source.is_async
         function: Callable[..., Any] = getattr(self.supervisor, "a" * use_async + method)
         # A run would go on without its store, but here a bad --db is a mistake to mend first.
         open_journal(self.db).close()

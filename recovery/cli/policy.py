@@ -154,20 +154,16 @@ def init(
 
 def _inventory(target: str) -> Inventory:
     from recovery.cli.target import load_supervisor
-    from recovery.engines.langgraph.inventory import take_inventory
-    from recovery.engines.langgraph.workflow import build
-    from recovery.runtime.bridge import Bridge
 
     with stdout_to_stderr():
-        source = load_supervisor(target).graph
+        source = load_supervisor(target)._source
         try:
-            graph = build(source, None, Bridge())
+            return source.inventory()
         except Exception as error:
             raise UsageError(
                 f"Calling {target} with an empty config raised {type(error).__name__}: {error}."
                 " Name a compiled graph, or a function that needs no config."
             ) from error
-    return take_inventory(graph)
 
 
 def _print_explanation(explanation: Explanation, trace: Trace) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from recovery.store.journal import Journal
 from recovery.values import Run, Status, Usage
 
 GIVEN_UP = "given up"
@@ -106,3 +107,7 @@ class Progress(BaseModel):
     """Ledger ids of the store writes that were in force when the thread was last written."""
     failing: str | None = None
     """Set once the run is bound to fail, while its effects are undone."""
+
+
+def progress_of(journal: Journal, run_id: str) -> Progress:
+    return Progress.model_validate(journal.load_progress(run_id)[0])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NoReturn
 
 from recovery.errors import StoreError
-from recovery.intercept.scope import Stop
+from recovery.intercept.scope import Stop, ToolInvocation
 from recovery.runtime import crash_points
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Cause, Recorder
@@ -19,11 +20,28 @@ from recovery.values import Change, ModelCall, Step, ToolCall
 Writes = Sequence[tuple[str, Any]]
 
 
+class Host(ABC):
+    """The scope of a supervised run, as a run inside it meets it."""
+
+    recorder: Recorder
+
+    @abstractmethod
+    def before_act(self, what: str) -> None: ...
+
+    @abstractmethod
+    def call_tool(self, invocation: ToolInvocation, run: Callable[[], Any]) -> Any: ...
+
+    @abstractmethod
+    async def acall_tool(
+        self, invocation: ToolInvocation, run: Callable[[], Awaitable[Any]]
+    ) -> Any: ...
+
+
 class RunningStep:
     """The live state of a step: its place in the trace, and whether it may go on."""
 
     def __init__(
-        self, recorder: Recorder, step: Step, parent: RunningStep | None, host: RunningStep | None
+        self, recorder: Recorder, step: Step, parent: RunningStep | None, host: Host | None
     ) -> None:
         self.recorder = recorder
         self.step = step

@@ -18,16 +18,14 @@ from recovery.runtime.halt import Halt
 from recovery.runtime.own_acts import OwnActs
 from recovery.runtime.provider_acts import ProviderActs
 from recovery.runtime.recorder import Cause
-from recovery.runtime.running_step import RunningStep
+from recovery.runtime.running_step import Host, RunningStep
 from recovery.runtime.tool_guard import ToolCallGuard, enclosing_calls
 from recovery.values import ModelCall, ToolCall
 from recovery.values.plain import digest
 
 
-class StepScope(RunningStep):
+class StepScope(RunningStep, Host):
     """A running step, with the ways in for its model calls and tool calls."""
-
-    host: StepScope | None
 
     @cached_property
     def own_acts(self) -> OwnActs:

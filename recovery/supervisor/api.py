@@ -11,21 +11,10 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Any, Self, cast
-
-from langchain_core.runnables import RunnableConfig
+from typing import TYPE_CHECKING, Any, Self
 
 from recovery.attribution import Judge
-from recovery.engines.langgraph.deploy import supervised_graph
-from recovery.engines.langgraph.erasure import follow_deletions
-from recovery.engines.langgraph.workflow import (
-    Call,
-    Graph,
-    Source,
-    answering,
-    as_source,
-    default_name,
-)
+from recovery.engines.protocol import Call, Source
 from recovery.errors import UsageError
 from recovery.policy import Policy
 from recovery.rubric import Rubric
@@ -36,6 +25,11 @@ from recovery.supervisor.drivers import Loop, adrive, drive
 from recovery.supervisor.job import Job
 from recovery.supervisor.settings import Function, Functions, Settings
 from recovery.values import Decision, Event, Run
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+
+    from recovery.engines.langgraph.workflow import Graph
 
 _Path = str | os.PathLike[str]
 _Listener = Callable[[Event], object]
@@ -94,18 +88,17 @@ class Supervisor:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._options = {k: v for k, v in locals().items() if k not in ("self", "graph")}
-        self._source = as_source(graph)
+        self._source = graph if isinstance(graph, Source) else _graph_source(graph)
         self._settings = Settings.of(self._options)
         self._database = _Database(db, observing=self.policy.mode == "observe")
         self._sleep = sleep
         # A thread may be deleted before this process makes its first run.
-        if saver := getattr(self._source, "checkpointer", None):
-            follow_deletions(saver, db, name or default_name(cast(Graph, self._source)))
+        self._source.follow_deletions(db, name)
 
     @property
     def graph(self) -> Any:
-        """The graph or factory that is supervised."""
-        return self._source
+        """The graph, factory or function that is supervised."""
+        return self._source.target
 
     @property
     def policy(self) -> Policy:
@@ -163,13 +156,14 @@ class Supervisor:
 
     def as_graph(self) -> Graph:
         """The supervised workflow as a graph, for `langgraph.json` or as a node of another."""
+        from recovery.engines.langgraph.deploy import supervised_graph
 
-        def supervise(source: Source) -> Supervisor:
+        def supervise(graph: object) -> Supervisor:
             supervisor = copy.copy(self)
-            supervisor._source = source
+            supervisor._source = _graph_source(graph)
             return supervisor
 
-        return supervised_graph(self._source, supervise)
+        return supervised_graph(self.graph, supervise)
 
     # Returning the run
 
@@ -227,7 +221,7 @@ class Supervisor:
             RunBusy: If the run's owner is alive.
             UsageError: If a check or an effect declaration that the run began with is missing.
         """
-        call = Call(_as_input(answer, decision), config, options)
+        call = Call(self._as_input(answer, decision), config, options)
         return self._run(call, lambda job: job.resume(run_id, decision))
 
     async def aresume(
@@ -240,7 +234,7 @@ class Supervisor:
         **options: Any,
     ) -> Run:
         """See `resume`."""
-        call = Call(_as_input(answer, decision), config, options)
+        call = Call(self._as_input(answer, decision), config, options)
         return _run_of(await self._arun(call, lambda job: job.resume(run_id, decision)))
 
     def get_run(self, run_id: str) -> Run:
@@ -256,6 +250,13 @@ class Supervisor:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _as_input(self, answer: Any, decision: object) -> Any:
+        if answer is not None and decision is not None:
+            raise UsageError(
+                "Pass `answer` to a paused run or `decision` to an escalated one, not both."
+            )
+        return self._source.answering(answer)
 
     def _job(self, call: Call, bridge: Bridge) -> Job:
         options = dict(call.options)
@@ -280,12 +281,11 @@ def _run_of(job: Job) -> Run:
     return job.run
 
 
-def _as_input(answer: Any, decision: object) -> Any:
-    if answer is not None and decision is not None:
-        raise UsageError(
-            "Pass `answer` to a paused run or `decision` to an escalated one, not both."
-        )
-    return answering(answer)
+def _graph_source(graph: object) -> Source:
+    # Imported here, so that a supervised function does not pay for LangGraph.
+    from recovery.engines.langgraph.source import GraphSource
+
+    return GraphSource(graph)
 
 
 class _Database:

@@ -7,12 +7,7 @@ from typing import Any
 
 from recovery.attribution import Context, attribute
 from recovery.detect.watch import warnings_of
-from recovery.engines.langgraph.chunks import Chunks
-from recovery.engines.langgraph.engine import LangGraphEngine
-from recovery.engines.langgraph.execution import Execution
-from recovery.engines.langgraph.execution_state import Start
-from recovery.engines.langgraph.node_checks import unmatched
-from recovery.engines.langgraph.workflow import Workflow
+from recovery.engines.protocol import Engine, Execution, Start, Workflow
 from recovery.errors import StoreError
 from recovery.intercept.health import dead_hooks
 from recovery.intercept.scope import current_scope
@@ -20,6 +15,7 @@ from recovery.learning import HistoryReader, RunHistory
 from recovery.policy.search.choose import decide
 from recovery.runtime import crash_points, escalations
 from recovery.runtime.halt import Halt
+from recovery.runtime.node_checks import unmatched
 from recovery.runtime.recorder import Recorder, Services
 from recovery.supervisor import first_result
 from recovery.supervisor.drivers import Await
@@ -42,7 +38,7 @@ class Controller:
         settings: Settings,
         workflow: Workflow,
         services: Services,
-        engine: LangGraphEngine,
+        engine: Engine,
         history: HistoryReader,
     ) -> None:
         self._settings = settings
@@ -285,7 +281,7 @@ class Controller:
             "kept_steps": len(session.attempt.trace.steps),
         }
         held = self.execution.release_chunks() if self.execution else []
-        chunks = [*held, *Chunks(self._workflow).custom({"recovery": announcement})]
+        chunks = [*held, *self._workflow.custom_chunks({"recovery": announcement})]
         if self._workflow.is_tapped:
             self._announcement, chunks = chunks, []
         return chunks

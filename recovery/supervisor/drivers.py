@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
-from recovery.engines.langgraph.execution import Execution
+from recovery.engines.protocol import Execution
 from recovery.runtime.bridge import Bridge, off_loop, run_to_end, submit
 from recovery.runtime.checks import Check
 from recovery.values import Verdict

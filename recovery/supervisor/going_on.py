@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from recovery.engines.langgraph.thread import memory_id
-from recovery.engines.langgraph.workflow import Workflow
+from recovery.engines.protocol import Turns, Workflow
 from recovery.errors import UsageError
 from recovery.runtime.progress import Progress, Safeguards, stopped_by_outage
 from recovery.supervisor import safeguards
 from recovery.supervisor.controller import Controller
 from recovery.supervisor.decisions import apply_decision, read_decision
 from recovery.supervisor.settings import Settings
-from recovery.supervisor.turns import Turns
 from recovery.values import Escalation, Run, Status
 from recovery.values.plain import plain
 
@@ -28,7 +26,7 @@ def go_on(
     has_failed = run.status == Status.FAILED and (given is None or stopped_by_outage(run))
     waiting = run.model_copy(update={"status": Status.RUNNING}) if has_failed else run
     decision = None if given is None else read_decision(waiting, given)
-    detached = _is_detached(progress, workflow)
+    detached = _is_detached(progress, workflow, turns)
 
     if decision is not None and decision.choice == "give_up":
         controller.unfinished.thread_moved = turns.has_moved(progress)
@@ -48,7 +46,7 @@ def go_on(
         progress.safeguards = now
 
     if not detached:
-        progress.memory_id = memory_id(workflow.saver)
+        progress.memory_id = turns.memory_id
     controller.prepare_to_go_on()
     if has_failed:
         controller.go_on_after_failure()
@@ -72,20 +70,19 @@ def _may_be_settled(escalation: Escalation, progress: Progress, now: Safeguards)
     return about_effect and safeguards.declares_more(progress.safeguards, now)
 
 
-def _is_detached(progress: Progress, workflow: Workflow) -> bool:
+def _is_detached(progress: Progress, workflow: Workflow, turns: Turns) -> bool:
     """Whether the run's thread is with a server or an outer graph, out of this call's reach."""
     if progress.nested:
         return not workflow.nested
-    return progress.has_thread and workflow.thread is None
+    return progress.has_thread and not turns.has_thread
 
 
 def _check_resumable(
     run: Run, progress: Progress, workflow: Workflow, turns: Turns, *, observing: bool
 ) -> None:
-    if observing and workflow.thread is None:
+    if observing and not turns.has_thread:
         raise UsageError(
-            f"Run {run.id} was only observed, and its graph has no checkpointer to resume "
-            "from. Run it again."
+            f"Run {run.id} was only observed, and has no checkpointer to resume from. Run it again."
         )
     if progress.checkpoints_lost and (progress.turn_kept or run.status == Status.FAILED):
         raise UsageError(

@@ -9,20 +9,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from recovery.engines.langgraph.erasure import erase_deleted, follow_deletions, was_deleted
-from recovery.engines.langgraph.execution import Execution
-from recovery.engines.langgraph.workflow import (
-    Call,
-    Source,
-    Workflow,
-    build,
-    continues,
-    default_name,
-)
+from recovery.engines.protocol import Call, Source, Workflow
 from recovery.errors import OwnershipLost, RecoveryFailed, StoreError, UsageError
 from recovery.intercept.scope import Stop
 from recovery.runtime.bridge import Bridge
-from recovery.runtime.progress import stopped_by_outage
+from recovery.runtime.progress import progress_of, stopped_by_outage
 from recovery.store.journal import EncryptedRun, Journal, check_run_id, own_run
 from recovery.store.labels import Labels, read_labels
 from recovery.supervisor.controller import Controller
@@ -35,7 +26,6 @@ from recovery.supervisor.opening import Opener
 from recovery.supervisor.ownership import own_thread
 from recovery.supervisor.passing_over import pass_over
 from recovery.supervisor.settings import Settings
-from recovery.supervisor.turns import Turns, progress_of
 from recovery.supervisor.unrecorded import marker_of
 from recovery.supervisor.unstored import Unstored
 from recovery.values import Run, RunSummary, Status
@@ -86,9 +76,8 @@ class Job:
         self._prepare()
         yield from self._own_thread()
         turns = self._turns
-        if turns.last is not None and was_deleted(self._journal, turns.last.id, self._workflow):
-            erase_deleted(self._journal, self._name, self._workflow)
-            del turns.last
+        if turns.was_deleted():
+            turns.erase()
         if unfinished := turns.to_continue():
             own_run(self._journal, unfinished.id, self._owned)
             return self._go_on(self._journal.load(unfinished.id), turns.decision())
@@ -123,9 +112,9 @@ class Job:
                     f"Run {run.id} is {run.status} and waits for no answer. Leave it out."
                 )
             yield from self._own_thread()
-            if was_deleted(self._journal, run.id, self._workflow):
+            if self._turns.was_deleted(run.id):
                 run_lock.close()
-                erase_deleted(self._journal, self._name, self._workflow)
+                self._turns.erase()
                 raise UsageError(
                     f"The thread {run.thread_id!r} was deleted from its checkpointer, so run "
                     f"{run.id} has been deleted too. Start a new run."
@@ -141,27 +130,27 @@ class Job:
         except EncryptedRun as error:
             config: Any = dict(self._call.config or {})
             configurable = {"thread_id": error.thread_id, **config.get("configurable", {})}
-        graph = build(self._source, config | {"configurable": configurable}, self._bridge)
-        self._journal = self._journal.encrypted_like(getattr(graph.checkpointer, "serde", None))
+        call = replace(self._call, config=config | {"configurable": configurable})
+        self._journal = self._journal.encrypted_like(
+            self._source.workflow(call, self._bridge).serde
+        )
         return self._journal.load(run_id)
 
     # Ownership
 
     def _prepare(self) -> None:
-        self._name = self._settings.name or default_name(self._workflow.graph)
-        saver = self._workflow.saver
-        self._use(self._open_journal().encrypted_like(getattr(saver, "serde", None)))
-        follow_deletions(saver, self._journal.location, self._name)
+        self._name = self._settings.name or self._workflow.name
+        self._use(self._open_journal().encrypted_like(self._workflow.serde))
+        self._turns.follow_deletions()
 
     def _use(self, journal: Journal) -> None:
         self._journal = journal
-        self._turns = Turns(self._journal, self._workflow, self._name, observing=self._observing)
+        self._turns = self._workflow.turns(journal, self._name, observing=self._observing)
         self._opener = Opener(self._settings, self._workflow, journal, self._name, self._owned)
 
     @cached_property
     def _workflow(self) -> Workflow:
-        graph = build(self._source, self._call.config, self._bridge)
-        return Workflow(graph, self._call, self._bridge)
+        return self._source.workflow(self._call, self._bridge)
 
     @cached_property
     def _labels(self) -> dict[str, str]:
@@ -169,7 +158,7 @@ class Job:
 
     def _own_thread(self) -> Generator[Wait, None, None]:
         workflow = self._workflow
-        if workflow.thread is not None and not (workflow.nested or self._observing):
+        if self._turns.has_thread and not (workflow.nested or self._observing):
             yield from own_thread(self._journal, self._name, str(workflow.thread_id), self._owned)
 
     def _call_on_thread_of(self, run: Run) -> Call:
@@ -196,7 +185,7 @@ class Job:
             controller.unfinished.thread_moved = turns.has_moved(progress) or turns.was_edited(
                 progress
             )
-            return pass_over(controller, new_input=not continues(self._call.input))
+            return pass_over(controller, new_input=turns.is_new_input)
 
     def _go_on(self, run: Run, decision: Any) -> Controller | None:
         """Reopen an unfinished run. None if there is nothing that this call can do for it."""
@@ -233,7 +222,7 @@ class Job:
             controller.unfinished.keep_while_escalated()
         except BaseException as error:
             if controller.execution is not None:
-                _fence_off(controller.execution)
+                controller.execution.fence_off()
             if isinstance(error, CANCELLATIONS):
                 # The cancellation itself must reach the caller, whatever else is being torn down.
                 with suppress(StoreError, Stop, asyncio.CancelledError):
@@ -279,11 +268,3 @@ class Job:
 def _gives_up(run: Run, decision: Any) -> bool:
     waiting = run.model_copy(update={"status": Status.RUNNING})
     return decision is not None and read_decision(waiting, decision).choice == "give_up"
-
-
-def _fence_off(execution: Execution) -> None:
-    """Save the steps that have finished, and stop those that are still running."""
-    if execution.saver is not None:
-        with suppress(Stop):
-            execution.saver.save_stragglers()
-    execution.recorder.close()

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from langchain_core.runnables.config import var_child_runnable_config
-
-from recovery.engines.langgraph.workflow import Workflow
+from recovery.engines.protocol import Workflow
 from recovery.intercept.scope import current_scope
-from recovery.runtime.running_step import RunningStep
+from recovery.runtime.running_step import Host
 from recovery.store.labels import Labels, read_labels
 
 
@@ -14,9 +12,9 @@ def labels_of(workflow: Workflow, given: Labels | None) -> dict[str, str]:
     """A run inside a step of another holds that run's data, and so it takes its labels too."""
     step = current_scope.get()
     labels: dict[str, str] = {}
-    if isinstance(step, RunningStep):
+    if isinstance(step, Host):
         labels |= step.recorder.session.run.labels
-    for config in (workflow.graph.config, var_child_runnable_config.get(), workflow.call.config):
+    for config in workflow.configs():
         configured = ((config or {}).get("metadata") or {}).get("recovery_labels")
         labels |= read_labels(configured, 'config["metadata"]["recovery_labels"]')
     return read_labels(labels | read_labels(given))

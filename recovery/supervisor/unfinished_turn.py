@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recovery.engines.langgraph.engine import LangGraphEngine
+from recovery.engines.protocol import Engine
 from recovery.errors import StoreError
 from recovery.runtime.recorder import Services
 from recovery.values import Status
@@ -11,7 +11,7 @@ from recovery.values import Status
 class UnfinishedTurn:
     """Keeps a run's turn if the caller wants it or an effect stands, and drops it otherwise."""
 
-    def __init__(self, services: Services, engine: LangGraphEngine) -> None:
+    def __init__(self, services: Services, engine: Engine) -> None:
         self._session = services.session
         self._ledger = services.ledger
         self._engine = engine

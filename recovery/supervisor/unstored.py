@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from recovery.errors import StoreError
 from recovery.store.journal import Journal
-from recovery_checkpoints import RecoverySaver
+
+if TYPE_CHECKING:
+    from recovery_checkpoints import RecoverySaver
 
 
 class Unstored:
@@ -18,16 +20,20 @@ class Unstored:
 
     def __init__(self, fault: StoreError) -> None:
         self._fault = fault
-        self._saver = RecoverySaver(":memory:")
+        self._saver: RecoverySaver | None = None
 
     def as_journal(self) -> Journal:
         return cast(Journal, self)
 
     def checkpointer(self) -> RecoverySaver:
+        from recovery_checkpoints import RecoverySaver
+
+        self._saver = self._saver or RecoverySaver(":memory:")
         return self._saver
 
     def close(self) -> None:
-        self._saver.close()
+        if self._saver is not None:
+            self._saver.close()
 
     def runs(self, **filters: Any) -> list[Any]:
         return []

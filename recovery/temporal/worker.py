@@ -14,7 +14,6 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.converter import PayloadCodec
 from temporalio.service import RPCError, RPCStatusCode
 
-from recovery.engines.langgraph.asynchrony import is_async_only
 from recovery.errors import UsageError
 from recovery.runtime.bridge import off_loop
 from recovery.runtime.pools import in_own_thread
@@ -84,7 +83,7 @@ class Worker:
         self._queue = queue
         self._slots = slots
         self._supplies = config, context
-        self._use_async = is_async_only(supervisor.graph) if use_async is None else use_async
+        self._use_async = supervisor._source.is_async if use_async is None else use_async
         self._grace = timedelta(seconds=grace_seconds)
         self._stopping = threading.Event()
         self._advance: Advance | None = None

@@ -12,7 +12,6 @@ from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.checkpoint_values import ADVICE, describe_channel
 from recovery.engines.langgraph.commit import Commit
 from recovery.engines.langgraph.execution import Execution
-from recovery.engines.langgraph.execution_state import Start
 from recovery.engines.langgraph.inventory import tool_names
 from recovery.engines.langgraph.memory import Memory
 from recovery.engines.langgraph.rewind import plan_rewind
@@ -20,23 +19,22 @@ from recovery.engines.langgraph.thread import UserThread
 from recovery.engines.langgraph.tool_results import ToolResults
 from recovery.engines.langgraph.unfinished import calls_since, end_superstep, mend_messages
 from recovery.engines.langgraph.workflow import Workflow
+from recovery.engines.protocol import Engine, Start
 from recovery.errors import StoreError
 from recovery.runtime import crash_points
 from recovery.runtime.escalations import describe_call
 from recovery.runtime.halt import Halt
-from recovery.runtime.progress import RewindPoint
 from recovery.runtime.recorder import Recorder, Services
 from recovery.values import Attempt, Repair, Step, Trace
 from recovery_checkpoints import CheckpointStoreError
 
 
-class LangGraphEngine:
+class LangGraphEngine(Engine):
     """Runs a graph on an attempt's branch, and keeps the user's thread and store in step."""
 
     def __init__(self, workflow: Workflow, services: Services, saver: Any) -> None:
         self._workflow = workflow
-        self._services = services
-        self._session = services.session
+        super().__init__(services)
         self._branch = Branch(self._session, workflow.permit(saver), workflow.thread, workflow.ns)
         self._memory = Memory(workflow.store, services)
 
@@ -77,7 +75,6 @@ class LangGraphEngine:
             self._memory.catch_up()
 
     def complete_memory(self) -> None:
-        """Make the store writes of the calls that were answered from the record."""
         with _store_faults():
             self._memory.catch_up()
 
@@ -125,7 +122,6 @@ class LangGraphEngine:
         return edited
 
     def rewind(self, repair: Repair) -> None:
-        """Begin the attempt that makes this repair."""
         failed = self._session.attempt
         plan = plan_rewind(failed.trace, repair, self._branch)
         progress = self._session.progress
@@ -138,23 +134,12 @@ class LangGraphEngine:
         elif progress.turn_kept and not progress.edited_at and self._thread_was_edited():
             plan.notes.append("The repair does not carry over a person's edit of the thread.")
         repair.notes += plan.notes
-        trace = failed.trace.branch(plan.kept)
-        attempt = Attempt(number=failed.number + 1, repair=repair, trace=trace, kept_from=plan.kept)
-        self._session.begin_attempt(attempt, plan.cut)
-        with self._session.lock:
-            self._services.ledger.follow(trace)
+        self._begin_attempt(repair, failed.trace.branch(plan.kept), plan.kept, plan.cut)
         for note in plan.notes:
             self._session.warn(note)
 
     def return_to(self, earlier: Attempt, repair: Repair) -> None:
-        """Begin an attempt that stands where an earlier one ended, and so runs no step."""
-        session = self._session
-        trace = earlier.trace.branch(range(len(earlier.trace.steps)))
-        trace.checks = earlier.trace.checks
-        attempt = Attempt(number=session.attempt.number + 1, repair=repair, trace=trace)
-        session.begin_attempt(attempt, RewindPoint(returns_to=earlier.number))
-        with session.lock:
-            self._services.ledger.follow(trace)
+        super().return_to(earlier, repair)
         self._rewind_memory()
 
     def _thread_was_edited(self) -> bool:
@@ -210,7 +195,6 @@ class LangGraphEngine:
         self._note_what_the_thread_lacks(attempt)
 
     def add_missing_calls(self) -> None:
-        """Tell a thread that has gone on without this run's turn of the calls that stand."""
         session, ledger = self._session, self._services.ledger
         if ledger.standing() and not self._workflow.nested:
             shown = calls_since(self._workflow, session.progress.base)
@@ -231,12 +215,6 @@ class LangGraphEngine:
         if self._workflow.thread is not None and not self._workflow.nested:
             end_superstep(self._workflow, {})
             self._session.progress.thread_head = self._workflow.thread.head("")
-
-    def _attempt_whose_effects_stand(self) -> Attempt:
-        """Of the attempts that account for the most standing effects, the latest."""
-        standing = {entry.id for entry in self._services.ledger.standing()}
-        attempts = reversed(self._session.run.attempts)
-        return max(attempts, key=lambda attempt: len(standing & _entries(attempt.trace.steps)))
 
     def _note_what_the_thread_lacks(self, attempt: Attempt) -> None:
         session, steps = self._session, attempt.trace.steps

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, closing, contextmanager
+from contextlib import aclosing, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -13,20 +13,22 @@ from langgraph.types import GraphOutput
 
 from recovery import intercept
 from recovery.detect import describe_error, failure_from_error
+from recovery.engines import protocol
 from recovery.engines.langgraph import hooks, keys
 from recovery.engines.langgraph.answers import is_refused_answer
 from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.chunks import Chunks
-from recovery.engines.langgraph.execution_state import ExecutionState, Start
+from recovery.engines.langgraph.execution_state import ExecutionState
 from recovery.engines.langgraph.timeout import StepTimeout
 from recovery.engines.langgraph.watched_store import WatchedStore
 from recovery.engines.langgraph.workflow import Workflow, copy_graph
+from recovery.engines.protocol import Start
 from recovery.intercept.scope import Stop
 from recovery.runtime.recorder import Recorder
 from recovery.values import Failure
 
 
-class Execution(ExecutionState):
+class Execution(ExecutionState, protocol.Execution):
     """One call of the graph's `invoke` or `stream`, and what came of it."""
 
     def __init__(
@@ -45,12 +47,6 @@ class Execution(ExecutionState):
         self._chunks = Chunks(workflow)
         self._buffered: list[Any] = []
         self._graph, self._config = self._prepare()
-
-        self.result: Any = None
-        """What `invoke` returned."""
-        self.error: Exception | None = None
-        self.signal: GraphBubbleUp | None = None
-        """A pause or a command that the graph around this one must receive."""
 
     def _prepare(self) -> tuple[Any, RunnableConfig]:
         workflow = self._workflow
@@ -152,7 +148,6 @@ class Execution(ExecutionState):
                 raise
 
     def finish(self) -> None:
-        """Blocks. Settles what the execution left open, once the graph has returned or raised."""
         self.loop = None
         ran_through = self.error is None and self.recorder.cause is None
         if self.saver is not None and not ran_through:
@@ -164,6 +159,12 @@ class Execution(ExecutionState):
             conf.pop("checkpoint_id", None)
             state = workflow.bridge.call_either(self._graph, "get_state", {"configurable": conf})
             self.paused = self.paused or bool(state.next)
+
+    def fence_off(self) -> None:
+        if self.saver is not None:
+            with suppress(Stop):
+                self.saver.save_stragglers()
+        self.recorder.close()
 
     def failure_from(self, error: Exception) -> Failure:
         recorder = self.recorder
@@ -178,7 +179,6 @@ class Execution(ExecutionState):
 
     @property
     def refused_answer(self) -> bool:
-        """LangGraph did not accept the reply to a pause, which is the caller's to mend."""
         if self._start != "answer" or self.error is None:
             return False
         return is_refused_answer(self.error) or not self.has_run_a_step

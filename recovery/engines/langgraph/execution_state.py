@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
@@ -12,13 +12,11 @@ from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.saver import AttemptSaver
 from recovery.engines.langgraph.state import untracked_keys
 from recovery.engines.langgraph.workflow import Workflow
+from recovery.engines.protocol import Start
 from recovery.intercept.scope import current_scope
 from recovery.runtime.recorder import Recorder
-from recovery.runtime.scope import StepScope
+from recovery.runtime.running_step import Host
 from recovery.values import Step
-
-Start = Literal["call", "answer", "rewind", "takeover"]
-"""What sets an execution off: a new call, a reply to a pause, a repair, or a new owner."""
 
 
 class ExecutionState:
@@ -39,7 +37,7 @@ class ExecutionState:
         self.agent_name = workflow.agent_name
         self.step_timeout = session.policy.detect.step_timeout if branch else None
         around = current_scope.get()
-        self.host = around if isinstance(around, StepScope) else None
+        self.host = around if isinstance(around, Host) else None
         self.running: dict[str, set[asyncio.Event]] = {}
         """The async steps under way, by checkpoint."""
         self.loop: Any = None

@@ -20,9 +20,9 @@ from langgraph.pregel import Pregel, _loop, _runner
 from recovery.engines.langgraph import keys
 from recovery.engines.langgraph.destinations import check_destinations
 from recovery.engines.langgraph.execution_state import ExecutionState
-from recovery.engines.langgraph.node_checks import acheck_node, check_node, checks_for
 from recovery.engines.langgraph.saver import AttemptSaver
 from recovery.engines.langgraph.siblings import tolerate, wrap_stop
+from recovery.engines.langgraph.state import result_of
 from recovery.engines.langgraph.task import TaskScope
 from recovery.engines.langgraph.timeout import arun_with_timeout, run_with_timeout
 from recovery.intercept.health import name_of, probe, report_dead
@@ -30,6 +30,7 @@ from recovery.intercept.scope import Stop, current_scope
 from recovery.runtime.bridge import write_off_loop
 from recovery.runtime.checks import Check
 from recovery.runtime.effects import IN_FLIGHT_SECONDS
+from recovery.runtime.node_checks import acheck_node, check_node, checks_for
 
 SIBLING_GRACE_SECONDS = 30
 """How long a failed async step holds its error back, since LangGraph cancels its siblings."""
@@ -88,7 +89,7 @@ def _wrap(original: Callable[..., Any]) -> Callable[..., Any]:
             scope.check_finished()
             check_destinations(scope.step, task)
             if checks := _node_checks(scope):
-                check_node(scope, task, checks)
+                check_node(scope, result_of(task), checks)
         except BaseException as error:
             if scope.end(error):
                 scope.recorder.store_step(scope.step)
@@ -118,7 +119,7 @@ def _wrap_async(original: Callable[..., Any]) -> Callable[..., Any]:
             scope.check_finished()
             check_destinations(scope.step, task)
             if checks := _node_checks(scope):
-                await acheck_node(scope, task, checks)
+                await acheck_node(scope, result_of(task), checks)
         except asyncio.CancelledError as error:
             scope.end(error)
             raise

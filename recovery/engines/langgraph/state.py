@@ -75,3 +75,13 @@ def without_keys(value: Any, hidden: Collection[str]) -> Any:
 def storable(task: Any, value: Any) -> Any:
     """A task's input or output, less the values that its graph leaves untracked."""
     return without_keys(value, untracked_keys(channels_of(task)))
+
+
+def result_of(task: Any) -> Any:
+    """The state with the node's update in it, or what a task or an entrypoint returned."""
+    if any(channel in (keys.RETURN, "__end__") for channel, _ in task.writes):
+        return split_writes(task.writes)[0]
+    state_keys = [
+        key for key in channels_of(task) if not key.startswith(("__", "branch:", "join:"))
+    ]
+    return task.config["configurable"][keys.READ](state_keys or "__root__", True)

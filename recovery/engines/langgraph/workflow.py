@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
@@ -17,11 +18,16 @@ from langgraph.pregel._algo import task_path_str
 from langgraph.store.base import BaseStore
 from langgraph.types import Command
 
+from recovery.engines import protocol
 from recovery.engines.langgraph import keys
 from recovery.engines.langgraph.state import untracked_keys, without_keys
-from recovery.engines.langgraph.thread import UserThread
+from recovery.engines.langgraph.thread import UserThread, memory_id
+from recovery.engines.protocol import Call
 from recovery.errors import UsageError
 from recovery.runtime.bridge import Bridge
+from recovery.runtime.ledger import Serializer
+from recovery.runtime.progress import Progress
+from recovery.store.journal import Journal
 from recovery.values.plain import digest
 from recovery.values.signature import signature_of
 
@@ -29,16 +35,6 @@ Graph = Pregel[Any, Any, Any, Any]
 Source = Graph | Callable[..., Any]
 
 _UNNAMED = "LangGraph"
-
-
-@dataclass(frozen=True)
-class Call:
-    """The arguments of `invoke` or `stream`."""
-
-    input: Any
-    config: RunnableConfig | None
-    options: dict[str, Any] = field(default_factory=dict)
-    streaming: bool = False
 
 
 def continues(input: Any) -> bool:
@@ -103,8 +99,10 @@ def default_name(graph: Graph) -> str:
     return f"{name}-{digest([shape, edges])[:6]}"
 
 
-class Workflow:
+class Workflow(protocol.Workflow):
     """A graph together with one call of it."""
+
+    kind = "langgraph"
 
     def __init__(self, graph: Graph, call: Call, bridge: Bridge) -> None:
         self.graph = graph
@@ -128,6 +126,45 @@ class Workflow:
         if self.graph.checkpointer is True:
             self.ns = "|".join(part.partition(":")[0] for part in self.ns.split("|"))
         conf["checkpoint_ns"] = self.ns
+
+    @property
+    def name(self) -> str:
+        return default_name(self.graph)
+
+    def first_progress(self, given: Any, journal: Journal) -> Progress:
+        thread = self.thread
+        if getattr(given, "resume", None) is not None and thread is None:
+            raise UsageError(
+                "Command(resume=…) found no paused run. Pass the thread_id that the run began "
+                "with, or call resume(run_id, answer=…)."
+            )
+        head = thread.head(self.ns) if thread else None
+        # If our checkpointer cannot be opened, that must show before the run is stored.
+        journal.checkpointer()
+        return Progress(
+            has_thread=thread is not None,
+            nested=self.nested,
+            base=head,
+            thread_head=head,
+            memory_id=memory_id(self.saver),
+            checkpointer=thread.place if thread else None,
+            adopted=(continues(given) or self.resuming) and head is not None,
+        )
+
+    def first_warnings(self) -> list[str]:
+        if self.saver is None or self.thread is not None:
+            return []
+        return ["The config has no thread_id, so nothing is saved to the graph's own checkpointer."]
+
+    def configs(self) -> list[Mapping[str, Any] | None]:
+        return [self.graph.config, var_child_runnable_config.get(), self.call.config]
+
+    @property
+    def serde(self) -> Any:
+        return getattr(self.saver or self.graph.checkpointer, "serde", None)
+
+    def serializer(self, journal: Journal) -> Serializer:
+        return self.permit(self.saver or journal.checkpointer()).serde
 
     @property
     def resuming(self) -> bool:

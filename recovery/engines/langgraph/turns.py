@@ -5,28 +5,40 @@ from __future__ import annotations
 from functools import cached_property, partial
 from typing import Any
 
+from recovery.engines.langgraph.erasure import erase_deleted, follow_deletions, was_deleted
 from recovery.engines.langgraph.thread import memory_id
 from recovery.engines.langgraph.workflow import Workflow, continues
+from recovery.engines.protocol import Turns
 from recovery.errors import UsageError
 from recovery.runtime.escalations import describe_call
-from recovery.runtime.progress import GIVEN_UP, Progress, stopped_by_outage
+from recovery.runtime.progress import GIVEN_UP, Progress, progress_of, stopped_by_outage
 from recovery.store.journal import EncryptedRun, Entry, Journal
 from recovery.values import Decision, RunSummary, Status
 from recovery.values.plain import plain
 
 
-def progress_of(journal: Journal, run_id: str) -> Progress:
-    return Progress.model_validate(journal.load_progress(run_id)[0])
-
-
-class Turns:
-    """Finds what the last run on a thread means for a call. The caller holds the thread's lock."""
+class ThreadTurns(Turns):
+    """Finds what the last run on a thread means for a call."""
 
     def __init__(self, journal: Journal, workflow: Workflow, name: str, *, observing: bool) -> None:
         self._journal = journal
         self._workflow = workflow
         self._name = name
         self._observing = observing
+        self.has_thread = workflow.thread is not None
+        self.is_new_input = not continues(workflow.call.input)
+        self.memory_id = memory_id(workflow.saver)
+
+    def follow_deletions(self) -> None:
+        follow_deletions(self._workflow.saver, self._journal.location, self._name)
+
+    def was_deleted(self, run_id: str | None = None) -> bool:
+        run_id = run_id or (self.last.id if self.last else None)
+        return run_id is not None and was_deleted(self._journal, run_id, self._workflow)
+
+    def erase(self) -> None:
+        erase_deleted(self._journal, self._name, self._workflow)
+        vars(self).pop("last", None)
 
     @cached_property
     def last(self) -> RunSummary | None:
@@ -53,7 +65,6 @@ class Turns:
         return workflow.thread.get(workflow.ns, progress.thread_head) is None
 
     def to_continue(self) -> RunSummary | None:
-        """The unfinished run that this call goes on with."""
         last = self.last
         if last is not None and last.status == Status.FAILED:
             return last if self._retries(last) else None
@@ -86,7 +97,6 @@ class Turns:
         return self._refers_to(failed) and not self.was_edited(progress)
 
     def to_pass_over(self) -> RunSummary | None:
-        """The last run, if it did not win and may have left something that a new run must know."""
         last, thread = self.last, self._workflow.thread
         if last is None or thread is None or last.status in (Status.SUCCEEDED, Status.RECOVERED):
             return None
@@ -95,7 +105,7 @@ class Turns:
         progress = progress_of(self._journal, last.id)
         if thread.head(self._workflow.ns) is None:
             elsewhere = progress.thread_head is not None and not progress.committing
-            if elsewhere or progress.memory_id != memory_id(self._workflow.saver):
+            if elsewhere or progress.memory_id != self.memory_id:
                 return None
         left_a_trace = progress.turn_kept or progress.committing or last.status == Status.PAUSED
         return last if left_a_trace or self._journal.load_entries(last.id) else None
@@ -116,7 +126,6 @@ class Turns:
         return checkpoint in (None, progress.thread_head) and not self.has_moved(progress)
 
     def has_moved(self, progress: Progress) -> bool:
-        """Whether something besides this run, or a person's edit, has changed the thread."""
         thread = self._workflow.thread
         if thread is None or progress.committing or self._observing:
             return False

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
-from recovery.engines.langgraph import keys
-from recovery.engines.langgraph.state import channels_of, split_writes
 from recovery.intercept.scope import current_scope
 from recovery.policy.model import node_names
 from recovery.runtime.checks import Check
@@ -31,15 +29,15 @@ def unmatched(checks: Mapping[str, Sequence[Check]], paths: Iterable[tuple[str, 
     return [p for p in checks if not any(checks_for({p: checks[p]}, path) for path in paths)]
 
 
-def check_node(scope: StepScope, task: Any, checks: Sequence[Check]) -> None:
-    """Blocks. A failed check stops the attempt before the node's writes are applied."""
-    services, result = scope.recorder.services, _result(task)
+def check_node(scope: StepScope, result: Any, checks: Sequence[Check]) -> None:
+    """Blocks. A failed check stops the attempt before anything uses the result."""
+    services = scope.recorder.services
     with _checking(scope):
         _conclude(scope, [check(result, services.extras, services.bridge) for check in checks])
 
 
-async def acheck_node(scope: StepScope, task: Any, checks: Sequence[Check]) -> None:
-    services, result = scope.recorder.services, _result(task)
+async def acheck_node(scope: StepScope, result: Any, checks: Sequence[Check]) -> None:
+    services = scope.recorder.services
     with _checking(scope):
         _conclude(scope, [await c.acall(result, services.extras, services.bridge) for c in checks])
 
@@ -67,13 +65,3 @@ def _conclude(scope: StepScope, verdicts: list[Verdict]) -> None:
         if not services.session.observing:
             scope.stop(failure)
         scope.recorder.notice(failure)
-
-
-def _result(task: Any) -> Any:
-    """The state with the node's update in it, or what a task or an entrypoint returned."""
-    if any(channel in (keys.RETURN, "__end__") for channel, _ in task.writes):
-        return split_writes(task.writes)[0]
-    state_keys = [
-        key for key in channels_of(task) if not key.startswith(("__", "branch:", "join:"))
-    ]
-    return task.config["configurable"][keys.READ](state_keys or "__root__", True)
