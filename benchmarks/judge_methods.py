@@ -15,6 +15,7 @@ import argparse
 import contextlib
 import copy
 import json
+import re
 import sys
 from dataclasses import replace
 from functools import partial
@@ -24,8 +25,9 @@ from typing import Any
 from recovery.attribution import Context, Judge
 from recovery.attribution.dispatch import METHODS
 from recovery.attribution.evidence import evidence
-from recovery.attribution.judge.opinion import unexplained
+from recovery.attribution.judge.opinion import HOW_TO_ANSWER, unexplained
 from recovery.attribution.judge.render import TraceText, cut, share
+from recovery.attribution.judge.replies import outline
 from recovery.attribution.judge_client import Completion
 from recovery.attribution.judged import Method, judged
 from recovery.attribution.research.all_at_once import all_at_once
@@ -47,6 +49,7 @@ BRIEF_METHODS: dict[str, Method | None] = {
     "auto": None,
 }
 DESCRIPTIVE_FIELDS = ("quote", "reason", "kind", "guidance", "obstacle")
+_FORM_OF_ANSWER = re.compile(r"( List at most \d+\.)?\nAnswer in JSON: .*")
 
 
 class SavedJudge(Judge):
@@ -71,7 +74,11 @@ class SavedJudge(Judge):
     ) -> Completion:
         if self._brief and response_format and "json_schema" in response_format:
             response_format = copy.deepcopy(response_format)
-            _keep_deciding_fields(response_format["json_schema"]["schema"])
+            schema = response_format["json_schema"]["schema"]
+            _keep_deciding_fields(schema)
+            question = _FORM_OF_ANSWER.sub("", messages[-1]["content"].replace(HOW_TO_ANSWER, ""))
+            question = f"{question.rstrip()}\nAnswer in JSON: {outline(schema)}"
+            messages = [*messages[:-1], {"role": "user", "content": question}]
         key = digest([self.model, messages, response_format, max_tokens])
         if key not in self._saved:
             completion = super().complete(messages, response_format, max_tokens, timeout)
