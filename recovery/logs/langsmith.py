@@ -12,7 +12,7 @@ from recovery.logs import payloads
 from recovery.logs.assembly import span_trace
 from recovery.logs.files import as_dict, as_list, first, label, objects, text_of
 from recovery.logs.importer import Found, LoggedTrace
-from recovery.logs.pages import missing_pages
+from recovery.logs.pages import REMEDY, missing_pages, skipped_supersteps
 from recovery.logs.results import error_from
 from recovery.logs.spans import Kind, Span, seconds
 from recovery.values import Usage
@@ -25,7 +25,7 @@ _KINDS: dict[str, Kind] = {
 }
 _SELECTS = (
     "ID, TRACE_ID, PARENT_RUN_IDS, NAME, RUN_TYPE, START_TIME, END_TIME, INPUTS, OUTPUTS, ERROR, "
-    "METADATA and EXTRA"
+    "METADATA, EXTRA and TOTAL_TOKENS"
 )
 
 
@@ -44,7 +44,8 @@ def find(records: list[dict[str, Any]]) -> list[Found]:
     for run in runs:
         traces[label(run.get("trace_id")) or _root(run["id"], parents, roots)].append(run)
     warnings = missing_pages(pages) if runs else []
-    return [Found(key, partial(_build, members, warnings)) for key, members in traces.items()]
+    build = partial(_build, warnings=warnings, is_paged=len(pages) > 1)
+    return [Found(key, partial(build, members)) for key, members in traces.items()]
 
 
 def _flattened(runs: list[dict[str, Any]], parent: str) -> Iterator[dict[str, Any]]:
@@ -69,9 +70,29 @@ def _root(run: str, parents: dict[str, str], known: dict[str, str]) -> str:
     return root
 
 
-def _build(runs: list[dict[str, Any]], warnings: list[str]) -> LoggedTrace:
+def _build(runs: list[dict[str, Any]], warnings: list[str], is_paged: bool) -> LoggedTrace:
     runs = sorted(runs, key=lambda run: label(run.get("dotted_order")))
-    return span_trace(map(_span, runs), source="langsmith", warnings=warnings)
+    spans = list(map(_span, runs))
+    if is_paged:
+        warnings = warnings or _missing_runs(runs) or skipped_supersteps(spans)
+    return span_trace(spans, source="langsmith", warnings=warnings)
+
+
+def _missing_runs(runs: list[dict[str, Any]]) -> list[str]:
+    """A warning if a run lists children, or sums up tokens, that no other run accounts for."""
+    listed = {label(child) for run in runs for child in as_list(run.get("child_run_ids"))}
+    if absent := listed - {run["id"] for run in runs}:
+        return [f"The export lacks {len(absent)} of the runs that it names, {REMEDY}"]
+    tokens = {run["id"]: int(payloads.number(run.get("total_tokens"))) for run in runs}
+    whole = sum(tokens[run["id"]] for run in runs if not run["parent_run_id"])
+    held = sum(tokens[run["id"]] for run in runs if _counts_own_tokens(run))
+    if held < whole:
+        return [f"The export's calls hold {held:,} of the trace's {whole:,} tokens, {REMEDY}"]
+    return []
+
+
+def _counts_own_tokens(run: dict[str, Any]) -> bool:
+    return label(run.get("run_type")).lower() not in ("chain", "parser", "prompt")
 
 
 def _span(run: dict[str, Any]) -> Span:

@@ -255,6 +255,25 @@ def test_a_missing_page_is_reported(write, log):
     assert "every page" in diagnose(write(log(langsmith_runs()))).warnings[0]
 
 
+def three_nodes(sign):
+    """A page for each node; the first also holds the root. One `sign` tells of all three."""
+    totals = {"children": {"child_run_ids": ["n1", "n2", "n3"]}, "tokens": {"total_tokens": 30}}
+    pages = [[{"id": "root", "run_type": "CHAIN", **totals.get(sign, {})}], [], []]
+    for at, runs in enumerate(pages, 1):
+        metadata = {"langgraph_node": "ask", "langgraph_step": at} if sign == "steps" else {}
+        run = {"id": f"n{at}", "name": "ask", "run_type": "LLM", "parent_run_ids": ["root"]}
+        runs.append({**run, "metadata": metadata, "total_tokens": 10, "outputs": {"text": "Hi."}})
+    return [page(pages[0], "second"), page(pages[1], "third"), page(pages[2])]
+
+
+@pytest.mark.parametrize("sign", ["children", "tokens", "steps"])
+def test_a_lost_middle_page_is_told_by_what_the_others_say_of_it(write, sign):
+    pages = three_nodes(sign)
+
+    assert read_log(write(pages)).warnings == []
+    assert "every page" in read_log(write([pages[0], pages[2]])).warnings[0]
+
+
 def test_a_query_that_selected_no_fields_is_told_which(write):
     with pytest.raises(UsageError, match=r"selects.*RUN_TYPE"):
         read_log(write(page([{"id": "root"}])))
