@@ -30,6 +30,11 @@ def test_the_turn_that_made_up_the_answer_outranks_an_earlier_one():
     assert suspect.confidence < 0.8
 
 
+def test_a_message_about_a_placeholder_is_not_said_to_have_made_one_up():
+    suspect = top(("Bo", "The register lists that name only as a placeholder for new masts."))
+    assert suspect.kind != "invented_result" and "make up" not in suspect.reason
+
+
 def test_the_worker_outranks_whoever_hands_out_the_work():
     suspect = top(
         ("Lead (-> Scout)", "Please look through the harbour register for that vessel."),

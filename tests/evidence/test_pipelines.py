@@ -327,3 +327,16 @@ def test_a_secret_that_a_step_changed_is_not_spelt_out(diagnose):
     graph = relay(brief=lambda text: text.replace("Hunter2024x", "Other9999z"))
     found = diagnose(graph, {"task": "region: Lisbon; password: Hunter2024x"}, "")
     assert "hunter2024x" not in str([(each.reason, each.hint) for each in found.suspects]).lower()
+
+
+@pytest.mark.parametrize(
+    ("reply", "admits"),
+    [
+        ("The page is down, so I used a placeholder for the address.", True),
+        ("Assuming the usual address, it is the old harbour.", True),
+        ("That site is often used as a placeholder in manuals.", False),
+    ],
+)
+def test_only_an_admission_is_called_making_up(diagnose, reply, admits):
+    graph = chain(State, writer=agent("task", "draft", reply))
+    assert ("made up" in diagnose(graph, {"task": "Find the site."}, "").top.reason) is admits

@@ -13,7 +13,7 @@ from recovery.attribution.evidence.logs.messages import AgentMessage, Log
 from recovery.attribution.evidence.text import text_of
 from recovery.values import ToolCall
 
-ASSUMES = re.compile(
+_ASSUMES = re.compile(
     r"\b(?:assum(?:e|ed|ing|ption)|hypothetical\w*|simulat(?:e|ed|ing)|placeholder|suppose"
     r"|(?:sample|example|dummy|mock|synthetic) (?:data|values?)|educated guess)\b",
     re.I,
@@ -129,7 +129,7 @@ FEATURES = {
     ),
     "fails": Feature(_each(_fails), "execution_failed", "What it ran failed or came back empty."),
     "assumes": Feature(
-        _first(lambda message: message.acts and ASSUMES.search(message.text)),
+        _first(lambda message: message.acts and _ASSUMES.search(message.text)),
         "invented_result",
         "It was the first to assume or make up what it needed.",
     ),

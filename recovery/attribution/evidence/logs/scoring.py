@@ -9,8 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from recovery.attribution.evidence.clue import Clue
-from recovery.attribution.evidence.logs.features import ASSUMES, FEATURES, measure
+from recovery.attribution.evidence.logs.features import FEATURES, measure
 from recovery.attribution.evidence.logs.messages import AgentMessage, read
+from recovery.attribution.evidence.making_up import making_up
 from recovery.attribution.evidence.text import quote, text_of
 from recovery.values import Trace
 
@@ -47,7 +48,10 @@ def likely_messages(trace: Trace, weights: Weights | None) -> list[tuple[float, 
 
 
 def _describe(message: AgentMessage, row: Mapping[str, float], weights: Weights) -> Clue:
-    telling = [name for name in row if FEATURES[name].reason and row[name] >= 0.3]
+    # Any talk of assumptions raises the odds, but only an admission can be given as the reason.
+    assumed = making_up(message.text) if "assumes" in row else None
+    shown = [name for name in row if name != "assumes" or assumed]
+    telling = [name for name in shown if FEATURES[name].reason and row[name] >= 0.3]
     telling.sort(key=lambda name: -weights[name] * row[name])
     plain = (
         "It does the work that later messages build on."
@@ -58,7 +62,6 @@ def _describe(message: AgentMessage, row: Mapping[str, float], weights: Weights)
         plain = "It took part, and the log does not hold what it said."
     reason = " ".join(FEATURES[name].reason for name in telling[:2]) or plain
     kind = next((FEATURES[name].kind for name in telling if FEATURES[name].kind), "")
-    assumed = ASSUMES.search(message.text) if "assumes" in row else None
     quotes = [quote(message.text, assumed[0] if assumed else "")]
     calls = [call for step in [message.step, *message.answers] for call in step.tool_calls]
     tool = None

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.data_flow import DataFlow
+from recovery.attribution.evidence.making_up import making_up
 from recovery.attribution.evidence.roles import reviews
 from recovery.attribution.evidence.text import quote
 from recovery.detect.detectors.malformed_call import request_problem
 from recovery.detect.detectors.repetition import repeated_passage
 from recovery.detect.wording import giving_up, is_error_text
 from recovery.values import Step
-
-_MAKES_UP = re.compile(
-    r"\b(?:I(?:'ll| will)? (?:assume|guess)|let's assume|assuming|hypothetical|placeholder"
-    r"|lorem ipsum|(?:sample|dummy|mock|made-up) (?:data|values))\b",
-    re.I,
-)
 
 
 def replies(view: DataFlow) -> Iterator[Clue]:
@@ -73,7 +67,7 @@ def _fault(view: DataFlow, step: Step) -> Clue | None:
         return Clue(step, 0.5, "model_error", "Its reply is the text of an error.", quotes)
     if said := giving_up(reply):
         return Clue(step, 0.4, "stopped_early", "It gave up on its task.", (quote(reply, said[0]),))
-    if (said := _MAKES_UP.search(reply)) and said[0].lower() not in texts.saw:
+    if (said := making_up(reply)) and said[0].lower() not in texts.saw:
         reason = "It says that it assumed or made up what it needed."
         return Clue(step, 0.4, "invented_result", reason, (quote(reply, said[0]),))
     return None
