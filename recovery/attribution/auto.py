@@ -2,8 +2,12 @@
 
 The judge sees evidence's ranking and the repairs that failed, and writes each suspect's guidance.
 The method is `search` if the trace is over twice the window and the budget allows four requests,
-else `all-at-once`. A request takes at most 16,000 tokens. The judge's suspects come first and
-evidence's follow; where both name a step, its confidence rises.
+else `all-at-once`. A request takes at most 16,000 tokens.
+
+The judge raises the confidence of the steps that it names, and all are then ranked again. In a log,
+evidence's confidences are fitted to labels, and the judge can at most double one: it decides a
+close call and overturns no clear lead. In a live run they are uncalibrated and a repair tests the
+choice, so there the judge may lead alone.
 """
 
 from __future__ import annotations
@@ -25,6 +29,7 @@ _MOST_TOKENS = 16_000
 _TOLERABLE_CUT = 2
 # Models overstate their confidence; alone, a judge never makes a suspect decisive.
 _JUDGE_ALONE = 0.7
+_LEAST_WEIGHT = 0.01
 _SOLID_EVIDENCE = 0.5
 
 
@@ -59,17 +64,28 @@ def weigh(session: JudgeSession) -> tuple[str, Opinion]:
         question = "Which step caused the failure? The checks may be wrong."
         weights = dict.fromkeys(list(ranking)[:3], FOCUS / 4)
         method, found = "all-at-once", ask_for_suspects(session, question, weights=weights)
-    if found.obstacle and ranking and is_live(session.trace):
+    if found.obstacle and ranking:
         session.warnings.append(f"The judge thinks that {found.obstacle}.")
         return method, Opinion()
     if not found.suspects:
         return method, found
-    judged = [_merge(suspect, ranking.get(suspect.step)) for suspect in found.suspects]
-    return method, Opinion(ranked([*judged, *ranking.values()]))
+    live = is_live(session.trace)
+    judged = {each.step: _merge(each, ranking.get(each.step), live) for each in found.suspects}
+    suspects = [*judged.values(), *(each for each in ranking.values() if each.step not in judged)]
+    # Evidence does not know that a repair of its first suspect has failed, and the judge does.
+    if next(iter(ranking), None) not in repaired_steps(session.trace, session.context):
+        suspects.sort(key=lambda each: -each.confidence)
+    if not live and suspects[0].step not in judged:
+        session.warnings.append(
+            f"The judge blames step {found.suspects[0].step}, but evidence outweighs it. "
+            f"The method {method!r} gives the judge's opinion alone."
+        )
+    return method, Opinion(ranked(suspects))
 
 
-def _merge(judged: Suspect, ranked_suspect: Suspect | None) -> Suspect:
-    confidence = judged.confidence * _JUDGE_ALONE
+def _merge(judged: Suspect, ranked_suspect: Suspect | None, live: bool) -> Suspect:
+    support = ranked_suspect.confidence if ranked_suspect else _LEAST_WEIGHT
+    confidence = judged.confidence * (_JUDGE_ALONE if live else support)
     if ranked_suspect is None:
         return judged.model_copy(update={"confidence": confidence})
     # What was observed, such as a malformed call, outranks an opinion of it.

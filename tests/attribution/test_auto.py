@@ -59,6 +59,22 @@ def test_the_judge_weighs_the_leads_and_they_stay_behind_its_own(server, diagnos
     assert diagnosis.suspects[0].confidence < 0.8
 
 
+def test_in_a_log_the_judge_decides_a_close_call_and_overturns_no_clear_lead(diagnose, leads):
+    leads[1] = suspect(4, 0.3)
+    close = diagnose(chat(), "auto")
+    assert (steps(close), close.warnings) == ([4, 7], [])
+
+    leads[1] = suspect(4, 0.15)
+    clear = diagnose(chat(), "auto")
+    assert steps(clear) == [7, 4] and clear.suspects[1].confidence > 0.15
+    assert "blames step 4" in clear.warnings[0]
+
+
+def test_in_a_live_run_strong_evidence_stays_ahead_of_the_judge_alone(diagnose, leads):
+    leads[0] = suspect(7, 0.75)
+    assert steps(diagnose(chat(live=True), "auto")) == [7, 4, 2]
+
+
 def test_agreement_raises_confidence_and_keeps_an_observed_category(diagnose, leads):
     leads[0] = suspect(4, 0.6, Category.TOOL_CALL)
     best = diagnose(chat(live=True), "auto").suspects[0]
@@ -66,13 +82,14 @@ def test_agreement_raises_confidence_and_keeps_an_observed_category(diagnose, le
     assert best.confidence > 0.8
 
 
-def test_a_judges_obstacle_ends_a_live_run_only_if_evidence_has_nothing(server, diagnose, leads):
+@pytest.mark.parametrize("live", [True, False])
+def test_a_judges_obstacle_counts_only_if_evidence_has_nothing(server, diagnose, leads, live):
     server.answer = lambda request: reply(obstacle="unclear_intent")
-    kept = diagnose(chat(live=True), "auto")
+    kept = diagnose(chat(live=live), "auto")
     assert (steps(kept), kept.abstained) == ([7, 2], None)
     assert "does not say enough" in kept.warnings[0]
     leads.clear()
-    assert "does not say enough" in diagnose(chat(live=True), "auto").abstained
+    assert "does not say enough" in diagnose(chat(live=live), "auto").abstained
 
 
 def test_a_long_trace_is_searched_if_the_budget_allows(server, diagnose, leads):
