@@ -57,12 +57,10 @@ class Bank:
         self._asking: dict[str, threading.Lock] = defaultdict(threading.Lock)
         lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
         self._replies: dict[str, Json] = {each["id"]: each for each in map(json.loads, lines)}
-        self.used: set[str] = set()
 
     def reply(self, request: Json, sample: int) -> Json:
         id = f"{request_key(request)}/{sample}"
         with self._lock:
-            self.used.add(id)
             asking = self._asking[id]
         with asking:
             if id not in self._replies:

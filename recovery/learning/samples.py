@@ -63,6 +63,12 @@ class Sample:
         return sum(len(call.reply) for call in self.calls) <= _SHORT
 
     @property
+    def certainty(self) -> float | None:
+        """That of a short reply. Prose always holds an unlikely word, which means nothing."""
+        known = [call.certainty for call in self.calls if call.certainty is not None]
+        return min(known) if known and self.is_reply_short else None
+
+    @property
     def is_answer(self) -> bool:
         return self.is_reply_short or 0 < len(_text(self.step.output)) <= _SHORT
 

@@ -32,7 +32,7 @@ def can_wait_out(failure: Failure | None) -> bool:
 
 def is_wait(failure: Failure | None, repair: Repair | None) -> bool:
     """Whether this answer to this failure is a wait."""
-    if repair is None or repair.action != "retry" or repair.rule == RESUMED:
+    if repair is None or not repair.is_redraw or repair.rule == RESUMED:
         return False
     return can_wait_out(failure) and not (repair.changes or repair.restart)
 

@@ -29,18 +29,22 @@ class Shape:
     trials: int
     """For each task. Each has its own order of replies, and so its own first attempt."""
     logprobs: bool = False
+    """Whether the workflow asks the provider for log-probabilities."""
 
     def numbers(self, *, tuning: bool) -> range:
         first, count = (FIRST_TUNING, self.tuning) if tuning else (FIRST_REPORTING, self.reporting)
         return range(first, first + count)
 
 
+_unnamed = partial(branches.task, named=False)
 SHAPES = {
     shape.name: shape
     for shape in (
         Shape("branches-named", "branches", partial(branches.task, named=True), 8, 16, 4),
-        Shape("branches-bare", "branches", partial(branches.task, named=False), 8, 16, 4),
+        Shape("branches-bare", "branches", _unnamed, 8, 16, 4),
+        Shape("branches-bare-logprobs", "branches", _unnamed, 8, 16, 4, logprobs=True),
         Shape("agents", "agents", lambda number, _: agents.task(number), 4, 12, 2),
         Shape("chain", "chain", chain.task, 8, 14, 4),
+        Shape("chain-logprobs", "chain", chain.task, 8, 14, 4, logprobs=True),
     )
 }

@@ -33,6 +33,8 @@ _ONLY_WORDING = 0.8
 """That any wording of a step's prose will do, if one does. For an answer it is the complement."""
 _SAME_MISTAKE = 0.6
 """That a second wrong draw repeats the first."""
+_CALIBRATED = 0.9
+"""How far an answer's own probability is trusted: even a sure model errs, and a guess may hit."""
 _REMEMBERED = 8
 """The latest failures that must be explained. The work doubles with each."""
 _UNSUSPECTED = 16
@@ -213,6 +215,7 @@ class Belief:
             if (key := (sample.value, named) if names else said) not in counted:
                 counted.add(key)
                 yield sample.value, _SURE if named else _odds_ratio(suspect, len(suspects))
+        yield from _own_doubts(seen)
         best = min(seen, key=lambda sample: _complaints(self._attempts[sample.attempt]))
         fewest = _complaints(self._attempts[best.attempt])
         worse = {s.value for s in seen if _complaints(self._attempts[s.attempt]) > fewest}
@@ -261,6 +264,13 @@ def _with_the_unsuspected(attempt: Attempt) -> dict[StepId, Suspect]:
 
 def _draws(seen: Sequence[Sample]) -> list[Sample]:
     return [sample for sample in seen if sample.is_drawn]
+
+
+def _own_doubts(seen: Sequence[Sample]) -> Iterator[tuple[str, float]]:
+    """The model's odds against each answer, where the provider gave its log-probabilities."""
+    for value, certainty in {s.value: s.certainty for s in seen if s.certainty is not None}.items():
+        trusted = min(max(certainty, 1 - _CALIBRATED), _CALIBRATED)
+        yield value, (1 - trusted) / trusted
 
 
 def _odds_ratio(suspect: Suspect | None, among: int) -> float:
