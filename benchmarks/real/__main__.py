@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -40,6 +41,7 @@ def measure_all(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def benchmark(options: argparse.Namespace) -> None:
+    logging.getLogger("recovery").setLevel(logging.CRITICAL)  # Runs are expected to fail here.
     rows = list(measure_all(options))
     if options.previous:
         rows += previous_rows(options.previous, _shared_arguments(options))

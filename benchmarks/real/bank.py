@@ -20,7 +20,7 @@ from demos.chat import Json, ToolCallingChat, load_litellm
 from recovery.errors import UsageError
 
 SAMPLES = 6
-"""Replies for each request: one for the first attempt, and one for each of five repairs."""
+"""The replies to a request that each trial takes in its own order. Any more follow those."""
 _SETTINGS = {"temperature": 0.7, "max_tokens": 80}
 
 Server = Callable[[Json], Json]
@@ -142,7 +142,7 @@ class BankedChat(ToolCallingChat):
         with self._lock:
             draw = self.first_sample + self._sent[key]
             self._sent[key] += 1
-        if draw < SAMPLES and (self.shuffled is None or key in self.shuffled):
+        if 0 <= draw < SAMPLES and (self.shuffled is None or key in self.shuffled):
             draw = random.Random(f"{key}/{self.trial}").sample(range(SAMPLES), SAMPLES)[draw]
         try:
             reply = self.bank.reply(request, draw)

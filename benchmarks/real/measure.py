@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.real.arms import ARMS, Result, Trial
-from benchmarks.real.bank import SAMPLES, Bank, BankedChat
+from benchmarks.real.bank import Bank, BankedChat
 from benchmarks.real.shapes import Shape
+from benchmarks.real.shapes.task import SCREENINGS
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Row:
 def failed_trials(shape: Shape, number: int, bank: Bank) -> dict[int, Trial]:
     """The task's trials whose first attempt fails, by their seeds."""
     # Questions are screened on replies that no trial draws, which leaves the trials unbiased.
-    screen = BankedChat(bank=bank, first_sample=SAMPLES)
+    screen = BankedChat(bank=bank, first_sample=-SCREENINGS)
     try:
         task = shape.task(number, screen)
     finally:

@@ -126,6 +126,8 @@ class Pending:
         self._pacer = plan.pacer if is_sent else None
         self.native_reason: tuple[str, str] | None = (plan.recording or {}).get("native_reason")
         """The provider's finish reason and what LiteLLM made of it, where those differ."""
+        self._vote = plan.vote if is_sent and self._provider is None else None
+        self._outvoted: list[tuple[Any, Usage]] = []
         self._switched = False
         self._finished = False
         if plan.recording is not None and "switched_to" in plan.recording:
@@ -198,6 +200,23 @@ class Pending:
         except BaseException as error:
             await self.afinish(read, error)
             raise
+
+    def is_outvoted(self, read: Callable[[], Reply]) -> bool:
+        """Whether to leave this reply unused and send the request again. See `Vote`."""
+        vote, call = self._vote, self.call
+        if vote is None or len(call.outvoted) + 1 >= vote.draws:
+            return False
+        try:
+            reply = read()
+        except Exception:
+            return False  # `finish` reports it.
+        is_answer = reply.text and reply.recording and not reply.tool_requests
+        if not is_answer or reply.text in (*vote.answers, *call.outvoted):
+            return False
+        call.outvoted += (reply.text,)
+        self._count(reply)
+        self._outvoted.append((reply.recording, call.usage))
+        return True
 
     def follow(
         self, start: Callable[[], Iterator[T]], read: Callable[[list[T]], Reply]
@@ -309,21 +328,25 @@ class Pending:
             self._pacer.report(self._endpoint, call.error)
         if call.replayed:
             return True
-        call.usage = Usage(model_calls=self.requests)
+        call.usage, priced = Usage(model_calls=self.requests), True
         if reply.background_id:
             in_background[reply.background_id] = call
             for stale in list(in_background)[:-_MOST_IN_BACKGROUND]:
                 in_background.pop(stale, None)
-            return True
-        if error is not None and not (reply.text or reply.tool_requests or reply.input_tokens):
-            return True
-        return self._count(reply)
+        elif error is None or reply.text or reply.tool_requests or reply.input_tokens:
+            priced = self._count(reply)
+        if self._outvoted:
+            recordings, usages = zip(*self._outvoted, strict=True)
+            call.usage += Usage.total(usages)
+            call.recording = call.recording and {**call.recording, "outvoted": list(recordings)}
+        return priced
 
     def _stands_for_answer(self, tool: str) -> bool:
         return tool in self._forced_answer or self.is_answer(tool)
 
     def _count(self, reply: Reply) -> bool:
-        call, usage = self.call, self.call.usage
+        call = self.call
+        usage = call.usage = Usage(model_calls=self.requests)
         usage.input_tokens = reply.input_tokens or estimates.input_tokens(call, self.plan.trim_to)
         usage.output_tokens = reply.output_tokens or estimates.output_tokens(
             reply.text, reply.tool_requests

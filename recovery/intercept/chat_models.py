@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -124,12 +124,24 @@ class _Request:
 
     def replayed_chunks(self, result: ChatResult, *, async_api: bool) -> list[ChatGenerationChunk]:
         """The tokens that callbacks would have been shown."""
+        shown = self._shows(async_api) == "tokens"
+        return [replies.as_chunk(result.generations[0])] if shown else []
+
+    def is_outvoted(self, result: ChatResult, *, async_api: bool) -> bool:
+        """A reply that callbacks were shown as it came cannot be taken back."""
+        if self.plan.vote is None or self._shows(async_api):
+            return False
+        return self.pending.is_outvoted(lambda: replies.read(result))
+
+    def _shows(self, async_api: bool) -> Literal["events", "tokens"] | None:
+        """What callbacks see of a reply while it is written."""
+        if self.run_manager is None:
+            return None
         asked = {"async_api": async_api, "run_manager": self.run_manager, **self.options}
         events = getattr(self.model, "_should_use_protocol_streaming", None)
-        if self.run_manager is None or (events and events(**asked)):
-            return []
-        streams = self.model._should_stream(**asked)
-        return [replies.as_chunk(result.generations[0])] if streams else []
+        if events and events(**asked):
+            return "events"
+        return "tokens" if self.model._should_stream(**asked) else None
 
 
 def _settings(model: BaseChatModel) -> dict[str, Any]:
@@ -164,6 +176,8 @@ def _generate(generate: Original, /, *args: Any, **kwargs: Any) -> Any:
         return result
 
     result = request.pending.send(send)
+    while request.is_outvoted(result, async_api=False):
+        result = request.pending.send(send)
     request.pending.finish(lambda: replies.read(result))
     return result
 
@@ -201,6 +215,8 @@ async def _asend(generate: Original, request: _Request) -> ChatResult:
         return result
 
     result = await request.pending.asend(send)
+    while request.is_outvoted(result, async_api=True):
+        result = await request.pending.asend(send)
     await request.pending.afinish(lambda: replies.read(result))
     return result
 

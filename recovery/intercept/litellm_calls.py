@@ -96,8 +96,14 @@ class _Request:
         return response
 
     def follow(self, response: Any) -> _Stream | None:
-        streams = hasattr(response, "__next__") or hasattr(response, "__anext__")
-        return _Stream(self.pending, response) if streams else None
+        return _Stream(self.pending, response) if _is_stream(response) else None
+
+    def is_outvoted(self, response: Any) -> bool:
+        return not _is_stream(response) and self.pending.is_outvoted(lambda: _read(response))
+
+
+def _is_stream(response: Any) -> bool:
+    return hasattr(response, "__next__") or hasattr(response, "__anext__")
 
 
 def _group(router: Any, target: str) -> str | None:
@@ -133,7 +139,9 @@ def _call(request: _Request) -> Any:
     if pending.plan.recording is not None:
         response = pending.send(request.replay)
     else:
-        response = pending.send(lambda: request.send(litellm.completion))
+        response = pending.send(send := lambda: request.send(litellm.completion))
+        while request.is_outvoted(response):
+            response = pending.send(send)
     if (stream := request.follow(response)) is not None:
         return stream
     pending.finish(lambda: _read(response))
@@ -145,7 +153,9 @@ async def _acall(request: _Request) -> Any:
     if pending.plan.recording is not None:
         response = pending.send(request.replay)
     else:
-        response = await pending.asend(lambda: request.send(litellm.acompletion))
+        response = await pending.asend(send := lambda: request.send(litellm.acompletion))
+        while request.is_outvoted(response):
+            response = await pending.asend(send)
     if (stream := request.follow(response)) is not None:
         return stream
     await pending.afinish(lambda: _read(response))

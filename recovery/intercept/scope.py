@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from recovery.values import Effect, Error, ModelCall, ToolCall
+    from recovery.values.repair import Vote
 
 
 class Stop(BaseException):
@@ -42,6 +43,7 @@ class ModelPlan:
     error: Exception | None = None
     """An injected error, raised in place of the request."""
     pacer: Pacer | None = None
+    vote: Vote | None = None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -173,8 +174,11 @@ def _request(request: Original, client: Any, cast_to: Any, options: Any, **keywo
         return result
     exchange = _Exchange(scope, api, client, options)
     pending, listener = exchange.pending, exchange.listener
+    send = partial(exchange.send, request, cast_to, keywords)
     with Setting(_listener, (client, listener)):
-        result = pending.send(lambda: exchange.send(request, cast_to, keywords), listener.read)
+        result = pending.send(send, listener.read)
+        while listener.is_outvoted():
+            result = pending.send(send, listener.read)
     if not listener.waiting:
         pending.finish(listener.read)
     return result
@@ -191,10 +195,11 @@ async def _arequest(
         return result
     exchange = _Exchange(scope, api, client, options)
     pending, listener = exchange.pending, exchange.listener
+    send = partial(exchange.send, request, cast_to, keywords)
     with Setting(_listener, (client, listener)):
-        result = await pending.asend(
-            lambda: exchange.send(request, cast_to, keywords), listener.read
-        )
+        result = await pending.asend(send, listener.read)
+        while listener.is_outvoted():
+            result = await pending.asend(send, listener.read)
     if not listener.waiting:
         await pending.afinish(listener.read)
     return result

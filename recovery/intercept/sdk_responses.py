@@ -37,6 +37,14 @@ class Listener:
             return replies.read_events(self._api, self._events)
         return replies.read_body(self._api, json.loads(self._buffer)) if self._ended else Reply()
 
+    def is_outvoted(self) -> bool:
+        """If so, the reply is forgotten. One that the caller has yet to read never is."""
+        if self.waiting or not isinstance(self.pending, Pending):
+            return False
+        if outvoted := self.pending.is_outvoted(self.read):
+            self._buffer, self._ended = b"", False
+        return outvoted
+
     def attach(self, response: Any, *, streamed: bool) -> None:
         self._streamed = streamed
         if not streamed and hasattr(response, "_content"):

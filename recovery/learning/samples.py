@@ -53,6 +53,12 @@ class Sample:
     """False if it was kept or replayed, and so tells nothing new."""
     is_altered: bool
     """A repair had changed its request, as guidance or another model does."""
+    outvoted: int | None = None
+    """For a reply that its step never saw, its position in the call's `outvoted`."""
+
+    @property
+    def is_used(self) -> bool:
+        return self.outvoted is None
 
     @property
     def model(self) -> str:
@@ -66,7 +72,7 @@ class Sample:
     def certainty(self) -> float | None:
         """That of a short reply. Prose always holds an unlikely word, which means nothing."""
         known = [call.certainty for call in self.calls if call.certainty is not None]
-        return min(known) if known and self.is_reply_short else None
+        return min(known) if known and self.is_used and self.is_reply_short else None
 
     @property
     def is_answer(self) -> bool:
@@ -86,11 +92,15 @@ def samples(attempts: Sequence[Attempt], places: Container[StepId]) -> Iterator[
             said = [(each.reply, _requested(each)) for each in calls]
             wrote = [step.output or said, step.goto, step.error and step.error.message]
             wording = digest(said or wrote)
+            is_altered = place(step) in altered or any(call.guidance for call in calls)
+            for position, reply in enumerate(calls[0].outvoted if calls and not step.kept else ()):
+                unused = digest([(reply, [])])
+                value = values.setdefault((request, unused), unused)
+                yield Sample(at, step, calls, request, value, unused, True, is_altered, position)
             is_new = (request, wording) not in values
             # A reply that comes again is the same sample, even if its step adds a timestamp.
             value = values.setdefault((request, wording), digest(wrote))
             ran = not step.kept and not (calls and all(call.replayed for call in calls))
-            is_altered = place(step) in altered or any(call.guidance for call in calls)
             yield Sample(at, step, calls, request, value, wording, is_new or ran, is_altered)
 
 

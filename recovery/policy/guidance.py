@@ -132,7 +132,8 @@ def guide(situation: Situation, step: Step, **options: Any) -> Change:
         return Change(step=step.index, guidance=guidance)
     # Where the hint was all that there was to say, little is left without it.
     only_hint = guidance == hint and situation.suspect and situation.suspect.circumstantial
-    lasting = _CARE if only_hint else write_guidance(situation, step, **options)
+    least = _reminder(situation, step) or _CARE
+    lasting = least if only_hint else write_guidance(situation, step, **options)
     return Change(step=step.index, guidance=guidance, fallback=lasting)
 
 
@@ -169,7 +170,7 @@ def write_guidance(
         parts += _calls_made(situation, in_full=bool(old))
     if planning and old:
         parts.append("Write a new plan.")
-    parts += _requests(situation, step, hint)
+    parts += _requests(situation, step, hint or _reminder(situation, step))
     if told:
         parts.append("Keep your format; do not mention this note.")
     return "\n".join([*advised, *parts])
@@ -205,6 +206,12 @@ def _failures(situation: Situation, step: Step | None) -> list[str]:
     for text in [text for text in dict.fromkeys(before) if text not in (now, _WORDLESS)][-2:]:
         parts.append(f"Before that, it failed with:\n{quote(text, MAX_REMARK)}")
     return parts
+
+
+def _reminder(situation: Situation, step: Step | None) -> str | None:
+    suspect = situation.suspect
+    is_its_own = suspect and step and suspect.step == step.index
+    return remark(suspect.reminder) if suspect and suspect.reminder and is_its_own else None
 
 
 def _hint(situation: Situation, step: Step) -> str | None:

@@ -77,12 +77,14 @@ class ActiveChanges:
             repair, trace = attempt.repair, failed.trace
             assert repair is not None
             for change in repair.changes:
-                if change.step is not None and change.sample is None:
+                if change.step is not None and not (change.sample or change.vote):
                     self._withdraw_guidance(trace, trace.steps[change.step])
             if not is_wait(failed.failure, repair):
                 self._lapse_hints(trace, repair)
             self.newest = []
             for change in repair.changes:
+                if change.vote and attempt is not attempts[-1]:
+                    continue
                 target = None
                 if change.step is not None:
                     target = Target.of(trace, trace.steps[change.step])
@@ -124,6 +126,8 @@ def plan_for(changes: Sequence[Change], model: str) -> ModelPlan:
             plan = replace(plan, model=change.model)
         if change.trim_to:
             plan = replace(plan, trim_to=change.trim_to)
+        if change.vote:
+            plan = replace(plan, vote=change.vote)
     texts = dict.fromkeys(change.guidance for change in changes if change.guidance)
     # Two visits of one node may be guided at once, with texts of which one says all and more.
     lines = {text: set(text.splitlines()) for text in texts}

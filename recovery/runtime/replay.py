@@ -31,7 +31,7 @@ class Replay:
         for change in latest.changes if latest else ():
             if change.sample is not None:
                 number, index = change.sample
-                self._choose(attempts[number - 1].trace, index)
+                self._choose(attempts[number - 1].trace, index, change.outvoted)
         if latest is None or latest.restart:
             return
         blamed: list[Target] = []
@@ -47,9 +47,15 @@ class Replay:
                 if not any(target.covers(trace, step) for target in blamed):
                     self._add_discarded(step)
 
-    def _choose(self, trace: Trace, index: int) -> None:
+    def _choose(self, trace: Trace, index: int, outvoted: int | None) -> None:
         for step in (trace.steps[index], *trace.within(trace.steps[index])):
-            self._chosen[step.lane, step.visit] = [c for c in step.model_calls if c.recording]
+            self._chosen[step.lane, step.visit] = [
+                call.model_copy(update={"recording": call.recording["outvoted"][outvoted]})
+                if call.outvoted and outvoted is not None
+                else call
+                for call in step.model_calls
+                if call.recording
+            ]
 
     def _add_discarded(self, step: Step) -> None:
         """Later attempts are added first, and hide what the same step was told before."""

@@ -62,6 +62,8 @@ class Suspect(Value):
     """The reason tells why the step is suspected, not what it did wrong, so no model is told it."""
     hint: str | None = None
     """What the step should do. Its model is told this and not the reason, which it might copy."""
+    reminder: str | None = None
+    """What the step should do whatever its input. Its model is told this where no hint applies."""
     named: bool = False
     """The failure itself says that this branch's result is wrong."""
 

@@ -8,10 +8,19 @@ from recovery.values.diagnosis import Suspect
 from recovery.values.trace import Value
 
 
+class Vote(Value):
+    """A step's model is asked again on the spot until it gives an answer for the second time."""
+
+    answers: tuple[str, ...]
+    """Those that it gave in earlier attempts."""
+    draws: int
+    """The most requests to make. The last reply is used, whether or not it had come before."""
+
+
 class Change(Value):
     """How one step, the steps inside it and its node's later visits run differently.
 
-    It replaces the guidance that the step had, unless it names a `sample`.
+    It replaces the guidance that the step had, unless it has a `sample` or a `vote`.
     """
 
     step: int | None
@@ -28,6 +37,10 @@ class Change(Value):
     """The most characters that a prompt's messages may hold together."""
     sample: tuple[int, int] | None = None
     """An earlier attempt's number, and a step of it whose replies answer the same requests."""
+    outvoted: int | None = None
+    """Which of that step's outvoted replies to take, in place of the one that it used."""
+    vote: Vote | None = None
+    """For this step in this attempt alone."""
 
     @property
     def alters(self) -> bool:
@@ -37,7 +50,7 @@ class Change(Value):
     def lapsed(self) -> Change:
         """This change, for a step whose input is no longer the same."""
         if self.fallback is None or self.guidance is None:
-            return self
+            return self.model_copy(update={"vote": None}) if self.vote else self
         return self.model_copy(update={"guidance": self.fallback, "fallback": None})
 
 

@@ -124,6 +124,8 @@ class ModelCall(Value):
     """In the provider's words, and `refusal` wherever the reply is one. See `ending`."""
     certainty: float | None = None
     """The probability of the reply's least likely token, if the workflow asked for those."""
+    outvoted: tuple[str, ...] = ()
+    """Replies that a repair drew before this one and did not use. `usage` includes them."""
     error: Error | None = None
     usage: Usage = Field(default_factory=Usage)
     replayed: bool = False

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from collections import Counter
 
@@ -55,7 +56,7 @@ def telemetry(caplog):
     yield telemetry
     assert [span.name for span in telemetry.started if span.end_time is None] == []
     complaints = [r.getMessage() for r in caplog.get_records("call") if r.levelname != "INFO"]
-    assert complaints == []
+    assert [text for text in complaints if not re.match(r"run \w+: (failed|escalated)", text)] == []
 
 
 def test_a_repaired_run_nests_under_the_caller_s_span(telemetry):

@@ -1,5 +1,6 @@
 """Fake models for the search's tests. Tokens are estimated from the texts' lengths."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +15,7 @@ class Replying(SimpleChatModel):
 
     script: Callable
     temperature: float | None = None
+    certainty: Callable | None = None
     prompts: list = []  # noqa: RUF012
     _llm_type = "replying"
 
@@ -22,6 +24,14 @@ class Replying(SimpleChatModel):
         with _lock:
             self.prompts.append(prompt)
             return self.script(prompt)
+
+    def _generate(self, *args, **kwargs):
+        result = super()._generate(*args, **kwargs)
+        reply = result.generations[0].message
+        if self.certainty:
+            token = {"token": reply.text, "logprob": math.log(self.certainty(reply.text))}
+            reply.response_metadata["logprobs"] = {"content": [token]}
+        return result
 
     def asked(self):
         """How often each question was asked. A question is the first line of a prompt."""

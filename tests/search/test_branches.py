@@ -108,13 +108,36 @@ def test_a_failure_that_says_what_is_wanted_is_passed_on(tmp_path):
     assert ["Lima should be a number" in prompt for prompt in model.guided()] == [True]
 
 
-def test_samples_of_two_attempts_are_combined_for_no_tokens(tmp_path):
-    model = sampling(draws(Oslo=["71", "100", "72"], Lima=["100", "85", "86"]))
+def test_an_outvoted_sample_is_taken_from_the_pool_for_no_tokens(tmp_path):
+    model = sampling(draws(Oslo=["71", "100", "71"]))
     result = run(fan_out(model), lambda state: not wrong(state), tmp_path)
     assert (result.status, result.output["answers"]) == ("recovered", dict.fromkeys(TOWNS, "100"))
-    assert model.asked()["Oslo"] == model.asked()["Lima"] == 2
+    assert model.asked()["Oslo"] == 3
     assert result.attempts[-1].usage.tokens == 0
     assert "gets its result from attempt" in " ".join(result.attempts[-1].repair.notes)
+
+
+def test_log_probabilities_point_at_the_branch_to_draw_again(tmp_path):
+    model = sampling(draws(Lima=["71", "100"]), certainty=lambda text: 0.2 + 0.79 * (text == "100"))
+    result = run(fan_out(model), lambda state: not wrong(state), tmp_path)
+    assert (result.status, result.repairs) == ("recovered", 1)
+    assert model.asked() == {"Oslo": 1, "Lima": 2, "Cairo": 1, "Perth": 1}
+
+
+def test_under_a_mute_check_each_branch_is_asked_until_an_answer_comes_twice(tmp_path):
+    model = sampling(draws(Oslo=["71", "100"], Lima=["100", "85", "100"]))
+    result = run(fan_out(model), lambda state: not wrong(state), tmp_path)
+    assert (result.status, result.repairs) == ("recovered", 1)
+    assert model.asked() == {"Oslo": 3, "Lima": 3, "Cairo": 2, "Perth": 2}
+    assert result.usage.model_calls == 10
+
+
+def test_a_vote_is_not_begun_on_a_budget_that_pays_for_one_draw(tmp_path):
+    whole = run(fan_out(sampling(draws())), lambda state: True, tmp_path).usage.tokens
+    model = sampling(draws(Oslo=["71", "100"], Lima=["100", "85", "100"]))
+    result = run(fan_out(model), lambda s: not wrong(s), tmp_path, budget={"tokens": whole})
+    assert max(model.asked().values()) == 2
+    assert result.usage.tokens <= 2 * whole
 
 
 def test_a_step_after_the_branches_reads_the_combined_samples(tmp_path):
@@ -128,7 +151,7 @@ def test_a_step_after_the_branches_reads_the_combined_samples(tmp_path):
 
 
 def test_the_pool_outlives_the_process(tmp_path):
-    model = sampling(draws(Oslo=["71", "100", "72"], Lima=["100", "85", "86"]))
+    model = sampling(draws(Oslo=["71", "100", "71"]))
     options = {"verify": lambda s: not wrong(s), "policy": {"mode": "approve"}}
     with Supervisor(fan_out(model), db=tmp_path / "runs.db", **options) as healer:
         result = healer.run({})

@@ -13,6 +13,7 @@ from demos.workflows.common import Graph
 from recovery import Verdict
 
 State = dict[str, Any]
+SCREENINGS = 2
 
 
 @dataclass(frozen=True)
@@ -36,4 +37,4 @@ def ask_for_number(llm: BaseChatModel, question: str) -> str:
 
 def can_answer(llm: BaseChatModel, question: str, answer: int) -> bool:
     """Whether one of two replies is right. No arm mends a question that is beyond the model."""
-    return any(ask_for_number(llm, question) == str(answer) for _ in range(2))
+    return any(ask_for_number(llm, question) == str(answer) for _ in range(SCREENINGS))

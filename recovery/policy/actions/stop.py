@@ -49,7 +49,7 @@ def stop_reason(situation: Situation, why: str) -> str:
 
 
 def _label(repair: Repair, trace: Trace) -> str:
-    aimed_at = {change.step for change in repair.changes} or set(repair.steps)
+    aimed_at = {each.step for each in repair.changes if not each.vote} or set(repair.steps)
     agents = dict.fromkeys(
         step.agent or step.node for step in trace.steps if step.index in aimed_at
     )

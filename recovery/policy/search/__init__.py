@@ -7,7 +7,7 @@
 | `moves` | Which offers do the effects and the budget allow, and what does the pool hold? |
 | `belief`, `rates` | Which values are right, and how likely is a new draw to be? |
 | `plan`, `flow` | Which moves together have the best chance for their tokens? |
-| `assembly` | What does the supervisor then do? |
+| `assembly`, `votes` | What does the supervisor then do? |
 
 `crossing`, `verdicts` and `incurable` hold the bounds: effects, a gate's no, and what no prompt
 can cure. Nothing here runs or remembers anything. It is all worked out from the run's attempts, so

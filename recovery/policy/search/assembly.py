@@ -16,7 +16,8 @@ from recovery.values import Attempt, Change, Repair, Step
 
 def reuse(sample: Sample, step: Step, attempts: Sequence[Attempt]) -> Change:
     """Put this sample from the pool in the place of a step of the failed attempt."""
-    return Change(step=step.index, sample=(attempts[sample.attempt].number, sample.step.index))
+    source = attempts[sample.attempt].number, sample.step.index
+    return Change(step=step.index, sample=source, outvoted=sample.outvoted)
 
 
 def assemble(

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -69,21 +69,25 @@ class Belief:
             self.pool[sample.request].append(sample)
             self.made_of[sample.attempt][place(sample.step)] = sample
         self.rates = Rates(map(_draws, self.pool.values()), past)
+        self._unexplored = {key for key, seen in self.pool.items() if len(_draws(seen)) == 1}
         explicable = [at for at, made in enumerate(self.made_of) if made][-_REMEMBERED:]
         self._bits = {at: 1 << bit for bit, at in enumerate(explicable)}
         self._hypotheses = {key: self._weigh(seen) for key, seen in self.pool.items()}
         self._total = self._explained(0, {}, ()) or 1.0
 
-    def chance(self, base: int, uses: Mapping[StepId, Use], after: Collection[StepId]) -> float:
+    def chance(
+        self, base: int, uses: Mapping[StepId, Use], after: Collection[StepId], recall: float
+    ) -> float:
         """That the attempt at `base` passes when it is made again with these uses.
 
         Its other steps stay as they were, but those in `after` are drawn again once a step
-        before them has changed.
+        before them has changed. A request's first redraw is also worth what it teaches: `recall`
+        is the chance that later repairs go back to a right value that it replaced.
         """
         kept: dict[StepId, Use] = {**self.made_of[base], **uses}
         if any(isinstance(use, Sample) for use in uses.values()) and self._was_tried(kept, after):
             return 0.0  # The steps after these have their own record, in that attempt.
-        return self._explained(base, kept, after) / self._total
+        return self._explained(base, kept, after, recall) / self._total
 
     def _was_tried(self, uses: Mapping[StepId, Use], but: Collection[StepId]) -> bool:
         wanted = {where: use for where, use in uses.items() if where not in but}
@@ -108,13 +112,16 @@ class Belief:
         now = self.made_of[-1][where]
         found = {
             (sample.request, sample.value): sample
-            for made in self.made_of
-            if (sample := made.get(where)) and sample.calls
-            if all(call.recording for call in sample.calls)
+            for request, seen in self.pool.items()
+            if request[0] == where
+            for sample in seen
+            if sample.calls and all(call.recording for call in sample.calls)
         }
         return [sample for key, sample in found.items() if key != (now.request, now.value)]
 
-    def _explained(self, base: int, uses: Mapping[StepId, Use], after: Collection[StepId]) -> float:
+    def _explained(
+        self, base: int, uses: Mapping[StepId, Use], after: Collection[StepId], recall: float = 0
+    ) -> float:
         """That every failure so far had a cause, and that all these uses give right values."""
         own = {sample.request: sample for sample in self.made_of[base].values()}
         # By the failures that are explained, and whether a value has changed.
@@ -128,6 +135,8 @@ class Belief:
                     now = "altered" if use.is_altered else "plain"  # Its guidance stays in force.
                 for each in self._hypotheses[request]:
                     passes, changes = _outcome(each, own[request], now) if now else (1.0, False)
+                    if isinstance(now, str) and each.right and request in self._unexplored:
+                        passes += (1 - passes) * recall
                     state = explained | each.explains, bool(after) and (changed or changes)
                     following[state] += weight * each.weight * passes
             states = {state: weight for state, weight in following.items() if weight}
@@ -142,12 +151,13 @@ class Belief:
         odds = self._prior_odds(first)
         only_wording = 1 - _ONLY_WORDING if first.is_answer else _ONLY_WORDING
         accounts = [
-            (values, only_wording),
+            (values, only_wording * self._scatters(draws)),
             (values[:1], (1 - only_wording) * self._predicts(draws, values[:1])),
             *(([value], odds * self._predicts(draws, [value])) for value in values[1:]),
             ([], odds * self._predicts(draws, [])),
         ]
-        evidence = list(self._evidence(seen))
+        used = [sample for sample in seen if sample.is_used]
+        evidence = list(self._evidence(used))
         weights = [
             weight * math.prod(ratio for value, ratio in evidence if value not in right)
             for right, weight in accounts
@@ -157,7 +167,7 @@ class Belief:
             _Hypothesis(
                 weight / sum(weights),
                 right,
-                sum({self._bits.get(s.attempt, 0) for s in seen if s.value not in right}),
+                sum({self._bits.get(s.attempt, 0) for s in used if s.value not in right}),
                 {
                     kind: self._next_right(draws, right, kind == "altered", latest)
                     for kind in ("plain", "altered")
@@ -174,14 +184,21 @@ class Belief:
             if draw.value in right:
                 likelihood *= is_right
                 continue
-            wrong = Counter(each.value for each in draws[:at] if each.value not in right)
-            varies = 1.0 if draw.is_altered else self.rates.varies(draw)
-            is_new = varies * (1 - _SAME_MISTAKE) if wrong else 1.0
-            share = (
-                wrong[draw.value] / wrong.total() * (1 - is_new) if draw.value in wrong else is_new
-            )
-            likelihood *= (1 - is_right) * share
+            wrong = [each for each in draws[:at] if each.value not in right]
+            likelihood *= (1 - is_right) * self._follows(draw, wrong)
         return likelihood
+
+    def _scatters(self, draws: Sequence[Sample]) -> float:
+        """The same, if every value is right. Prose then differs as a matter of course."""
+        answers = ((at, draw) for at, draw in enumerate(draws) if draw.is_answer)
+        return math.prod(self._follows(draw, draws[:at]) for at, draw in answers)
+
+    def _follows(self, draw: Sample, earlier: Sequence[Sample]) -> float:
+        """That a draw is this one of the earlier values, or a new one, with none the favourite."""
+        varies = 1.0 if draw.is_altered else self.rates.varies(draw)
+        is_new = varies * (1 - _SAME_MISTAKE) if earlier else 1.0
+        same = sum(each.value == draw.value for each in earlier)
+        return same / len(earlier) * (1 - is_new) if same else is_new
 
     def _next_right(
         self, draws: Sequence[Sample], right: Collection[str], altered: bool, answering: int
@@ -289,6 +306,8 @@ def _complaints(attempt: Attempt) -> float:
 
 def _can_tell_more(attempt: Attempt, suspect: Suspect | None) -> bool:
     """Whether guidance would say more than that the run, or this step, was wrong."""
-    if suspect and (suspect.guidance or suspect.hint or not suspect.circumstantial):
+    if suspect and (suspect.guidance or suspect.hint or suspect.reminder):
+        return True
+    if suspect and not suspect.circumstantial:
         return True
     return bool(attempt.failure and attempt.failure.message and not (suspect and suspect.named))

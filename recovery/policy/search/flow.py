@@ -58,7 +58,7 @@ class Prices:
         paid = Usage.total(attempt.usage for attempt in attempts)
         self.usd_per_token = paid.cost_usd / paid.tokens if paid.tokens else 0.0
         for step in (step for attempt in attempts for step in attempt.trace.steps):
-            if tokens := sum(call.usage.tokens for call in step.model_calls):
+            if tokens := sum(c.usage.tokens / (1 + len(c.outvoted)) for c in step.model_calls):
                 notes = sum(len(call.guidance or "") for call in step.model_calls)
                 self._tokens[place(step)] = max(tokens - notes / _CHARS_PER_TOKEN, tokens / 4)
         self._usual = fmean(self._tokens.values()) if self._tokens else 0.0

@@ -14,6 +14,7 @@ from recovery.policy.search.crossing import gambles_on_act, going_forward, unask
 from recovery.policy.search.history import History
 from recovery.policy.search.ladder import STOPS, Ladder, Stage
 from recovery.policy.search.plan import Move, Planner
+from recovery.policy.search.votes import with_votes
 from recovery.policy.situation import Action, Situation
 from recovery.values import Repair
 from recovery.values.budget import Balance
@@ -67,7 +68,10 @@ class Search:
         chosen = [move for _, move in offers if move in plan.moves.values()]
         redrawable = {move.suspect for move in joining if move.repair.is_redraw}
         after = {where for where in self._planner.after(plan) if where in redrawable}
-        return assemble(plan, chosen, self._belief, self._overall.attempts, after)
+        repair = assemble(plan, chosen, self._belief, self._overall.attempts, after)
+        if not ladder.is_best_first:
+            return repair
+        return with_votes(repair, plan, self._planner, self._belief, self._overall.attempts[-1])
 
     def _doubt(self, ladder: Ladder) -> float:
         where = _where(ladder)

@@ -41,7 +41,7 @@ class Move:
     """The sample from the pool that it puts in the step's place, if it draws none."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     """Moves to make on the attempt at `base`."""
 
@@ -66,24 +66,30 @@ class Planner:
         self._prices = Prices(attempts)
         self._tokens = cache(lambda base: self._prices.tokens(attempts[base].trace))
         self._dependents = cache(self._find_dependents)
+        self._uses, self._paid_for = cache(self._find_uses), cache(self._find_paid_for)
         self._guidance = cache(lambda move: guidance_tokens(move.repair, self._trace))
         whole = sum(tokens + _CALL for tokens in self._tokens(self.latest).values()) or _CALL
         self._price = whole / max(balance.repairs, 1)
+        self._recall = 1 - 1 / max(balance.repairs, 1)
 
     def alone(self, move: Move) -> Plan:
         return Plan(self.latest, {move.suspect: move})
 
-    def refusal(self, plan: Plan) -> str | None:
+    def refusal(self, plan: Plan, times: int = 1) -> str | None:
         """Why the budget could not see this plan to the end of the run, if so."""
-        tokens = self._cost(plan)
+        tokens = self._cost(plan) * times
         drawn = self._paid_for(plan)
         # Steps may run side by side, so only the longest is sure to be waited for.
         seconds = (s.seconds for s in self._trace.steps if place(s) in drawn)
         usd = tokens * self._prices.usd_per_token
         # The balance wants something left over, but a plan may take the very last token.
         return self._balance.refusal(
-            Cost(0, max(math.ceil(tokens) - 1, 0), usd, max(seconds, default=0.0))
+            Cost(0, max(math.ceil(tokens) - 1, 0), usd, max(seconds, default=0.0) * times)
         )
+
+    def times_affordable(self, plan: Plan, most: int) -> int:
+        """How many times over the budget could pay for the plan."""
+        return next((times for times in range(most, 1, -1) if not self.refusal(plan, times)), 1)
 
     def best(self, joining: Sequence[Move], alone: Sequence[Move]) -> Plan | None:
         """None if no affordable plan has any chance. The most doubted suspects come first."""
@@ -150,13 +156,16 @@ class Planner:
         tokens = self._cost(plan)
         if not plan.moves or self.refusal(plan):
             return -1, -tokens if plan.moves else -math.inf
-        chance = self._belief.chance(plan.base, self._uses(plan), self.after(plan))
+        uses, after = self._uses(plan), self.after(plan)
+        # A wrong draw costs more than a look in the pool if later draws were made on top of it.
+        recall = 0 if after & self._tokens(plan.base).keys() else self._recall
+        chance = self._belief.chance(plan.base, uses, after, recall)
         chance *= min(move.unasked for move in plan.moves.values())
         cost = tokens + _CALL * len(self._paid_for(plan)) + self._price
         # Rounding keeps the order of additions from deciding between equals.
         return float(f"{chance / cost:.9g}"), -tokens
 
-    def _uses(self, plan: Plan) -> dict[StepId, Use]:
+    def _find_uses(self, plan: Plan) -> dict[StepId, Use]:
         uses: dict[StepId, Use] = {}
         for suspect, move in plan.moves.items():
             aimed = (
@@ -165,7 +174,7 @@ class Planner:
             uses |= {where: _use(move) for where in aimed if where == suspect or where not in uses}
         return uses
 
-    def _paid_for(self, plan: Plan) -> set[StepId]:
+    def _find_paid_for(self, plan: Plan) -> set[StepId]:
         """The model steps that the plan may have to draw."""
         with_model = self._tokens(plan.base).keys()
         if any(move.repair.restart for move in plan.moves.values()):
