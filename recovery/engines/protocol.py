@@ -110,8 +110,8 @@ class Workflow(ABC):
         """The nodes that are known before they have run."""
         return []
 
-    def custom_chunks(self, data: Any) -> list[Any]:
-        """What tells this call's stream of `data`."""
+    def announce(self, data: Any) -> list[Any]:
+        """Tell this call's readers of `data`. Returns the chunks that do so in its stream."""
         return []
 
     @property

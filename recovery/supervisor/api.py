@@ -154,6 +154,19 @@ class Supervisor:
             yield chunk
         job.result()
 
+    def astream_events(
+        self,
+        input: Any,
+        config: RunnableConfig | None = None,
+        *,
+        version: str = "v2",
+        **options: Any,
+    ) -> AsyncGenerator[Any, None]:
+        """As `graph.astream_events`. A custom event named `recovery` announces each rewind."""
+        from recovery.engines.langgraph.events import events_of
+
+        return events_of(self.astream, input, config, version, **options)
+
     def as_graph(self) -> Graph:
         """The supervised workflow as a graph, for `langgraph.json` or as a node of another."""
         from recovery.engines.langgraph.deploy import supervised_graph

@@ -279,12 +279,20 @@ class Controller:
             "action": repair.action,
             "agents": agents,
             "kept_steps": len(session.attempt.trace.steps),
+            "discarded": self._discarded_tasks(),
         }
         held = self.execution.release_chunks() if self.execution else []
-        chunks = [*held, *self._workflow.custom_chunks({"recovery": announcement})]
+        chunks = [*held, *self._workflow.announce(announcement)]
         if self._workflow.is_tapped:
             self._announcement, chunks = chunks, []
         return chunks
+
+    def _discarded_tasks(self) -> list[str]:
+        """Those whose output the latest rewind has voided, or that will stream it again."""
+        failed, attempt = self.session.run.attempts[-2:]
+        kept, reopened = set(attempt.kept_from), self.session.progress.cuts[-1].reopened
+        voided = (step.site["task"] for step in failed.trace.steps if step.index not in kept)
+        return list(dict.fromkeys([*voided, *reopened]))
 
     def result_to_keep(self, halt: Halt) -> Attempt | None:
         return first_result.result_to_keep(self.services, halt)

@@ -40,7 +40,12 @@ def supervised_graph(source: Source, supervise: Callable[[Source], Any]) -> Grap
 
         return method
 
-    methods = {name: forward(name) for name in _ENTRY_POINTS}
+    def astream_events(graph: Graph, input: Any, config: Any = None, **options: Any) -> Any:
+        if options.get("version", "v2") != "v2":
+            return bare_class.astream_events(graph, input, config, **options)
+        return forward("astream_events")(graph, input, config, **options)
+
+    methods = {name: forward(name) for name in _ENTRY_POINTS} | {"astream_events": astream_events}
     return _as_class(type(f"Supervised{bare_class.__name__}", (bare_class,), methods), model)
 
 

@@ -9,6 +9,7 @@ from recovery.engines.langgraph.asynchrony import is_async_only
 from recovery.engines.langgraph.chunks import Chunks
 from recovery.engines.langgraph.engine import LangGraphEngine
 from recovery.engines.langgraph.erasure import follow_deletions
+from recovery.engines.langgraph.events import ANNOUNCER, send_custom_event
 from recovery.engines.langgraph.inventory import take_inventory
 from recovery.engines.langgraph.turns import ThreadTurns
 from recovery.engines.langgraph.workflow import (
@@ -58,5 +59,6 @@ class _RunnableWorkflow(Workflow):
     def turns(self, journal: Journal, name: str, *, observing: bool) -> ThreadTurns:
         return ThreadTurns(journal, self, name, observing=observing)
 
-    def custom_chunks(self, data: Any) -> list[Any]:
-        return Chunks(self).custom(data)
+    def announce(self, data: Any) -> list[Any]:
+        send_custom_event(self, ANNOUNCER, data)
+        return Chunks(self).custom({ANNOUNCER: data})
