@@ -1,4 +1,4 @@
-"""A self-healing controller for multi-agent LangGraph workflows."""
+"""A self-healing controller for multi-agent LLM workflows."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from recovery.logs import diagnose, read_log
     from recovery.policy import Policy
     from recovery.rubric import Rubric
-    from recovery.supervisor import Supervisor
+    from recovery.supervisor import Supervisor, supervised
     from recovery.values import (
         Attempt,
         Category,
@@ -69,6 +69,7 @@ __all__ = [
     "diagnose",
     "effect",
     "read_log",
+    "supervised",
 ]
 
 # Names are imported on first use, so that the command line starts without LangGraph.
@@ -80,6 +81,7 @@ _HOMES = {
     "diagnose": "logs",
     "effect": "intercept",
     "read_log": "logs",
+    "supervised": "supervisor",
 }
 
 

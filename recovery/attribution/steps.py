@@ -7,7 +7,7 @@ from recovery.values import Step, Trace
 
 def is_live(trace: Trace) -> bool:
     """Whether the trace is of a supervised run, whose steps can run again."""
-    return trace.source == "langgraph"
+    return trace.source in ("langgraph", "function")
 
 
 def candidates(trace: Trace) -> list[int]:

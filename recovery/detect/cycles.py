@@ -67,16 +67,21 @@ class Cycles:
         self._patience = patience
         self._entries: list[_Entry] = []
         self._long_round_examined_at = 0
+        self._of_steps = False
         self._places: dict[Hashable, list[int]] = defaultdict(list)
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def add_step(self, step: Step) -> Failure | None:
-        calls = step.calls
+        calls, self._of_steps = step.calls, True
         # The lane keeps equal parallel tasks apart; a set, because parallel calls have no order.
         signature = (step.lane or step.node, frozenset(map(call_signature, calls)))
-        return self._add(_Entry(signature, step, calls, [step.input, step.output]))
+        # In a function each call is a step, and the allowances for one node's calls apply.
+        is_lone = len(calls) == 1 and step.input is None and "task" in step.site
+        return self._add(
+            _Entry(signature, step, calls, None if is_lone else [step.input, step.output])
+        )
 
     def add_call(self, step: Step, call: Call) -> Failure | None:
         return self._add(_Entry(call_signature(call), step, [call], None))
@@ -131,7 +136,7 @@ class Cycles:
     def _samples(self, last: Sequence[_Entry]) -> bool:
         return all(
             member.state is None
-            and isinstance(member.calls[0], ModelCall)
+            and (isinstance(member.calls[0], ModelCall) or self._of_steps)
             and member.data == self._entries[self._places[member.signature][-2]].data
             for member in last
         )

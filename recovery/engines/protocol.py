@@ -188,6 +188,9 @@ class Engine(ABC):
         self._services = services
         self._session = services.session
 
+    def check_can_execute(self) -> None:
+        """Raise `UsageError` if this call lacks something that the stored run needs."""
+
     @abstractmethod
     def execution(self, start: Start, input: Any) -> Execution: ...
 
@@ -224,6 +227,12 @@ class Engine(ABC):
     @abstractmethod
     def drop_turn(self) -> None:
         """Leave the caller's state as it was before the run."""
+
+    def stand_by(self) -> None:
+        """The run waits for a person, and has left no turn on a thread."""
+
+    def close(self, *, may_go_on: bool) -> None:
+        """The run's owner is leaving it."""
 
     def complete_memory(self) -> None:
         """Make the store writes of the calls that were answered from the record."""
@@ -278,6 +287,10 @@ class Execution(ABC):
     def output(self) -> Any:
         """What the checks are given."""
         return self.result
+
+    @property
+    def traced_output(self) -> Any:
+        return self.output
 
     @property
     def refused_answer(self) -> bool:

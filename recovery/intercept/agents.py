@@ -46,10 +46,18 @@ rewindable_finders: list[Callable[[object], Rewindable | None]] = []
 class PutsBack(Protocol):
     """A scope whose engine can put outside state back."""
 
-    async def track(self, state: Rewindable) -> None: ...
+    def track(self, state: Rewindable) -> None: ...
+
+    async def atrack(self, state: Rewindable) -> None: ...
 
 
 async def put_back_between_attempts(state: Rewindable) -> None:
     """Call before the state is first used. Does nothing outside a supervised function."""
     if isinstance(scope := active_scope(), PutsBack):
-        await scope.track(state)
+        await scope.atrack(state)
+
+
+def put_back_between_attempts_sync(state: Rewindable) -> None:
+    """The same, for a state whose `read` and `write` are sync."""
+    if isinstance(scope := active_scope(), PutsBack):
+        scope.track(state)

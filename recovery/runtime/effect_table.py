@@ -250,12 +250,14 @@ class EffectTable:
 
     def _encloses_rewind(self, entry: Entry) -> bool:
         *earlier, attempt = self._session.run.attempts
-        if attempt.repair is None or entry.kind != "tool" or not entry.detail.get("steps"):
+        # A function's model call is a step, but does not make its tool an agent.
+        inside = [*entry.detail.get("steps", ()), *entry.detail.get("model_steps", ())]
+        if attempt.repair is None or entry.kind != "tool" or not inside:
             return False
         trace = earlier[-1].trace
         blamed = [trace.steps[index] for index in attempt.repair.steps]
         tasks = {each.site["task"] for step in blamed for each in (step, *trace.enclosing(step))}
-        return not tasks.isdisjoint(entry.detail["steps"])
+        return not tasks.isdisjoint(inside)
 
     # A call that matches no rewound one
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
@@ -60,20 +60,26 @@ class Recorder:
         self.blocked_requests: set[str] = set()
         self.raised: list[tuple[BaseException, Step]] = []
         live = [step for step in self.trace.steps if not step.site.get("superseded")]
-        self._by_task = {step.site["task"]: step for step in live}
+        self._by_task = {step.site["task"]: step for step in live if step.site}
         self._visits = Counter(step.lane for step in live)
-        policy = session.policy
-        self.watch = Watch(
+        self.can_repair: Callable[[], bool] = lambda: True
+        """Whether the engine could run the workflow again, were a repeat to stop it now."""
+        self.watch = self._new_watch()
+        self.unseen = UnseenCalls(session, services.ledger, services.effects)
+
+    def _new_watch(self) -> Watch:
+        session, policy = self.session, self.session.policy
+        watch = Watch(
             repeats=policy.detect.repeats,
             tool_repeats=lambda tool: getattr(policy.tool(tool), "repeats", None),
             levels=policy.detect.levels,
             detectors=session.hooks.detectors,
             attempts=without_waits(session.run.attempts),
             is_last_attempt=not session.balance().repairs,
-            can_repair=lambda: session.unrepairable is None,
+            can_repair=lambda: session.unrepairable is None and self.can_repair(),
         )
-        self.watch.seen(self.trace)
-        self.unseen = UnseenCalls(session, services.ledger, services.effects)
+        watch.seen(self.trace)
+        return watch
 
     @cached_property
     def replay(self) -> Replay:
@@ -82,6 +88,9 @@ class Recorder:
     def recorded(self, task: str) -> Step | None:
         """The step that this task has begun before, on this branch."""
         return self._by_task.get(task)
+
+    def visits(self, lane: str) -> int:
+        return self._visits[lane]
 
     def has_kept(self, task: str) -> bool:
         step = self.recorded(task)
@@ -164,7 +173,7 @@ class Recorder:
         self._give_back(step, by_the_graph=paused)
         # Steps that left no checkpoint come again as new tasks.
         inner = self.trace.within(step)
-        unsaved = (each for each in inner if each.parent == step.index and each.site["unsaved"])
+        unsaved = (each for each in inner if each.parent == step.index and each.site.get("unsaved"))
         self.supersede(unsaved, by_the_graph=paused)
 
     def _give_back(self, step: Step, *, by_the_graph: bool) -> None:
@@ -177,7 +186,7 @@ class Recorder:
         with self.session.lock:
             inside = [each for step in steps for each in (step, *self.trace.within(step))]
             for step in reversed(inside):
-                if self._by_task.get(step.site["task"]) is not step:
+                if self._by_task.get(step.site.get("task")) is not step:
                     continue
                 del self._by_task[step.site["task"]]
                 step.site = {**step.site, "superseded": True}
@@ -185,6 +194,20 @@ class Recorder:
                 self._give_back(step, by_the_graph=by_the_graph)
                 self._visits[step.lane] -= 1
                 self.session.touch_step(step)
+
+    def drop(self, steps: Sequence[Step]) -> None:
+        """Supersede steps that will not come again, and take them off the end of the trace."""
+        if not steps:
+            return
+        with self.session.lock:
+            self.supersede(steps)
+            trace = self.trace.steps
+            while trace and trace[-1].site.get("superseded"):
+                # Its stored row stays until another step takes its place.
+                trace[-1].site["dropped"] = True
+                self.session.touch_step(trace.pop())
+            self.attempt.kept_from = self.attempt.kept_from[: len(trace)]
+            self.watch = self._new_watch()
 
     def end_step(self, step: Step, error: BaseException | None) -> None:
         with self.session.lock:
@@ -194,11 +217,14 @@ class Recorder:
             self.session.touch_step(step)
             self.notice(self.watch.after_step(step))
 
-    def store_step(self, step: Step) -> None:
-        """Blocks. A step is stored before LangGraph stores its writes."""
+    def store(self) -> None:
         crash_points.reached("before_step_record")
         self.flush()
         crash_points.reached("after_step_record")
+
+    def store_step(self, step: Step) -> None:
+        """Blocks. A step is stored before LangGraph stores its writes."""
+        self.store()
         self.session.emit("step_finished", f"{'/'.join(step.path)} {step.status}", step=step)
 
     def origin(self, error: BaseException) -> Step | None:

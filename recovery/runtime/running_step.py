@@ -25,6 +25,10 @@ class Host(ABC):
 
     recorder: Recorder
 
+    @cached_property
+    def standing_guidance(self) -> str | None:
+        return None
+
     @abstractmethod
     def before_act(self, what: str) -> None: ...
 

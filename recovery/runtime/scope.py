@@ -135,6 +135,9 @@ class StepScope(RunningStep, Host):
 
     # Tool calls
 
+    def guard(self, invocation: ToolInvocation, node: EffectSpec | None) -> ToolCallGuard:
+        return ToolCallGuard(self, invocation, node)
+
     def call_tool(
         self,
         invocation: ToolInvocation,
@@ -146,7 +149,7 @@ class StepScope(RunningStep, Host):
             return run()
         if node is None and (injector := self.recorder.session.hooks.injector):
             invocation, run = injector.tool_call(self.recorder.session.run.id, invocation, run)
-        guard = ToolCallGuard(self, invocation, node)
+        guard = self.guard(invocation, node)
         guard.enter()
         if guard.replayed:
             return guard.replay()
@@ -171,7 +174,7 @@ class StepScope(RunningStep, Host):
             return await run()
         if node is None and (injector := self.recorder.session.hooks.injector):
             invocation, run = injector.tool_call(self.recorder.session.run.id, invocation, run)
-        guard = ToolCallGuard(self, invocation, node)
+        guard = self.guard(invocation, node)
         await guard.aenter()
         if guard.replayed:
             return guard.replay()

@@ -79,6 +79,14 @@ class ToolCallGuard:
         )
         self._in_ledger = self._spec.effect != "none" and not self._session.observing
 
+    @property
+    def call(self) -> ToolCall:
+        return self._call
+
+    @property
+    def entry(self) -> Entry | None:
+        return self._entry
+
     # Before the call
 
     def enter(self) -> None:

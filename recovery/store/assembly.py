@@ -147,6 +147,7 @@ def _steps(
 
 def _overlay(inherited: list[Step], own: dict[int, Step], attempt: int) -> list[Step]:
     steps = dict(enumerate(inherited)) | own
+    steps = {index: step for index, step in steps.items() if not step.site.get("dropped")}
     return [steps.get(i) or _lost(i, attempt) for i in range(max(steps, default=-1) + 1)]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import inspect
 import os
 import threading
 import time
@@ -298,6 +299,11 @@ def _graph_source(graph: object) -> Source:
     # Imported here, so that a supervised function does not pay for LangGraph.
     from recovery.engines.langgraph.source import GraphSource
 
+    if isinstance(getattr(graph, "supervisor", None), Supervisor) and inspect.isfunction(graph):
+        raise UsageError(
+            f"{graph.__name__} is already supervised. Use its `supervisor`, or for other options "
+            "`supervisor.with_options(…)`."
+        )
     return GraphSource(graph)
 
 

@@ -136,7 +136,7 @@ class Controller:
             session.run.output = execution.output
             if execution.paused:
                 return
-            recorder.trace.output = plain(self._workflow.storable(execution.output))
+            recorder.trace.output = plain(self._workflow.storable(execution.traced_output))
             if not (progress.verified or progress.kept_result or execution.signal is not None):
                 failure = yield from judge_attempt(recorder, execution.output, self._settings)
                 self._warn_of_idle_node_checks()
@@ -156,7 +156,7 @@ class Controller:
         if checks := self.session.hooks.node_checks:
             ran = (step.path for step in self.session.attempt.trace.steps)
             for name in unmatched(checks, [*ran, *self._workflow.node_paths()]):
-                self.session.warn(f"node_checks names {name!r}, which is no node of this graph.")
+                self.session.warn(f"node_checks names {name!r}, which is no node of this workflow.")
 
     def _note_unreached_changes(self, recorder: Recorder) -> None:
         repair, trace = recorder.attempt.repair, recorder.trace

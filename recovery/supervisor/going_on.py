@@ -42,6 +42,7 @@ def go_on(
                 "Continue it where it began, by invoking its thread with None as the input."
             )
         _check_resumable(run, progress, workflow, turns, observing=session.observing)
+        controller.engine.check_can_execute()
         progress.verified = progress.verified and progress.safeguards in (None, now)
         progress.safeguards = now
 

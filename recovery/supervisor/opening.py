@@ -13,7 +13,7 @@ from recovery.runtime import crash_points
 from recovery.runtime.backoff import Backoff
 from recovery.runtime.effects import Effects
 from recovery.runtime.ledger import Ledger
-from recovery.runtime.progress import Progress, progress_of
+from recovery.runtime.progress import Progress, can_go_on, progress_of
 from recovery.runtime.recorder import Services
 from recovery.runtime.session import Session
 from recovery.store.journal import Entry, Journal, RunWriter, own_run
@@ -92,5 +92,6 @@ class Opener:
         effects = Effects(session, ledger, workflow.bridge)
         services = Services(session, ledger, effects, workflow.bridge, extras)
         engine = workflow.engine(services, self.journal)
+        self.owned.callback(lambda: engine.close(may_go_on=can_go_on(run)))
         history = HistoryReader(self.journal, run.name)
         return Controller(settings, workflow, services, engine, history)

@@ -35,6 +35,8 @@ class UnfinishedTurn:
         if waits and session.progress.has_thread and self._ledger.standing():
             self.leave(keep=True)
             session.save()
+        elif waits:
+            self._engine.stand_by()
 
     def keep_what_stands(self) -> None:
         """Our database has stopped the run, so only the thread can tell the next turn its acts."""

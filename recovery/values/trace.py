@@ -231,7 +231,7 @@ class Trace(Value):
     checks: list[Verdict] = Field(default_factory=list)
     """What the verifiers said of the output."""
     source: str = "langgraph"
-    """`langgraph` for a supervised run, else the format of the imported log."""
+    """`langgraph` or `function` for a supervised run, else the format of the imported log."""
 
     def enclosing(self, step: Step) -> list[Step]:
         """The steps around `step`, innermost first."""

@@ -37,7 +37,7 @@ def test_check_of_a_task_sees_its_result(supervise):
 
 def test_misspelt_node_is_warned_of(nodes):
     run = Supervisor(chain(nodes("plan")), node_checks={"plna": total_is_right}).run({"log": []})
-    assert run.warnings == ["node_checks names 'plna', which is no node of this graph."]
+    assert run.warnings == ["node_checks names 'plna', which is no node of this workflow."]
     with pytest.raises(UsageError, match="maps node names"):
         Supervisor(chain(nodes("plan")), node_checks=[total_is_right])
 

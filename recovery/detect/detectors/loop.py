@@ -19,6 +19,7 @@ from recovery.detect.built_in import BuiltIn, Call, RepeatFinder, RepeatRules
 from recovery.detect.cycles import Cycles, tool_names
 from recovery.detect.polling import may_be_polling
 from recovery.values import Failure, ModelCall, Step, ToolCall
+from recovery.values.waits import may_pass
 
 _CODE_PATIENCE = 20
 _POLLING_PATIENCE = 20
@@ -53,6 +54,8 @@ class _Loops(RepeatFinder):
 
     def after_step(self, step: Step) -> Failure | None:
         self._calls.pop(step.index, None)
+        if step.status == "error" and may_pass(step.error):
+            return None
         return self._steps.add_step(step)
 
     def _note_end_of_poll(self, call: ToolCall) -> None:

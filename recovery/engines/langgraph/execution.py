@@ -19,12 +19,12 @@ from recovery.engines.langgraph.answers import is_refused_answer
 from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.chunks import Chunks
 from recovery.engines.langgraph.execution_state import ExecutionState
-from recovery.engines.langgraph.timeout import StepTimeout
 from recovery.engines.langgraph.watched_store import WatchedStore
 from recovery.engines.langgraph.workflow import Workflow, copy_graph
 from recovery.engines.protocol import Start
 from recovery.intercept.scope import Stop
 from recovery.runtime.recorder import Recorder
+from recovery.runtime.timeout import StepTimeout
 from recovery.values import Failure
 
 

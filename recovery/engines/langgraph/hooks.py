@@ -24,13 +24,13 @@ from recovery.engines.langgraph.saver import AttemptSaver
 from recovery.engines.langgraph.siblings import tolerate, wrap_stop
 from recovery.engines.langgraph.state import result_of
 from recovery.engines.langgraph.task import TaskScope
-from recovery.engines.langgraph.timeout import arun_with_timeout, run_with_timeout
 from recovery.intercept.health import name_of, probe, report_dead
 from recovery.intercept.scope import Stop, current_scope
 from recovery.runtime.bridge import write_off_loop
 from recovery.runtime.checks import Check
 from recovery.runtime.effects import IN_FLIGHT_SECONDS
 from recovery.runtime.node_checks import acheck_node, check_node, checks_for
+from recovery.runtime.timeout import arun_with_timeout, run_with_timeout
 
 SIBLING_GRACE_SECONDS = 30
 """How long a failed async step holds its error back, since LangGraph cancels its siblings."""
@@ -85,7 +85,7 @@ def _wrap(original: Callable[..., Any]) -> Callable[..., Any]:
             _begin(scope)
             run = functools.partial(original, scope.watched_task(), *args, **kwargs)
             limit = execution.step_timeout
-            result = run_with_timeout(scope, limit, run) if limit else run()
+            result = run_with_timeout(scope.seconds_left, run) if limit else run()
             scope.check_finished()
             check_destinations(scope.step, task)
             if checks := _node_checks(scope):
@@ -115,7 +115,7 @@ def _wrap_async(original: Callable[..., Any]) -> Callable[..., Any]:
             _begin(scope)
             run = original(scope.watched_task(), *args, **kwargs)
             limit = execution.step_timeout
-            result = await (arun_with_timeout(scope, limit, run) if limit else run)
+            result = await (arun_with_timeout(scope.seconds_left, run) if limit else run)
             scope.check_finished()
             check_destinations(scope.step, task)
             if checks := _node_checks(scope):

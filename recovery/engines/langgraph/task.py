@@ -22,6 +22,7 @@ from recovery.intercept.scope import Stop, current_scope
 from recovery.runtime.bridge import running_loop
 from recovery.runtime.running_step import Writes
 from recovery.runtime.scope import StepScope
+from recovery.runtime.timeout import StepTimeout
 from recovery.runtime.tool_guard import enclosing_calls
 from recovery.values import Step
 from recovery.values.plain import plain
@@ -230,6 +231,18 @@ class TaskScope(StepScope):
             self.execution.expect_writes(step, self.task.writes)
         recorder.end_step(step, error)
         return True
+
+    def seconds_left(self) -> float:
+        """Steps inside this one have their own limit, so the time that they take does not count."""
+        limit = self.execution.step_timeout
+        assert limit is not None
+        if self.running_inside:
+            return limit
+        left = self.idle_since + limit - self.recorder.session.hooks.clock()
+        if left <= 0:
+            self.abandoned = True
+            raise StepTimeout(f"{self.step.node} did not finish within step_timeout ({limit:g} s)")
+        return left
 
     def check_finished(self) -> None:
         """A node that caught `Stop` has not finished its work, whatever it returned."""

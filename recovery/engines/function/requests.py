@@ -1,0 +1,208 @@
+"""The tools that a reply asks for, from the reply until the function has dealt with them.
+
+One that we may not see run, such as a bare function, is an effect from the moment that the function
+is given the reply. No recorded result can stand for it, so a person is asked before it comes again.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from recovery.detect import describe_error
+from recovery.intercept.agents import Agent
+from recovery.runtime.effect_spec import EffectSpec, tool_spec
+from recovery.runtime.effect_table import is_plain_handoff
+from recovery.runtime.outcomes import was_cut_off
+from recovery.runtime.requests import Request
+from recovery.runtime.running_step import RunningStep
+from recovery.runtime.unseen_calls import UnseenCalls
+from recovery.store.journal import Entry
+from recovery.values import Error, Message, ModelCall, Step, ToolRequest
+from recovery.values.plain import digest
+
+_ANSWER = re.compile(r"final_(answer|result\w*)|[A-Z][A-Za-z0-9]*")
+"""How frameworks name an answer, and a class that is offered as a tool. Neither gets a result."""
+_LOOK_BACK = 200
+"""How many of a prompt's last messages may hold a request and its result."""
+
+
+class SeenTools(UnseenCalls):
+    """Knows the tools whose calls pass through us. `Requests` does the rest as replies come."""
+
+    names: set[str]
+
+    def record(self, *, cut_short: bool) -> None:
+        """Each request is in the ledger before its reply is used."""
+
+    def before_reply_is_used(self, step: Step, call: ModelCall) -> None:
+        """See `Requests.admit`."""
+
+    def may_run_unseen(self, step: Step, call: ModelCall) -> bool:
+        return any(not (r.error or r.is_answer or self.sees(r.name)) for r in call.tool_requests)
+
+    def sees(self, tool: str) -> bool:
+        """One name may stand for a tool in one agent, and for a bare function in another."""
+        made = self._ledger.named("tool", tool)
+        return tool in self.names and not any("asked" in e.detail and e.stands for e in made)
+
+
+@dataclass(eq=False)
+class _Ask:
+    request: ToolRequest
+    spec: EffectSpec
+    is_certain: bool
+    """An adapter wraps this tool, or it only passes control on."""
+    entry: Entry | None = None
+
+
+class Requests:
+    """The requests of one step's reply that no tool call has answered yet."""
+
+    def __init__(self, scope: RunningStep, call: ModelCall, agent: Agent | None) -> None:
+        self._scope, self._call = scope, call
+        services = scope.recorder.services
+        self._session, self._ledger = services.session, services.ledger
+        self._effects = services.effects
+        self.open: list[_Ask] = []
+        for request in call.tool_requests:
+            spec = tool_spec(self._session, request.name)
+            is_offered = not call.tools or request.name in call.tools
+            if request.error or not is_offered or (request.is_answer and spec.source != "declared"):
+                continue
+            known = (*agent.tools, *agent.handoffs) if agent else ()
+            hands_off = spec.effect is None and is_plain_handoff(request.name, request.arguments, 0)
+            self.open.append(_Ask(request, spec, request.name in known or hands_off))
+
+    def find(self, tool: str, arguments: Any) -> tuple[int, _Ask] | None:
+        """The request that this call answers, after how well it fits. Names and values count."""
+        fits = [
+            (2 * (ask.request.name == tool) + _holds(arguments, ask.request.arguments), ask)
+            for ask in self.open
+        ]
+        best = max(fits, key=lambda pair: pair[0], default=None)
+        return best if best and best[0] else None
+
+    def seen(self, ask: _Ask) -> None:
+        """The call has come to us, and gets an entry of its own."""
+        self.open.remove(ask)
+        if ask.entry is not None:
+            self._ledger.update(ask.entry, "void")
+
+    def unseen(self, tools: SeenTools, recorded: Collection[str]) -> list[_Ask]:
+        """Those that may act out of our sight. `recorded` tools were seen in this step before."""
+        return [
+            ask
+            for ask in self.open
+            if ask.spec.effect != "none" and not self._session.observing
+            if not (ask.is_certain or ask.request.name in recorded or tools.sees(ask.request.name))
+        ]
+
+    def admit(self, asks: list[_Ask]) -> None:
+        """Blocks until their intents are stored. Raises `Stop` if the reply must not be used."""
+        scope = self._scope
+        try:
+            with scope.stopping_on_halt():
+                for ask in asks:
+                    self._note(ask, self._effects.admit(self._request(ask)).entry)
+                    if scope.host is not None and ask.spec.acts:
+                        scope.host.before_act(f"a call of {ask.request.name}")
+                scope.store_intent(durable=any(ask.spec.guarded for ask in asks))
+        except BaseException:
+            with self._session.lock:
+                for ask in self.open[:]:
+                    self.seen(ask)
+            raise
+
+    def _request(self, ask: _Ask) -> Request:
+        asked, spec, scope = ask.request, ask.spec, self._scope
+        named = isinstance(asked.arguments, dict) and set(spec.key or ()) <= asked.arguments.keys()
+        key = spec.identity(asked.name, asked.arguments, {}) if named else digest(asked.arguments)
+        return Request(
+            *("tool", asked.name, key, asked.arguments, spec, scope.step, scope.check_may_go_on),
+            replayable=False,
+            reply=self._call,
+        )
+
+    def _note(self, ask: _Ask, entry: Entry) -> None:
+        step = self._scope.step
+        with self._session.lock:
+            ask.entry = entry
+            # We cannot wait for its end, which we do not see.
+            self._ledger.in_flight.discard(entry.id)
+            self._ledger.update(entry, asked=[step.attempt, step.site["task"]], by=step.lane)
+
+    # Their outcomes. Callers hold the session's lock.
+
+    def read_results(self, prompt: list[Message]) -> bool:
+        """Settle the requests whose results this prompt shows. False if it shows none."""
+        results = _results(prompt, self._call.tool_requests)
+        if not results:
+            return False
+        # Results carry no ids here, so only a lone one is surely its request's.
+        failed = len(self._call.tool_requests) == 1 and results[0].get("error")
+        for ask in self.open:
+            position = self._call.tool_requests.index(ask.request)
+            result = results[min(position, len(results) - 1)]["content"]
+            is_missed = ask.entry is None and not (ask.is_certain or failed)
+            if is_missed and ask.spec.effect != "none" and not self._session.observing:
+                self._note(ask, self._effects.table.begin(self._request(ask)))
+            if ask.entry is None:
+                continue
+            ask.entry.result = result
+            if failed:
+                self._refused(ask, Error(type="ToolError", message=str(result)), "answered with")
+            else:
+                self._ledger.update(ask.entry, "done")
+        self.open = []
+        return True
+
+    def end(self, error: BaseException | None) -> None:
+        """The function has moved on, returned or raised, and no model was shown a result."""
+        described = describe_error(error) if isinstance(error, Exception) else None
+        for ask in self.open:
+            name = ask.request.name
+            if ask.entry is None:
+                continue
+            if described and f", in {name}\n" in described.traceback:
+                self._refused(ask, described, "raised")
+            elif isinstance(error, TypeError) and re.match(
+                rf"\S*\b{re.escape(name)}\(\) ", str(error)
+            ):
+                self._ledger.update(ask.entry, "void", error="its arguments did not fit")
+            elif ask.spec.source != "declared" and _ANSWER.fullmatch(name):
+                self._ledger.update(ask.entry, "void")
+            elif error is None:
+                self._ledger.update(ask.entry, "done")
+            else:
+                self._ledger.update(
+                    ask.entry, error="the function stopped, and we never saw it run"
+                )
+        self.open = []
+
+    def _refused(self, ask: _Ask, error: Error, verb: str) -> None:
+        assert ask.entry is not None
+        raised = [error.type, *error.bases]
+        refused = ask.spec.effect is None and not was_cut_off(error)
+        state = "void" if refused or ask.spec.names_refusal(raised) else "unknown"
+        said = f"it {verb} {error.type}: {error.message[:300]}"
+        self._ledger.update(ask.entry, state, error=said, raised=raised)
+
+
+def _holds(arguments: Any, asked: Any) -> bool:
+    """Whether a call has all that was asked for. It may have defaults besides."""
+    if not (asked and isinstance(asked, dict) and isinstance(arguments, dict)):
+        return False
+    return all(name in arguments and arguments[name] == value for name, value in asked.items())
+
+
+def _results(prompt: list[Message], requests: list[ToolRequest]) -> list[Message]:
+    """The results that follow these requests in a prompt."""
+    recent = prompt[-_LOOK_BACK:]
+    last = {"name": requests[-1].name, "arguments": requests[-1].arguments}
+    for at in reversed(range(len(recent))):
+        if last in recent[at].get("tool_calls", ()):
+            return [each for each in recent[at + 1 :] if each["role"] == "tool"][: len(requests)]
+    return []

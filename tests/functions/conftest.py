@@ -1,0 +1,1 @@
+from tests.intercept.conftest import running_server, server  # noqa: F401

@@ -1,0 +1,57 @@
+"""Tools that we never see run: the run recovers or escalates, and never acts twice."""
+
+import pytest
+
+from recovery import supervised
+from tests.functions.shop import RIGHT, TASK, Shop, careful_model, model, states_amount
+from tests.intercept.server import Answer, Refusal
+
+
+@pytest.fixture
+def shop(server):
+    server.answer = model
+    return Shop(server, declared=False)
+
+
+def test_a_healthy_run_lists_the_tool_as_an_effect(server, shop):
+    server.answer = careful_model
+    run = supervised(shop.agent, verify=states_amount).run(TASK)
+    assert (run.status, run.output, run.warnings) == ("succeeded", RIGHT, [])
+    assert [(each.tool, each.state) for each in run.effects] == [("refund", "done")]
+
+
+def test_a_repair_asks_before_the_function_gets_the_reply_again(shop):
+    agent = supervised(shop.agent, verify=states_amount)
+    run = agent.run(TASK)
+    assert (run.status, run.escalation.tool) == ("escalated", "refund")
+    assert set(run.escalation.choices) == {"run_anyway", "guidance", "give_up"}
+    assert shop.refunds == [("A17", 40)]
+    run = agent.supervisor.resume(run.id, decision="run_anyway")
+    assert (run.status, len(shop.refunds)) == ("recovered", 2)
+
+
+def test_a_tool_that_the_policy_calls_idempotent_runs_again(shop):
+    policy = {"extends": "default", "tools": {"refund": {"effect": "idempotent"}}}
+    run = supervised(shop.agent, verify=states_amount, policy=policy).run(TASK)
+    assert (run.status, run.output) == ("recovered", RIGHT)
+
+
+def test_arguments_that_do_not_fit_the_function_did_nothing(server, shop):
+    def clumsy(request):
+        answer = careful_model(request)
+        if "amount" in str(getattr(answer, "calls", "")) and "TypeError" not in request.text:
+            return Answer(calls=[("refund", {"order": "A17", "sum": 40})])
+        return answer
+
+    server.answer = clumsy
+    run = supervised(shop.agent).run(TASK)
+    assert (run.status, shop.refunds) == ("recovered", [("A17", 40)])
+
+
+def test_an_outage_after_the_act_does_not_repeat_it(server, shop):
+    server.answer = lambda r: (
+        Refusal(503, "down") if len(server.requests) == 3 else careful_model(r)
+    )
+    run = supervised(shop.agent, sleep=lambda seconds: None).run(TASK)
+    assert run.status in ("recovered", "escalated")
+    assert shop.refunds == [("A17", 40)]
