@@ -44,7 +44,7 @@ test-newest: .venv-newest/.ready
 test-servers: .venv/.tools
 	$(BIN)/python -m pytest -q -n 3 -p tests.servers.plugin --one-driver \
 		-m 'not long and not sqlite' $(ARGS) \
-		tests/servers tests/store tests/cli tests/operating tests/supervisor \
+		tests/servers tests/store tests/cli tests/operating tests/rerun tests/supervisor \
 		tests/search/test_learning.py \
 		$(STORE_BLIND:%=--ignore=tests/supervisor/test_%.py)
 

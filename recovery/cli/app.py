@@ -22,7 +22,9 @@ from recovery.cli import (
     inbox,
     policy,
     prune,
+    replay,
     report,
+    rerun,
     resume,
     run,
     runs,
@@ -58,9 +60,9 @@ class _Commands(TyperGroup):
 
 _CONVENTIONS = """
 Exit status: 0 for a run that succeeded, was recovered or is paused, and for any other command that
-worked; 1 for a run that failed or was escalated, or an inbox that is not empty; 2 for bad input, an
-unusable store or a run that another process owns; 130 for Ctrl-C, after which the run can be
-resumed.
+worked; 1 for a run that failed or was escalated, a replay that diverges, or an inbox that is not
+empty; 2 for bad input, an unusable store or a run that another process owns; 130 for Ctrl-C, after
+which the run can be resumed.
 
 JSON is text, `@file` (UTF-8 or UTF-16) or `@-` for stdin, of at most 64 MB and 100 levels.
 
@@ -106,6 +108,8 @@ app.command("runs")(runs.runs)
 app.command("show")(show.show)
 app.command("report")(report.report)
 app.command("resume")(resume.resume)
+app.command("rerun")(rerun.rerun)
+app.command("replay")(replay.replay)
 app.command("dismiss")(inbox.dismiss)
 app.command("stats")(stats.stats)
 app.command("prune")(prune.prune)

@@ -80,10 +80,12 @@ def attempt_view(run: Run, attempt: Attempt, *, full: bool = False) -> Group:
     limit = None if full else _LONG
     title = f"Attempt {attempt.number}"
     rows: list[Fact] = []
+    if run.parent and attempt.number == 1:
+        title += f": as run {run.parent} ended"
     if attempt.repair:
         title += f": {attempt.repair.action}"
         earlier = (a.trace for a in run.attempts if a.number == attempt.number - 1)
-        rows += _repair(attempt.repair, next(earlier, None), limit)
+        rows += repair_facts(attempt.repair, next(earlier, None), limit)
     rows += _work(attempt)
     if failure := attempt.failure:
         where = "" if failure.step is None else f" at {step_name(failure.step, attempt.trace)}"
@@ -93,12 +95,12 @@ def attempt_view(run: Run, attempt: Attempt, *, full: bool = False) -> Group:
     if passed := [check.check or "check" for check in attempt.trace.checks if check.passed]:
         rows.append(("passed", safe(", ".join(passed), "green")))
     if attempt.diagnosis:
-        rows += _diagnosis(attempt.diagnosis, attempt.trace, full=full)
+        rows += diagnosis_facts(attempt.diagnosis, attempt.trace, full=full)
     return Group(safe(title, "bold"), facts(rows))
 
 
 def diagnosis_view(diagnosis: Diagnosis, trace: Trace | None = None) -> Table:
-    return facts(_diagnosis(diagnosis, trace, full=True))
+    return facts(diagnosis_facts(diagnosis, trace, full=True))
 
 
 def resume_commands(run: Run, db: str | None, *, has_target: bool) -> Iterator[Text]:
@@ -148,6 +150,8 @@ def usage_text(usage: Usage) -> str:
 
 def _overview(run: Run) -> Iterator[Fact]:
     yield "workflow", safe(run.name)
+    if run.parent:
+        yield "rerun of", safe(run.parent)
     if run.thread_id:
         yield "thread", safe(run.thread_id)
     if run.labels:
@@ -158,7 +162,7 @@ def _overview(run: Run) -> Iterator[Fact]:
     yield "used", Text(f"{counted(repairs, 'repair')}, {waits}{usage_text(run.usage)}")
 
 
-def _repair(repair: Repair, failed: Trace | None, limit: int | None) -> Iterator[Fact]:
+def repair_facts(repair: Repair, failed: Trace | None, limit: int | None) -> Iterator[Fact]:
     if repair.rule:
         yield "rule", safe(repair.rule)
     if repair.restart:
@@ -190,15 +194,15 @@ def _work(attempt: Attempt) -> Iterator[Fact]:
     steps = attempt.trace.steps
     ran = [step for step in steps if not step.kept]
     if attempt.repair:
-        yield "kept", _steps([step for step in steps if step.kept])
-    yield "ran again" if attempt.repair else "ran", _steps(ran)
+        yield "kept", steps_text([step for step in steps if step.kept])
+    yield "ran again" if attempt.repair else "ran", steps_text(ran)
     replies = sum(call.replayed for step in ran for call in step.model_calls)
     tools = [c.tool for step in ran for c in step.tool_calls if c.outcome == "replayed"]
     if replayed := ([counted(replies, "model call")] if replies else []) + tools:
         yield "replayed", safe(f"{_listed(replayed)} (answered from the record)")
 
 
-def _steps(steps: list[Step]) -> Text:
+def steps_text(steps: list[Step]) -> Text:
     if not steps:
         return Text("nothing")
     return safe(f"{counted(len(steps), 'step')}: {_listed([step_path(step) for step in steps])}")
@@ -212,7 +216,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(items)
 
 
-def _diagnosis(diagnosis: Diagnosis, trace: Trace | None, *, full: bool) -> Iterator[Fact]:
+def diagnosis_facts(diagnosis: Diagnosis, trace: Trace | None, *, full: bool) -> Iterator[Fact]:
     shown = diagnosis.suspects if full else diagnosis.suspects[:_MOST_SUSPECTS]
     if level := diagnosis.about_level:
         steps = _listed([step_name(suspect.step, trace) for suspect in level])
@@ -262,8 +266,12 @@ def _result(run: Run) -> Iterator[Fact]:
         yield from call_facts(run, escalation)
         if escalation.repair:
             yield "proposed", safe(escalation.repair.action)
-            yield from _repair(escalation.repair, run.attempts[-1].trace, None)
-    output = plain(run.output)
+            yield from repair_facts(escalation.repair, run.attempts[-1].trace, None)
+    yield from output_facts(run.output)
+
+
+def output_facts(output: object) -> Iterator[Fact]:
+    output = plain(output)
     if isinstance(output, dict):
         for pause in output.pop("__interrupt__", ()):
             yield "asks", safe(pause.get("value") if isinstance(pause, dict) else pause, "bold")

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import chdir, closing
-from pathlib import Path
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from recovery.cli import options
 from recovery.cli.arguments import read_object
-from recovery.cli.output import stdout_to_stderr
 from recovery.cli.replies import read_answer, read_decision, spelled
 from recovery.errors import UsageError
 
@@ -67,7 +65,8 @@ def resume(
     effect declarations; giving up needs it only if there is something to undo. A submitted run
     goes back to its queue, unless its graph is named. A finished run is only printed.
     """
-    from recovery.cli.launch import Launch, Launcher, finish
+    from recovery.cli.launch import Launch, finish
+    from recovery.cli.relaunch import call_again
     from recovery.runtime.giving_up import give_up
     from recovery.runtime.progress import can_go_on
     from recovery.store import open_journal
@@ -111,19 +110,12 @@ def resume(
             ended = give_up(journal, run.id, by=reply["decision"].by)
         if ended:
             finish(ended, db=db, as_json=as_json)
-    if launch.target is None:
-        why = "has something to undo, and " if gives_up else ""
+    if gives_up and launch.target is None:
         raise UsageError(
-            f"Run {run.id} {why}was started from Python, so its graph is not known. Name its "
-            f"Supervisor: recovery resume {run.id} FILE.py:SUPERVISOR"
+            f"Run {run.id} has something to undo, and was started from Python, so its graph is "
+            f"not known. Name its Supervisor: recovery resume {run.id} FILE.py:SUPERVISOR"
         )
-    if launch.withheld:
-        names = " and ".join(f"--{option.replace('_', '-')}" for option in launch.withheld)
-        raise UsageError(f"Secrets are not stored, and run {run.id} had one. Give {names} again.")
-    # The workflow's relative paths must mean what they meant.
-    folder = launch.folder if launch.folder and Path(launch.folder).is_dir() else "."
-    with stdout_to_stderr(), chdir(folder):
-        run = Launcher(launch, db=path, quiet=quiet).call("resume", run.id, **reply)
+    run = call_again("resume", run.id, launch, db=path, quiet=quiet, **reply)
     finish(run, db=db, as_json=as_json)
 
 

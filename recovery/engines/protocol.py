@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from recovery.engines.past import Past
 from recovery.policy.names import Inventory
 from recovery.runtime.bridge import Bridge
 from recovery.runtime.ledger import Serializer
@@ -84,6 +85,9 @@ class Workflow(ABC):
 
     def turns(self, journal: Journal, name: str, *, observing: bool) -> Turns:
         return Turns()
+
+    def past(self) -> Past:
+        return Past()
 
     def first_progress(self, given: Any, journal: Journal) -> Progress:
         """Where a new run with this input begins. Raises what must keep it from being stored."""

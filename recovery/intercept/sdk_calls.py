@@ -138,7 +138,7 @@ class _Exchange:
         cast_to = client._maybe_override_cast_to(cast_to, options)
         raw = (options.headers or {}).get(_RAW_HEADER)
         request = client._client.build_request(
-            "POST", client._prepare_url(options.url), headers={_RAW_HEADER: raw} if raw else {}
+            "POST", str(client._prepare_url(options.url)), headers={_RAW_HEADER: raw} if raw else {}
         )
         if "events" in recording:
             kind, content = "text/event-stream", "".join(map(_event_text, recording["events"]))

@@ -54,6 +54,7 @@ def overview(run: Run, excerpts: Excerpts) -> dict[str, Any]:
         "id": run.id,
         "name": run.name,
         "thread": run.thread_id,
+        "parent": run.parent,
         "source": last.trace.source,
         "status": str(run.status),
         "reason": excerpts.of(run.reason),

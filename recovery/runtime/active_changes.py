@@ -66,11 +66,15 @@ def _subgraph_input(trace: Trace, step: Step) -> str:
     return digest(inputs)
 
 
+AimedChange = tuple[Target | None, Change]
+"""A change with the steps that it applies to; None stands for all."""
+
+
 class ActiveChanges:
     """The changes in force in the last of these attempts."""
 
-    def __init__(self, attempts: Sequence[Attempt]) -> None:
-        self._changes: list[tuple[Target | None, Change]] = []
+    def __init__(self, attempts: Sequence[Attempt], inherited: Sequence[AimedChange] = ()) -> None:
+        self._changes = list(inherited)
         self.newest: list[tuple[Target, str]] = []
         """The steps that the latest repair changes, with their agents."""
         for failed, attempt in pairwise(attempts):
@@ -92,6 +96,14 @@ class ActiveChanges:
                 elif change.guidance or not change.alters:
                     self._withdraw_guidance(trace, None)
                 self._changes.append((target, change))
+
+    def in_force(self) -> list[AimedChange]:
+        """Those that alter a request, for a rerun to inherit."""
+        return [
+            (target, change.model_copy(update={"sample": None}))
+            for target, change in self._changes
+            if change.alters
+        ]
 
     def _lapse_hints(self, trace: Trace, repair: Repair) -> None:
         """Steps behind the rewind point will get another input."""

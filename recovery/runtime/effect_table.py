@@ -71,6 +71,8 @@ class EffectTable:
     def decide(self, request: Request, patience: float) -> Answer:
         """`patience` is the seconds for which a parallel step may yet settle the question."""
         ledger, spec = self._ledger, request.spec
+        if self._session.is_sealed:
+            return self._from_the_record(request)
         rewound = [
             entry
             for entry in ledger.unclaimed(request.kind, request.name)
@@ -90,6 +92,17 @@ class EffectTable:
             return self._decide_same(request, same, patience)
         rewound = [entry for entry in rewound if not self.bare_graph_repeats(entry)]
         return self._decide_other(request, rewound, patience)
+
+    def _from_the_record(self, request: Request) -> Admission:
+        """Not even a call that may run twice is made: the world has moved on since the record."""
+        if self._is_control_flow(request):
+            return self._begin(request, new=False)
+        for entry in self._ledger.unclaimed(request.kind, request.name):
+            differs = request.spec.key and request.differences(entry)
+            is_same = entry.state == "done" and request.is_same_call(entry) and not differs
+            if is_same and not self._why_no_replay(request, entry):
+                return self._replay(request, entry)
+        raise Halt.would_act(escalations.describe_call(request.name, request.arguments))
 
     def replay_if_possible(self, request: Request) -> Entry | None:
         """For a node, which may not act at all this time: the entry whose result stands for it."""
@@ -221,7 +234,7 @@ class EffectTable:
             return "and its result could not be stored"
         if self._encloses_rewind(old):
             return "and the step to repair lies inside it"
-        if request.guided and old.detail.get("models"):
+        if (request.guided or self._session.is_sealed) and old.detail.get("models"):
             return "and the model call to repair lies inside it"
         # A replay makes the call's store writes again, so only other effects count here.
         inner = (self._ledger.entries[id] for id in old.detail.get("inner", ()))

@@ -164,13 +164,22 @@ class Effects:
     # The run's end
 
     def settle(self, *, won: bool, giving_up: bool = False) -> None:
-        """Square the ledger with how the run ends. Raises `Halt` if a person must decide."""
+        """Square the ledger with how the run ends. Raises `Halt` if a person must decide.
+
+        A rerun that fails leaves its parent's result in place, and so the effects that go with it.
+        """
         ledger = self._ledger
+        if self._session.progress.is_half_made:
+            return  # Its ledger is only a copy of another run's.
         self.await_in_flight()
         with self._session.lock:
             entries = ledger.standing()
             if won:
                 self._require_true_result(entries)
+            else:
+                entries = [entry for entry in entries if not entry.detail.get("inherited")]
+        if not won:
+            self._warn_of_inherited_undone()
         for entry in reversed(entries):
             try:
                 self._settle(entry, stands=won and ledger.is_claimed(entry))
@@ -178,6 +187,12 @@ class Effects:
                 if not giving_up:
                     raise
                 self._session.warn(f"Left unresolved: {halt.reason}")
+
+    def _warn_of_inherited_undone(self) -> None:
+        for entry in list(self._ledger.entries.values()):
+            if entry.detail.get("inherited") and entry.state == "undone":
+                call = escalations.describe_entry(entry)
+                self._session.warn(f"{call} of an earlier run was undone, and is not made again.")
 
     def _require_true_result(self, entries: list[Entry]) -> None:
         """The winning attempt must account for every act that cannot be taken back."""

@@ -16,3 +16,8 @@ class Halt(Exception):
     @classmethod
     def ask(cls, escalation: Escalation) -> Halt:
         return cls(escalation.question, escalation)
+
+    @classmethod
+    def would_act(cls, what: str) -> Halt:
+        """Ends a run that must leave the world as it is."""
+        return cls(f"it would act anew: {what}")

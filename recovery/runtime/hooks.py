@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from recovery.intercept.scope import ModelPlan, ToolInvocation
 from recovery.runtime.checks import Check
+from recovery.runtime.playback import Playback
 from recovery.values import Event, ModelCall, Step
 
 
@@ -38,3 +39,7 @@ class Hooks:
     node_checks: Mapping[str, Sequence[Check]]
     injector: FaultInjector | None = None
     """Set by `recovery.testing` alone."""
+    playback: Playback | None = None
+    """In a replay, what answers every call."""
+    is_quiet: bool = False
+    """Nothing is logged, for a run that is stored nowhere."""

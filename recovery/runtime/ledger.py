@@ -116,7 +116,18 @@ class Ledger:
         return [self.entries[id] for id in self._claimed if self.entries[id].kind == kind]
 
     def effects(self) -> list[EffectRecord]:
-        return [entry.record() for entry in self.entries.values() if entry.is_act]
+        """A sealed run makes no call, so only those that it has been answered count."""
+        is_sealed = self._session.is_sealed
+        listed = (entry for entry in self.entries.values() if entry.is_listed)
+        return [entry.record() for entry in listed if not is_sealed or self.is_claimed(entry)]
+
+    @property
+    def is_as_inherited(self) -> bool:
+        """Whether this is a rerun that has neither acted nor undone an act of its parent."""
+        acts = (entry for entry in self.entries.values() if entry.is_act)
+        unchanged = all(entry.stands == bool(entry.detail.get("inherited")) for entry in acts)
+        progress = self._session.progress
+        return progress.is_half_made or (unchanged and progress.inheritance is not None)
 
     def standing(self) -> list[Entry]:
         """The calls that changed the world, or may have, and were not undone."""

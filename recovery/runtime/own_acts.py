@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +11,11 @@ from recovery.detect.errors import describe_error
 from recovery.runtime.effect_spec import EffectSpec, node_spec
 from recovery.runtime.halt import Halt
 from recovery.runtime.outcomes import refuses_act, was_cut_off
+from recovery.runtime.playback import part_read
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
 from recovery.runtime.tool_guard import enclosing_calls
+from recovery.runtime.tool_recordings import NotRecorded, record_return, recorded_value
 from recovery.store.journal import Entry
 from recovery.values.plain import digest, plain
 
@@ -33,6 +36,10 @@ class OwnActs:
     @cached_property
     def _spec(self) -> EffectSpec:
         return node_spec(self._services.session, self._scope.step.path)
+
+    @property
+    def _is_idempotent(self) -> bool:
+        return self._spec.effect == "idempotent" and self._spec.source == "declared"
 
     def _is_vouched_for(self) -> bool:
         """Whether this node, or something around it, is declared to be safe to run again."""
@@ -68,11 +75,27 @@ class OwnActs:
     def recorded_result(self) -> list[Any]:
         """Before the node runs: what it returned, in a list, if that can stand for running it."""
         services = self._services
+        if services.session.is_sealed:
+            with self._scope.stopping_on_halt():
+                if playback := services.session.hooks.playback:
+                    return playback.node(self._scope.step, acts=self._is_idempotent)
+                if self._is_idempotent:
+                    return [self._returned_before()]
         if not services.ledger.named("node", self._name) or self._is_vouched_for():
             return []
         with services.session.lock:
             entry = services.effects.table.replay_if_possible(self._request(None, replayable=True))
             return [services.ledger.values(entry)["result"]] if entry else []
+
+    def _returned_before(self) -> Any:
+        """What this node gave for the same input, in the attempt that a trial began from."""
+        step = self._scope.step
+        for old in self._services.session.run.attempts[0].trace.steps:
+            is_same = part_read(old.input, step.reads) == part_read(step.input, step.reads)
+            if old.lane == step.lane and is_same and not old.model_calls:
+                with suppress(NotRecorded):
+                    return recorded_value(old.site.get("returned"))
+        raise Halt.would_act(f"the node {self._name}")
 
     def before_act(self, what: str) -> None:
         """Blocks at the node's first act, to store the intent. Raises `Stop` to prevent it."""
@@ -117,6 +140,15 @@ class OwnActs:
         """The node's function has returned. Its routers are still to run."""
         if self._entry is not None:
             self._result, self._acts_at_return = {"result": result}, self._acts
+        step, session = self._scope.step, self._services.session
+        with session.lock:
+            entries = (self._services.ledger.entries[id] for id in step.site.get("entries", ()))
+            has_acted = any(entry.kind == "node" for entry in entries)
+        if has_acted or (session.policy.nodes and self._is_idempotent):
+            # A replay does not run a node that acts, and needs its exact result in its place.
+            recording = record_return(result)
+            with session.lock:
+                step.site = {**step.site, "returned": recording}
 
     def end_try(self, error: BaseException | None) -> None:
         with self._lock:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from recovery.runtime.active_changes import AimedChange
 from recovery.store.journal import Journal
 from recovery.values import Run, Status, Usage
 
@@ -17,7 +18,7 @@ _OUTSIDE_CONDITIONS = ("transient", "rate_limit", "quota", "auth")
 def stopped_by_outage(run: Run) -> bool:
     """Whether the run failed for something outside the workflow, and so can still go on."""
     failure = run.attempts[-1].failure
-    if run.status != Status.FAILED or (run.reason or "").startswith(GIVEN_UP):
+    if run.status != Status.FAILED or (run.reason or "").startswith(GIVEN_UP) or run.was_rerun:
         return False
     return bool(failure and failure.error and failure.error.condition in _OUTSIDE_CONDITIONS)
 
@@ -52,6 +53,17 @@ class Safeguards(BaseModel):
     trust_hints: bool = False
     reads: dict[str, list[str]] | None = None
     """The policy's `reads`, if they are its own and not the default pack's."""
+
+
+class Inheritance(BaseModel):
+    """What a rerun has that other runs do not."""
+
+    changes: list[AimedChange] = Field(default_factory=list)
+    """What the repairs that made its parent pass still do to requests."""
+    complaint: str | None = None
+    """What a person found wrong with the parent's result."""
+    is_off_thread: bool = False
+    """Its thread has gone on, or is out of reach, and so is only read."""
 
 
 class Progress(BaseModel):
@@ -107,6 +119,24 @@ class Progress(BaseModel):
     """Ledger ids of the store writes that were in force when the thread was last written."""
     failing: str | None = None
     """Set once the run is bound to fail, while its effects are undone."""
+    shape: str | None = None
+    """Fingerprint of the workflow's nodes and edges, if it has any."""
+    family: str | None = None
+    """Shared by a run and all the reruns that descend from it."""
+    inheritance: Inheritance | None = None
+    is_half_made: bool = False
+    """A rerun whose copy of its parent is not complete. It has done nothing, and never will."""
+    ledger_moved_to: str | None = None
+    """A later run of its family, whose ledger may hold acts that this run's lacks."""
+
+    @property
+    def is_off_thread(self) -> bool:
+        """Whether it is no turn of its thread, which it only reads."""
+        return self.is_half_made or bool(self.inheritance and self.inheritance.is_off_thread)
+
+    @property
+    def inherited_changes(self) -> list[AimedChange]:
+        return self.inheritance.changes if self.inheritance else []
 
 
 def progress_of(journal: Journal, run_id: str) -> Progress:

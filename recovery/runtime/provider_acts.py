@@ -80,6 +80,8 @@ class ProviderActs:
                     at = [self._conversation] if held else [name]
                     if entry := self._add(name, arguments, at):
                         self._intents.append(entry)
+            if self._session.is_sealed and self._intents:
+                raise Halt.would_act(self._intents[0].tool)
             self._scope.store_intent(durable=any(each.effect is not None for each in self._intents))
 
     def _refuse_a_repeat(self) -> None:

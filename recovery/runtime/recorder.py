@@ -50,7 +50,9 @@ class Recorder:
         self.attempt = session.attempt
         self.trace = self.attempt.trace
         self.snapshots = Snapshots()
-        self.active_changes = ActiveChanges(session.run.attempts)
+        self.active_changes = ActiveChanges(
+            session.run.attempts, session.progress.inherited_changes
+        )
         self.cause: Cause | None = None
         """Why the attempt was stopped. The first cause stands, whatever nodes catch."""
         self.noticed: Failure | None = None
@@ -120,7 +122,9 @@ class Recorder:
         raise Stop(str(cause))
 
     def notice(self, failure: Failure | None) -> None:
-        self.noticed = self.noticed or failure
+        # A replay goes as far as its record does.
+        if self.session.hooks.playback is None:
+            self.noticed = self.noticed or failure
 
     def check_may_go_on(self) -> None:
         if self.session.observing:

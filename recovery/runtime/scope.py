@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from recovery.detect.replies import Reply
 from recovery.intercept.scope import ModelPlan, ProviderSide, ToolInvocation
+from recovery.runtime import sealed
 from recovery.runtime.active_changes import plan_for
 from recovery.runtime.backoff import PacedCall
 from recovery.runtime.bridge import write_off_loop
@@ -49,6 +50,9 @@ class StepScope(RunningStep, Host):
         if standing := self.standing_guidance:
             plan, call.standing_guidance = replace(plan, standing_guidance=standing), standing
             call.identity = digest([call.identity, standing])
+        if playback := self.recorder.session.hooks.playback:
+            with self.stopping_on_halt():
+                return playback.model_call(self.step, call)
         if plan.model or plan.blocked_tools or plan.trim_to:
             call.identity = digest([call.identity, plan.model, plan.blocked_tools, plan.trim_to])
         with self.recorder.session.lock:
@@ -110,6 +114,10 @@ class StepScope(RunningStep, Host):
     def _check_requests(self, call: ModelCall) -> None:
         if not call.tool_requests or self.recorder.session.observing or self.recorder.closed:
             return
+        if self.recorder.session.is_sealed and (halt := sealed.unseen_act(self, call)):
+            self._leave_unused(call, halt)
+        if self.recorder.session.hooks.playback:
+            return
         cut = self.recorder.watch.cut_call_in(Reply(self.step, call))
         if cut and self.recorder.unseen.may_run_unseen(self.step, call):
             self._leave_unused(call, cut)
@@ -124,6 +132,9 @@ class StepScope(RunningStep, Host):
 
     def before_act(self, what: str) -> None:
         if self.outlived or self.recorder.session.observing:
+            return
+        if self.recorder.session.is_sealed:
+            sealed.refuse_act(self, what)
             return
         calls = enclosing_calls(self.recorder)
         if calls and calls[-1].scope is self and calls[-1].answers_for_acts:
@@ -147,6 +158,8 @@ class StepScope(RunningStep, Host):
     ) -> Any:
         if self.outlived:
             return run()
+        if self.recorder.session.hooks.playback:
+            return recorded[0] if (recorded := sealed.play(self, invocation, node)) else run()
         if node is None and (injector := self.recorder.session.hooks.injector):
             invocation, run = injector.tool_call(self.recorder.session.run.id, invocation, run)
         guard = self.guard(invocation, node)
@@ -172,6 +185,8 @@ class StepScope(RunningStep, Host):
     ) -> Any:
         if self.outlived:
             return await run()
+        if self.recorder.session.hooks.playback:
+            return recorded[0] if (recorded := sealed.play(self, invocation, node)) else await run()
         if node is None and (injector := self.recorder.session.hooks.injector):
             invocation, run = injector.tool_call(self.recorder.session.run.id, invocation, run)
         guard = self.guard(invocation, node)

@@ -16,7 +16,7 @@ from recovery.runtime.backoff import Backoff
 from recovery.runtime.hooks import Hooks
 from recovery.runtime.progress import Progress, RewindPoint
 from recovery.store.journal import Entry, RunWriter
-from recovery.values import Attempt, Event, Run, Status, Step, Usage
+from recovery.values import Attempt, Event, Run, Status, Step, ToolCall, Usage
 from recovery.values.budget import Balance, is_charged
 
 log = logging.getLogger("recovery")
@@ -32,7 +32,7 @@ class Session:
     """One owner's hold on a run: it stores the run, meters its budget and sends its events."""
 
     def __init__(
-        self, run: Run, progress: Progress, writer: RunWriter, policy: Policy, hooks: Hooks
+        self, run: Run, progress: Progress, writer: RunWriter | None, policy: Policy, hooks: Hooks
     ) -> None:
         self.run = run
         self.progress = progress
@@ -47,12 +47,16 @@ class Session:
         """Why this run can no longer be repaired, if a limit of ours has cost it that."""
         self.must_store = False
         """Whether any fault of the database stops the run."""
+        self.is_sealed = False
+        """Whether nothing may act: see `recovery.runtime.sealed`."""
+        self.refused_calls: Sequence[ToolCall] = ()
+        """In a sealed run, the recorded calls that ended in an error."""
         self.backoff: Backoff | None = None
         """None for a run that neither holds others up nor is held."""
         self._is_waiting = False
         self._is_storing = True
         self._was_taken_over = False
-        self._writer: RunWriter | None = writer
+        self._writer = writer
         self._write_lock = threading.RLock()
         self._unsaved_steps: dict[int, Step] = {}
         self._unsaved_entries: dict[int, Entry] = {}
@@ -241,7 +245,7 @@ class Session:
             self._under_way = type in ("run_started", "run_resumed")
         needs_attention = fields.get("status") in (Status.FAILED, Status.ESCALATED)
         level = logging.WARNING if needs_attention else _LEVELS.get(type, logging.INFO)
-        if log.isEnabledFor(level):
+        if log.isEnabledFor(level) and not self.hooks.is_quiet:
             log.log(level, "run %s: %s", self.run.id, mask(message))
         if not self.hooks.listeners:
             return

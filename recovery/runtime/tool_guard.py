@@ -24,7 +24,7 @@ from recovery.runtime.outcomes import is_accident, never_arrived, refuses_act, w
 from recovery.runtime.recorder import Recorder
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep, Writes
-from recovery.runtime.tool_recordings import record_error, record_return
+from recovery.runtime.tool_recordings import NotRecorded, play_back, record_error, record_return
 from recovery.store.journal import Entry
 from recovery.values import Error, Failure, ToolCall, Verdict
 from recovery.values.plain import digest, plain
@@ -68,6 +68,7 @@ class ToolCallGuard:
             self._session, self.name, invocation.declaration, invocation.hints
         )
         self._entry: Entry | None = None
+        self._refusal: ToolCall | None = None
         self._awaited_check: asyncio.Task[Verdict] | None = None
         self._acts = 0
         self._call = ToolCall(
@@ -184,7 +185,15 @@ class ToolCallGuard:
             owner=digest(self._invocation.owner) if self._invocation.owner else None,
             guided=bool(scope.changes),
         )
-        admission = self._services.effects.admit(request)
+        try:
+            admission = self._services.effects.admit(request)
+        except Halt:
+            refused = (each for each in self._session.refused_calls if each.tool == self.name)
+            self._refusal = next((each for each in refused if each.arguments == arguments), None)
+            if self._refusal is None:
+                raise
+            self.replayed = True
+            return
         entry = self._entry = admission.entry
         self.replayed = admission.replayed
         with self._session.lock:
@@ -243,6 +252,10 @@ class ToolCallGuard:
         return self._kind == "tool" or self._spec.source == "declared"
 
     @property
+    def only_reads(self) -> bool:
+        return self._kind == "tool" and self._spec.effect == "none"
+
+    @property
     def vouched_for(self) -> bool:
         """Whether the user declared that all which happens inside this call may happen again."""
         return self._spec.source == "declared" and not self._spec.acts
@@ -265,7 +278,19 @@ class ToolCallGuard:
 
     # After the call
 
+    def _refuse_again(self, old: ToolCall) -> Any:
+        call = self._call
+        call.result, call.error, call.recording = old.result, old.error, old.recording
+        call.outcome = old.outcome
+        self._record()
+        try:
+            return play_back(old, self._invocation)
+        except NotRecorded:
+            self.scope.stop(Halt.would_act(self.name))
+
     def replay(self) -> Any:
+        if self._refusal is not None:
+            return self._refuse_again(self._refusal)
         entry = self._entry
         assert entry is not None
         with self._session.lock:

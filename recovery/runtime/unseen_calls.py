@@ -153,6 +153,15 @@ class UnseenCalls:
             for asked in call.tool_requests
         )
 
+    def unguarded(self, step: Step, call: ModelCall) -> Iterator[str]:
+        """The tools that this reply asks for, that may act, and that we may not see run."""
+        for _, asked, spec in self._may_act(call):
+            made = [e for e in self._ledger.named("tool", asked.name) if e.state != "void"]
+            is_seen = made and not self._goes_unseen(asked, step)
+            in_graph = "/".join((*step.path[:-1], asked.name)) in self.graph_tools()
+            if not (is_seen or in_graph or (spec.source != "declared" and _is_schema(asked, step))):
+                yield asked.name
+
     def _goes_unseen(self, asked: ToolRequest, step: Step) -> bool:
         made = [entry for entry in self._ledger.named("tool", asked.name) if entry.state != "void"]
         askers = [entry.detail["by"] for entry in made if "asked" in entry.detail]

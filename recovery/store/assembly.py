@@ -88,7 +88,7 @@ def run_from(row: Row, rows_of: Callable[[str], list[Row]], *, deferred: bool = 
         **_summary_fields(row) | _fields(row, json="escalation warnings output decisions"),
         usage=Usage.total(attempt.usage for attempt in attempts),
         attempts=attempts,
-        effects=[entry.record() for entry in entries if entry.is_act],
+        effects=[entry.record() for entry in entries if entry.is_listed],
     )
 
 

@@ -71,4 +71,4 @@ def _standing_effects(reader: Reader, run_id: str) -> list[EffectRecord] | None:
     except WrongKey:
         return None
     entries.sort(key=lambda entry: entry.id)
-    return [entry.record() for entry in entries if entry.is_act and entry.stands]
+    return [entry.record() for entry in entries if entry.is_listed and entry.stands]

@@ -47,9 +47,15 @@ class Entry(EffectRecord):
 
     @property
     def is_act(self) -> bool:
-        """Whether it is one of the run's `effects`."""
+        """Whether it may have changed the world."""
         reads = self.effect == "none" or self.is_control_flow
         return self.is_effect and self.state != "void" and not reads
+
+    @property
+    def is_listed(self) -> bool:
+        """A rerun knows of later turns' acts too, and lists one only if it comes to that call."""
+        is_foreign = "elsewhere" in self.detail and self.state == "abandoned"
+        return self.is_act and not (is_foreign and "wanted" not in self.detail)
 
     def record(self) -> EffectRecord:
         return EffectRecord(**{name: getattr(self, name) for name in EffectRecord.model_fields})

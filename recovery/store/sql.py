@@ -285,7 +285,10 @@ class SqlJournal(ABC):
         raise self._unknown(run_id)
 
     def _unknown(self, run_id: str) -> UnknownRun:
-        return UnknownRun(f"{self._place} has no run {run_id!r}. `recovery runs` lists its runs.")
+        return UnknownRun(
+            f"{self._place} has no run {run_id!r}. `recovery runs` lists its runs, less those "
+            "that were pruned or deleted."
+        )
 
 
 @contextmanager

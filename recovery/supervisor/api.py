@@ -9,10 +9,10 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Generator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from recovery.attribution import Judge
 from recovery.engines.protocol import Call, Source
@@ -22,10 +22,12 @@ from recovery.rubric import Rubric
 from recovery.runtime.bridge import Bridge
 from recovery.store import open_journal
 from recovery.store.journal import Journal
-from recovery.supervisor.drivers import Loop, adrive, drive
+from recovery.supervisor import replaying, rerunning
+from recovery.supervisor.complaints import Complaint
+from recovery.supervisor.drivers import Loop, adrive, aresult_of, drive, result_of
 from recovery.supervisor.job import Job
 from recovery.supervisor.settings import Function, Functions, Settings
-from recovery.values import Decision, Event, Run
+from recovery.values import Decision, Event, ReplayResult, RerunPlan, Run
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -250,6 +252,107 @@ class Supervisor:
         """See `resume`."""
         call = Call(self._as_input(answer, decision), config, options)
         return _run_of(await self._arun(call, lambda job: job.resume(run_id, decision)))
+
+    # Going back into a stored run
+
+    @overload
+    def rerun(
+        self, run_id: str, config: Any = None, *, dry_run: Literal[False] = False, **options: Any
+    ) -> Run: ...
+    @overload
+    def rerun(
+        self, run_id: str, config: Any = None, *, dry_run: Literal[True], **options: Any
+    ) -> RerunPlan: ...
+    def rerun(
+        self,
+        run_id: str,
+        config: RunnableConfig | None = None,
+        *,
+        failure: str | None = None,
+        step: str | int | None = None,
+        guidance: str | None = None,
+        dry_run: bool = False,
+        **options: Any,
+    ) -> Any:
+        """Repair a run that has ended, as a new `Run` that names it and inherits its effects.
+
+        The thread gets the new result, unless it has gone on. A failed run needs no argument.
+
+        Args:
+            failure: What is wrong with the result. The step to blame is then diagnosed.
+            step: Where to go back to: a node, a path, a tool, an agent or an index.
+            guidance: What to tell that step's model.
+            dry_run: Run and store nothing, and return a `RerunPlan`.
+
+        Raises:
+            UsageError: If the step is ambiguous, or this workflow cannot go back into that run.
+        """
+        job = self._job(Call(None, config, options), Bridge())
+        begin = rerunning.plan if dry_run else rerunning.rerun
+        return result_of(begin(job, run_id, Complaint(failure, step, guidance)), self._sleep)
+
+    @overload
+    async def arerun(
+        self, run_id: str, config: Any = None, *, dry_run: Literal[False] = False, **options: Any
+    ) -> Run: ...
+    @overload
+    async def arerun(
+        self, run_id: str, config: Any = None, *, dry_run: Literal[True], **options: Any
+    ) -> RerunPlan: ...
+    async def arerun(
+        self,
+        run_id: str,
+        config: RunnableConfig | None = None,
+        *,
+        failure: str | None = None,
+        step: str | int | None = None,
+        guidance: str | None = None,
+        dry_run: bool = False,
+        **options: Any,
+    ) -> Any:
+        """See `rerun`."""
+        bridge = Bridge(asyncio.get_running_loop())
+        job = self._job(Call(None, config, options), bridge)
+        begin = rerunning.plan if dry_run else rerunning.rerun
+        loop = begin(job, run_id, Complaint(failure, step, guidance))
+        return await aresult_of(loop, self._sleep, bridge)
+
+    def replay(
+        self,
+        run_id: str,
+        config: RunnableConfig | None = None,
+        *,
+        attempt: int | None = None,
+        ignore: Collection[str] = (),
+        **options: Any,
+    ) -> ReplayResult:
+        """Run today's code against a stored run, which answers every model call and tool call.
+
+        Nothing is stored, nothing is written to the thread or the store, and no check runs.
+
+        Args:
+            attempt: Its number. Default: the one that the run ended with.
+            ignore: Keys to leave out of every comparison, such as a timestamp's.
+
+        Raises:
+            UsageError: If the record does not hold enough to stand for the run.
+        """
+        job = self._job(Call(None, config, options), Bridge())
+        return result_of(replaying.replay(job, run_id, attempt, ignore), self._sleep)
+
+    async def areplay(
+        self,
+        run_id: str,
+        config: RunnableConfig | None = None,
+        *,
+        attempt: int | None = None,
+        ignore: Collection[str] = (),
+        **options: Any,
+    ) -> ReplayResult:
+        """See `replay`."""
+        bridge = Bridge(asyncio.get_running_loop())
+        job = self._job(Call(None, config, options), bridge)
+        return await aresult_of(replaying.replay(job, run_id, attempt, ignore), self._sleep, bridge)
 
     def get_run(self, run_id: str) -> Run:
         """Read a stored run without resuming it."""

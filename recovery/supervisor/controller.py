@@ -263,9 +263,18 @@ class Controller:
     def rewind(self, repair: Repair) -> list[Any]:
         """Begin the next attempt, and return the chunks that announce it."""
         agents = self._agents(repair)
+        if not repair.restart:
+            repair.steps += tuple(at for at in self._undone_steps() if at not in repair.steps)
         self.services.effects.await_in_flight()
         self.engine.rewind(repair)
         return self._announce(repair, agents)
+
+    def _undone_steps(self) -> list[int]:
+        """In a rerun, the steps whose acts were undone by the parent's failure or by a sibling."""
+        entries = self.services.ledger.entries.values()
+        undone = {entry.id for entry in entries if entry.is_act and entry.state == "undone"}
+        steps = self.session.attempt.trace.steps if undone else ()
+        return [step.index for step in steps if undone.intersection(step.site.get("entries", ()))]
 
     def _announce(self, repair: Repair, agents: list[str]) -> list[Any]:
         session = self.session

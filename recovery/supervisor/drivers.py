@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from recovery.engines.protocol import Execution
 from recovery.runtime.bridge import Bridge, off_loop, run_to_end, submit
 from recovery.runtime.checks import Check
 from recovery.values import Verdict
+
+T = TypeVar("T")
 
 _HANDOVER_SECONDS = 0.5
 
@@ -103,6 +106,24 @@ async def adrive(loop: Loop, sleep: Sleep, bridge: Bridge) -> AsyncGenerator[Any
         closed = asyncio.wrap_future(submit(_close_after, advancing, loop, error, kind="loop"))
         await asyncio.wait([closed], timeout=None if leaving else _HANDOVER_SECONDS)
         raise
+
+
+def result_of(loop: Generator[Work, None, T], sleep: Sleep) -> T:
+    """Drive a loop that streams nothing, and give what it returns."""
+    results: list[T] = []
+    deque(drive(_keeping_result(loop, results), sleep), maxlen=0)
+    return results[0]
+
+
+async def aresult_of(loop: Generator[Work, None, T], sleep: Sleep, bridge: Bridge) -> T:
+    results: list[T] = []
+    async for _ in adrive(_keeping_result(loop, results), sleep, bridge):
+        pass
+    return results[0]
+
+
+def _keeping_result(loop: Generator[Work, None, T], results: list[T]) -> Loop:
+    results.append((yield from loop))
 
 
 def _close_after(advancing: Future[Any], loop: Loop, cause: BaseException) -> None:

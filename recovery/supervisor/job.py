@@ -14,6 +14,7 @@ from recovery.errors import OwnershipLost, RecoveryFailed, StoreError, UsageErro
 from recovery.intercept.scope import Stop
 from recovery.runtime.bridge import Bridge
 from recovery.runtime.progress import progress_of, stopped_by_outage
+from recovery.runtime.sealed import refuse_inner_run
 from recovery.store.journal import EncryptedRun, Journal, check_run_id, own_run
 from recovery.store.labels import Labels, read_labels
 from recovery.supervisor.controller import Controller
@@ -26,8 +27,9 @@ from recovery.supervisor.opening import Opener
 from recovery.supervisor.ownership import own_thread
 from recovery.supervisor.passing_over import pass_over
 from recovery.supervisor.settings import Settings
+from recovery.supervisor.stored import StoredRun
 from recovery.supervisor.unrecorded import marker_of
-from recovery.supervisor.unstored import Unstored
+from recovery.supervisor.unstored import Scratch, Unstored
 from recovery.values import Run, RunSummary, Status
 
 
@@ -50,7 +52,7 @@ class Job:
         self._bridge = bridge
         self._given_labels = labels
         self._observing = settings.policy.mode == "observe"
-        self._owned = ExitStack()
+        self.owned = ExitStack()
         self._controller: Controller | None = None
         self.run: Run
 
@@ -59,27 +61,28 @@ class Job:
     def start(self, run_id: str | None) -> Loop:
         """Run the call's input, which may continue the thread's unfinished run."""
         check_run_id(run_id)
-        with self._owned:
+        refuse_inner_run()
+        with self.owned:
             try:
                 controller = yield from self._find_or_create(run_id)
             except StoreError as error:
                 if self._settings.must_store or isinstance(error, OwnershipLost):
                     raise
-                self._use(self._owned.enter_context(closing(Unstored(error))).as_journal())
-                controller = self._opener.create(run_id, self._call.input, self._labels)
+                self._use(self.owned.enter_context(closing(Unstored(error))).as_journal())
+                controller = self._opener.create(run_id, self._call.input, self.labels)
                 controller.session.stop_storing(error)
             if controller is not None:
-                yield from self._supervise(controller)
+                yield from self.supervise(controller)
 
     def _find_or_create(self, run_id: str | None) -> Generator[Wait, None, Controller | None]:
-        labels = self._labels  # Refused before anything is written.
+        labels = self.labels  # Refused before anything is written.
         self._prepare()
         yield from self._own_thread()
         turns = self._turns
         if turns.was_deleted():
             turns.erase()
         if unfinished := turns.to_continue():
-            own_run(self._journal, unfinished.id, self._owned)
+            own_run(self._journal, unfinished.id, self.owned)
             return self._go_on(self._journal.load(unfinished.id), turns.decision())
         failed = turns.failed_turn_to_repeat()
         warning = self._pass_over(last) if (last := turns.to_pass_over()) else None
@@ -92,9 +95,10 @@ class Job:
         return controller
 
     def resume(self, run_id: str, decision: Any) -> Loop:
-        with self._owned:
+        refuse_inner_run()
+        with self.owned:
             self._journal = self._open_journal()
-            run_lock = self._owned.enter_context(ExitStack())
+            run_lock = self.owned.enter_context(ExitStack())
             own_run(self._journal, run_id, run_lock)
             run = self.run = self.load(run_id)
             has_ended = not run.status.resumable and (self._observing or not stopped_by_outage(run))
@@ -120,7 +124,7 @@ class Job:
                     f"{run.id} has been deleted too. Start a new run."
                 )
             if controller := self._go_on(run, decision):
-                yield from self._supervise(controller)
+                yield from self.supervise(controller)
 
     def load(self, run_id: str) -> Run:
         """A stored run. The graph is built only if the run needs its checkpointer's cipher."""
@@ -136,6 +140,24 @@ class Job:
         )
         return self._journal.load(run_id)
 
+    def open_stored(self, run_id: str) -> StoredRun:
+        """A run to go back into. This call moves to its thread, and takes no lock."""
+        run = self.load(run_id)
+        self._call = self._call_on_thread_of(run)
+        self._prepare()
+        progress, entries = progress_of(self._journal, run.id), self._journal.load_entries(run.id)
+        return StoredRun(run, progress, entries, self._opener)
+
+    def open_unstored(self, input: Any, thread_id: str | None) -> Opener:
+        """This call with another input and thread, for a run that opens no database."""
+        config = dict(self._call.config or {})
+        if thread_id is not None:
+            config["configurable"] = {**config.get("configurable", {}), "thread_id": thread_id}
+        call = replace(self._call, input=input, config=config)
+        workflow = self._source.workflow(call, self._bridge)
+        name = self._settings.name or workflow.name
+        return Opener(self._settings, workflow, Scratch(None).as_journal(), name, self.owned)
+
     # Ownership
 
     def _prepare(self) -> None:
@@ -146,20 +168,20 @@ class Job:
     def _use(self, journal: Journal) -> None:
         self._journal = journal
         self._turns = self._workflow.turns(journal, self._name, observing=self._observing)
-        self._opener = Opener(self._settings, self._workflow, journal, self._name, self._owned)
+        self._opener = Opener(self._settings, self._workflow, journal, self._name, self.owned)
 
     @cached_property
     def _workflow(self) -> Workflow:
         return self._source.workflow(self._call, self._bridge)
 
     @cached_property
-    def _labels(self) -> dict[str, str]:
+    def labels(self) -> dict[str, str]:
         return labels_of(self._workflow, self._given_labels)
 
     def _own_thread(self) -> Generator[Wait, None, None]:
         workflow = self._workflow
         if self._turns.has_thread and not (workflow.nested or self._observing):
-            yield from own_thread(self._journal, self._name, str(workflow.thread_id), self._owned)
+            yield from own_thread(self._journal, self._name, str(workflow.thread_id), self.owned)
 
     def _call_on_thread_of(self, run: Run) -> Call:
         config: Any = dict(self._call.config or {})
@@ -194,7 +216,7 @@ class Job:
         unrecorded = marker if marker and marker.exists() and not self._observing else None
         if not _gives_up(run, decision):
             self._check_can_go_on(run, unrecorded=unrecorded is not None)
-        run.labels = read_labels(self._labels | run.labels, f"Run {run.id}, with these labels,")
+        run.labels = read_labels(self.labels | run.labels, f"Run {run.id}, with these labels,")
         controller = self._opener.reopen(run)
         ready = go_on(controller, decision, self._settings, self._workflow, self._turns)
         if unrecorded:
@@ -215,7 +237,7 @@ class Job:
                 'the run with the decision "give_up".'
             )
 
-    def _supervise(self, controller: Controller) -> Loop:
+    def supervise(self, controller: Controller) -> Loop:
         self._controller, self.run = controller, controller.session.run
         try:
             yield from supervise(controller)

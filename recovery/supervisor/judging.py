@@ -13,7 +13,7 @@ from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Recorder
 from recovery.supervisor.drivers import Await, verdict_of
 from recovery.supervisor.settings import Settings
-from recovery.values import Failure
+from recovery.values import Failure, Verdict
 
 
 def judge_attempt(
@@ -28,7 +28,7 @@ def judge_attempt(
     checks = []
     for verify in settings.verifiers:
         checks.append((yield from verdict_of(verify, output, services.extras, services.bridge)))
-    trace.checks = checks
+    trace.checks = checks = [*checks, *_unmet_complaint(recorder)]
     failed = [verdict for verdict in checks if not verdict.passed]
     findings = recorder.watch.findings(trace, shown=_shown_at_a_pause(recorder))
     certain = [finding for finding in findings if not finding.is_warning]
@@ -47,6 +47,15 @@ def judge_attempt(
         for warning in warnings_of(finding for finding in findings if finding.is_warning):
             session.warn(warning)
     return failure
+
+
+def _unmet_complaint(recorder: Recorder) -> list[Verdict]:
+    """All that can be told of a person's complaint: the same result does not meet it."""
+    inheritance, first = recorder.session.progress.inheritance, recorder.session.run.attempts[0]
+    if inheritance is None or inheritance.complaint is None:
+        return []
+    is_same = recorder.trace.output == first.trace.output
+    return [Verdict(False, inheritance.complaint, check="complaint")] * is_same
 
 
 def _explanation(certain: list[Finding]) -> Failure | None:

@@ -51,7 +51,7 @@ class Opener:
             inputs = workflow.stored_input(given, self.journal)
         writer = self.journal.create(run, progress.model_dump(), inputs)
         crash_points.reached("run_created")
-        controller = self._control(run, progress, writer, given, [])
+        controller = self.control(run, progress, writer, given, [])
         controller.input = given
         controller.session.emit("run_started", f"started {self.name}")
         for warning in workflow.first_warnings():
@@ -62,7 +62,7 @@ class Opener:
         """The caller owns the run."""
         journal = self.journal
         progress, entries = progress_of(journal, run.id), journal.load_entries(run.id)
-        return self._control(run, progress, journal.writer(run.id), self.inputs_of(run), entries)
+        return self.control(run, progress, journal.writer(run.id), self.inputs_of(run), entries)
 
     def inputs_of(self, run: Run) -> Any:
         blob = self.journal.load_progress(run.id)[1]
@@ -72,7 +72,7 @@ class Opener:
     def _serializer(self) -> Any:
         return self.workflow.serializer(self.journal)
 
-    def _control(
+    def control(
         self, run: Run, progress: Progress, writer: RunWriter, inputs: Any, entries: list[Entry]
     ) -> Controller:
         settings, workflow = self.settings, self.workflow

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from recovery.errors import OwnershipLost, StoreError
 from recovery.store.journal import Entry, Journal, RunWriter
-from recovery.values import Attempt, Run, Step
+from recovery.values import Attempt, Run, RunSummary, Step
 from recovery.values.plain import digest
 
 
@@ -28,7 +28,7 @@ class Marker(Protocol):
     def unlink(self, missing_ok: bool = ...) -> None: ...
 
 
-def marker_of(journal: Journal, run: Run) -> Marker | None:
+def marker_of(journal: Journal, run: RunSummary) -> Marker | None:
     name = digest([run.id, run.started_at.timestamp()])
     location = getattr(journal, "location", None)
     if isinstance(location, Path):

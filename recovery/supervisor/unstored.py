@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from recovery.errors import StoreError
 from recovery.store.journal import Journal
@@ -49,7 +49,27 @@ class Unstored:
     def create(self, *run: Any) -> Unstored:
         return self
 
-    def record(self, *changes: Any, **options: Any) -> NoReturn:
+    def record(self, *changes: Any, **options: Any) -> None:
         raise StoreError(str(self._fault))
+
+    save = confirm = record
+
+
+class Scratch(Unstored):
+    """A journal for a run that nobody is to find again. Earlier runs are read from a real one."""
+
+    def __init__(self, real: Journal | None) -> None:
+        super().__init__(StoreError("This run is stored nowhere."))
+        self._real = real
+
+    def outlines(self, **filters: Any) -> list[Any]:
+        return self._real.outlines(**filters) if self._real else []
+
+    def load(self, run_id: str) -> Any:
+        assert self._real is not None
+        return self._real.load(run_id)
+
+    def record(self, *changes: Any, **options: Any) -> None:
+        """Nothing is kept."""
 
     save = confirm = record

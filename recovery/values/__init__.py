@@ -3,6 +3,7 @@
 from recovery.values.diagnosis import Category, Diagnosis, Failure, Suspect
 from recovery.values.events import Event
 from recovery.values.repair import Change, Repair
+from recovery.values.replays import Divergence, ReplayResult, RerunPlan
 from recovery.values.run import (
     Attempt,
     Choice,
@@ -38,6 +39,7 @@ __all__ = [
     "Decision",
     "DecisionRecord",
     "Diagnosis",
+    "Divergence",
     "Effect",
     "EffectRecord",
     "Error",
@@ -48,6 +50,8 @@ __all__ = [
     "Message",
     "ModelCall",
     "Repair",
+    "ReplayResult",
+    "RerunPlan",
     "Run",
     "RunSummary",
     "Status",

@@ -113,7 +113,7 @@ class Decision(Value):
 class DecisionRecord(Value):
     """What a person was asked about a run, what they chose, who they were and when."""
 
-    choice: Choice | Literal["policy_changed", "dismiss"]
+    choice: Choice | Literal["policy_changed", "dismiss", "rerun"]
     """`policy_changed`: the run was resumed under a policy that declares more."""
     by: str | None = None
     at: datetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -124,7 +124,7 @@ class DecisionRecord(Value):
     guidance: str | None = None
     result: Any = None
     note: str | None = None
-    """With `dismiss`: what was done about the effects."""
+    """With `dismiss`: what was done about the effects. With `rerun`: the new run's id."""
 
 
 class RunSummary(Value):
@@ -168,9 +168,14 @@ class Run(RunSummary):
 
     @property
     def has_unattended_effects(self) -> bool:
-        """Whether effects stand that no person has answered for, by giving up or dismissing."""
+        """Whether effects stand that no person has answered for and no rerun has taken over."""
         last = (each.choice for each in self.decisions if each.attempt == len(self.attempts))
-        return {"give_up", "dismiss"}.isdisjoint(last) and any(e.stands for e in self.effects)
+        is_answered = not {"give_up", "dismiss", "rerun"}.isdisjoint(last)
+        return not is_answered and any(effect.stands for effect in self.effects)
+
+    @property
+    def was_rerun(self) -> bool:
+        return any(each.choice == "rerun" for each in self.decisions)
 
     def earlier_call(self, escalation: Escalation) -> EffectRecord | None:
         """The call that happened, if the question is whether another should be made too."""

@@ -204,8 +204,12 @@ class Branch:
     def take_in(self, ns: str, saved: CheckpointTuple) -> None:
         """Copy a checkpoint and its writes to this attempt."""
         saved = saved._replace(checkpoint=copy_checkpoint(saved.checkpoint))
-        checkpoint, paths = saved.checkpoint, self.task_paths()
         self._spare.check_out(ns, saved)
+        self.copy_in(ns, saved)
+
+    def copy_in(self, ns: str, saved: CheckpointTuple) -> None:
+        """As `take_in`, for a checkpoint that no execution is about to go on from."""
+        checkpoint, paths = saved.checkpoint, self.task_paths()
         # The writes go first, because the copy counts as made once its checkpoint is there.
         for task, writes in writes_by_task(saved).items():
             self._store_writes(ns, checkpoint["id"], writes, task, paths.get(task, ""), None)

@@ -103,7 +103,7 @@ class LangGraphEngine(Engine):
     def _take_in_edits(self) -> bool:
         """A person may have called `update_state` on the paused or kept turn."""
         thread, branch = self._workflow.thread, self._branch
-        if thread is None:
+        if thread is None or self._session.progress.is_off_thread:
             return False
         edited = False
         paused = (step for step in self._session.attempt.trace.steps if step.status == "paused")
@@ -157,7 +157,8 @@ class LangGraphEngine(Engine):
 
     def commit(self) -> None:
         """Make the head of the attempt that has won or paused the head of the user's thread."""
-        if self._session.observing or self._workflow.thread is None:
+        session = self._session
+        if session.observing or self._workflow.thread is None or session.progress.is_off_thread:
             return
         if not self._workflow.thread.takes_every_step:
             self._check_exit_can_be_saved(self._workflow.thread)
@@ -177,6 +178,9 @@ class LangGraphEngine(Engine):
     def keep_turn(self) -> None:
         """Leave an unfinished turn on the thread and in the store, as the bare graph would."""
         session, workflow, ledger = self._session, self._workflow, self._services.ledger
+        if ledger.is_as_inherited and not session.progress.committing:
+            self.drop_turn()  # The turn that its parent left still tells the truth.
+            return
         attempt = self._attempt_whose_effects_stand()
         with self._committing():
             if session.progress.memory_attempt != attempt.number:
@@ -185,7 +189,7 @@ class LangGraphEngine(Engine):
                 session.progress.memory_attempt = attempt.number
             elif attempt is session.attempt:
                 self._memory.catch_up()
-            if workflow.thread is None:
+            if workflow.thread is None or session.progress.is_off_thread:
                 return
             self._copy_to_thread(attempt)
             if not workflow.nested:

@@ -34,6 +34,7 @@ class ExecutionState:
         if branch is not None:
             branch.begin_execution(is_repair=start == "rewind")
         self.adopting = start == "call" and session.progress.adopted
+        self.store = workflow.store
         self.agent_name = workflow.agent_name
         self.step_timeout = session.policy.detect.step_timeout if branch else None
         around = current_scope.get()

@@ -11,6 +11,7 @@ from recovery.engines.langgraph.engine import LangGraphEngine
 from recovery.engines.langgraph.erasure import follow_deletions
 from recovery.engines.langgraph.events import ANNOUNCER, send_custom_event
 from recovery.engines.langgraph.inventory import take_inventory
+from recovery.engines.langgraph.past import GraphPast
 from recovery.engines.langgraph.turns import ThreadTurns
 from recovery.engines.langgraph.workflow import (
     Graph,
@@ -58,6 +59,9 @@ class _RunnableWorkflow(Workflow):
 
     def turns(self, journal: Journal, name: str, *, observing: bool) -> ThreadTurns:
         return ThreadTurns(journal, self, name, observing=observing)
+
+    def past(self) -> GraphPast:
+        return GraphPast(self)
 
     def announce(self, data: Any) -> list[Any]:
         send_custom_event(self, ANNOUNCER, data)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -46,9 +47,15 @@ class ThreadTurns(Turns):
             return None
         runs = partial(self._journal.runs, name=self._name, thread_id=self._workflow.thread_id)
         last = next(iter(runs(limit=1)), None)
-        if last is None or not self._is_of_another_checkpointer(last):
+        if last is None or self._is_a_turn(last):
             return last
-        return next((run for run in runs() if not self._is_of_another_checkpointer(run)), None)
+        return next((run for run in runs() if self._is_a_turn(run)), None)
+
+    def _is_a_turn(self, run: RunSummary) -> bool:
+        with suppress(EncryptedRun):
+            if run.parent is not None and progress_of(self._journal, run.id).is_off_thread:
+                return False
+        return not self._is_of_another_checkpointer(run)
 
     def _is_of_another_checkpointer(self, run: RunSummary) -> bool:
         """Environments that share our database may use the same thread ids in their own."""
@@ -127,7 +134,7 @@ class ThreadTurns(Turns):
 
     def has_moved(self, progress: Progress) -> bool:
         thread = self._workflow.thread
-        if thread is None or progress.committing or self._observing:
+        if thread is None or progress.committing or self._observing or progress.is_off_thread:
             return False
         head = thread.get(self._workflow.ns)
         if head is None:

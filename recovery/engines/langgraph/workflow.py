@@ -92,11 +92,19 @@ def copy_graph(graph: Graph, changes: dict[str, Any]) -> Graph:
 
 
 def default_name(graph: Graph) -> str:
+    return _named(graph, _shape(graph))
+
+
+def _shape(graph: Graph) -> str:
     shape = sorted([name, sorted(node.triggers)] for name, node in graph.nodes.items())
     edges = sorted(getattr(getattr(graph, "builder", None), "edges", ()))
+    return digest([shape, edges])[:6]
+
+
+def _named(graph: Graph, shape: str) -> str:
     first_node = next((name for name in graph.nodes if name != "__start__"), "graph")
     name = first_node if graph.name == _UNNAMED else graph.name
-    return f"{name}-{digest([shape, edges])[:6]}"
+    return f"{name}-{shape}"
 
 
 class Workflow(protocol.Workflow):
@@ -129,7 +137,11 @@ class Workflow(protocol.Workflow):
 
     @property
     def name(self) -> str:
-        return default_name(self.graph)
+        return _named(self.graph, self.shape)
+
+    @cached_property
+    def shape(self) -> str:
+        return _shape(self.graph)
 
     def first_progress(self, given: Any, journal: Journal) -> Progress:
         thread = self.thread
@@ -144,6 +156,7 @@ class Workflow(protocol.Workflow):
         return Progress(
             has_thread=thread is not None,
             nested=self.nested,
+            shape=self.shape,
             base=head,
             thread_head=head,
             memory_id=memory_id(self.saver),
@@ -234,7 +247,7 @@ class Workflow(protocol.Workflow):
         if len(path) == 1:
             nodes = self._root_pauses(when)
         else:
-            graph = self._subgraphs.get("|".join(path[:-1]))
+            graph = self.subgraphs.get("|".join(path[:-1]))
             nodes = getattr(graph, f"interrupt_{when}_nodes", ())
         return nodes == "*" or path[-1] in nodes
 
@@ -247,12 +260,12 @@ class Workflow(protocol.Workflow):
         return given or getattr(self.graph, f"interrupt_{when}_nodes")
 
     @cached_property
-    def _subgraphs(self) -> dict[str, Any]:
+    def subgraphs(self) -> dict[str, Any]:
         return dict(self.graph.get_subgraphs(recurse=True))
 
     def node_paths(self) -> list[tuple[str, ...]]:
         """The nodes of the graph, and of the subgraphs that LangGraph can find in it."""
-        graphs = {(): self.graph} | {tuple(k.split("|")): v for k, v in self._subgraphs.items()}
+        graphs = {(): self.graph} | {tuple(k.split("|")): v for k, v in self.subgraphs.items()}
         return [(*at, node) for at, graph in graphs.items() for node in getattr(graph, "nodes", ())]
 
     def task_ids(self, checkpoint_id: str) -> dict[str, str]:

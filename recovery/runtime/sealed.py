@@ -1,0 +1,67 @@
+"""A sealed run leaves the world as it is: a replay, or a trial of a stored run.
+
+Where it would act, it gets the recorded result of the same call, or it stops.
+"""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from recovery.intercept.scope import ToolInvocation, current_scope
+from recovery.runtime.effect_spec import EffectSpec, node_spec
+from recovery.runtime.halt import Halt
+from recovery.runtime.running_step import RunningStep
+from recovery.runtime.tool_guard import enclosing_calls
+from recovery.values import ModelCall
+
+
+def play(scope: RunningStep, invocation: ToolInvocation, node: EffectSpec | None) -> list[Any]:
+    """A replay's answer to a call, in a list. Empty for a node that is only checked."""
+    playback = scope.recorder.session.hooks.playback
+    assert playback is not None
+    scope.check_may_go_on()
+    scope.enlist()
+    with scope.stopping_on_halt():
+        if node is not None:
+            return playback.node(scope.step, acts=True) if node.guarded else []
+        order = scope.next_order()
+        old, writes = playback.tool_call(scope.step, invocation, order)
+        if writes:
+            scope.send(writes)
+        fields = {"order": order, "outcome": "replayed", "started_at": time.time()}
+        scope.add_call(old.model_copy(update=fields))
+        return [playback.result_of(scope.step, old, invocation)]
+
+
+def refuse_act(scope: RunningStep, what: str) -> None:
+    """Stop a request or a process, unless it lies in a tool or a node that only reads."""
+    session = scope.recorder.session
+    nodes = (node_spec(session, each.step.path).effect for each in scope.lineage())
+    if any(call.only_reads for call in enclosing_calls(scope.recorder)) or "none" in nodes:
+        return
+    with scope.stopping_on_halt():
+        if playback := session.hooks.playback:
+            playback.act(scope.step, what)
+        raise Halt.would_act(what)
+
+
+def unseen_act(scope: RunningStep, call: ModelCall) -> Halt | None:
+    """Why the reply must not be used: the workflow would run a tool that we cannot answer for."""
+    playback = scope.recorder.session.hooks.playback
+    for name in scope.recorder.unseen.unguarded(scope.step, call):
+        if playback is None:
+            return Halt.would_act(name)
+        if not playback.can_answer(scope.step, name):
+            return Halt(
+                f"the workflow calls {name} where no record can stand for it. To "
+                "replay later runs, declare that function with `effect`"
+            )
+    return None
+
+
+def refuse_inner_run() -> None:
+    """A supervised run inside a sealed one would call models, and write its own thread."""
+    scope = current_scope.get()
+    if isinstance(scope, RunningStep) and scope.recorder.session.is_sealed:
+        scope.stop(Halt(f"{scope.step.node} starts a supervised run of its own"))
