@@ -19,19 +19,16 @@ from pathlib import Path
 from benchmarks.command import exit_status
 from benchmarks.curves import svg
 from benchmarks.real.arms import ARMS, BUDGET
-from benchmarks.real.bank import Bank, served
 from benchmarks.real.measure import Row, measure
+from benchmarks.real.options import add_bank_options, count, open_bank
 from benchmarks.real.previous import previous_rows
 from benchmarks.real.report import outcomes, report
 from benchmarks.real.shapes import SHAPES
 
-BANK = Path(__file__).parent / "granite"
-
 
 def measure_all(options: argparse.Namespace) -> Iterator[Row]:
-    server = served(options.model, options.api_base) if options.model else None
     for shape in (SHAPES[name] for name in options.shapes):
-        bank = Bank(options.bank / f"{shape.bank}.jsonl", server)
+        bank = open_bank(options, shape.bank)
         numbers = shape.numbers(tuning=options.tuning)[: options.tasks]
         with ThreadPool(options.workers) as pool:
             measured = pool.imap(partial(measure, shape, options.arms, bank), numbers)
@@ -68,24 +65,15 @@ def _shared_arguments(options: argparse.Namespace) -> list[str]:
     return arguments
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is no count. Give a whole number from 1 up.")
-    return int(text)
-
-
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.real", description=__doc__)
     add = parser.add_argument
     add("--shapes", nargs="+", choices=list(SHAPES), default=list(SHAPES), help="(default: all)")
     add("--arms", nargs="+", choices=list(ARMS), default=list(ARMS), help="(default: all)")
     add("--tuning", action="store_true", help="run the tasks that are set aside for tuning")
-    add("--tasks", type=_count, metavar="N", help="only the first N tasks of each shape")
     add("--previous", type=Path, metavar="FOLDER", help="add the release installed there as an arm")
-    add("--bank", type=Path, default=BANK, metavar="FOLDER", help="one for each model")
-    add("--model", help="the LiteLLM model that answers the requests which the bank lacks")
-    add("--api-base", metavar="URL", help="where that model is served")
-    add("--workers", type=_count, default=1, metavar="N", help="tasks run at once (default: 1)")
+    add_bank_options(parser)
+    add("--workers", type=count, default=1, metavar="N", help="tasks run at once (default: 1)")
     add(
         "--out",
         type=Path,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.real.arms import ARMS, Result, Trial
 from benchmarks.real.bank import Bank, BankedChat
 from benchmarks.real.shapes import Shape
-from benchmarks.real.shapes.task import SCREENINGS
+from benchmarks.real.shapes.task import SCREENINGS, Task
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,17 @@ def failed_trials(shape: Shape, number: int, bank: Bank) -> dict[int, Trial]:
     finally:
         screen.check_answered()
 
-    def trials(shuffled: frozenset[str] | None) -> list[Trial]:
-        def connect(seed: int) -> BankedChat:
-            return BankedChat(bank=bank, trial=seed, shuffled=shuffled, logprobs=shape.logprobs)
+    trials = (Trial(task, connect) for connect in connections(shape, task, bank))
+    return {seed: each for seed, each in enumerate(trials) if each.failure}
 
-        return [Trial(task, partial(connect, seed)) for seed in range(shape.trials)]
 
-    first_requests = frozenset(key for trial in trials(None) for key in trial.requests)
-    return {seed: each for seed, each in enumerate(trials(first_requests)) if each.failure}
+def connections(shape: Shape, task: Task, bank: Bank) -> list[Callable[[], BankedChat]]:
+    """For each trial, what gives an arm the model with that trial's order of replies."""
+    connect = partial(BankedChat, bank=bank, logprobs=shape.logprobs)
+    seeds = range(shape.trials)
+    first = (Trial(task, partial(connect, trial=seed)) for seed in seeds)
+    shuffled = frozenset(key for trial in first for key in trial.requests)
+    return [partial(connect, trial=seed, shuffled=shuffled) for seed in seeds]
 
 
 def measure(shape: Shape, arms: Sequence[str], bank: Bank, number: int) -> list[Row]:

@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.curves import Outcome, bootstrap, curve, svg
 from benchmarks.real import __main__ as suite
+from benchmarks.real import options
 from benchmarks.real.arms import Result
 from benchmarks.real.measure import Row
 from benchmarks.real.report import report
@@ -30,7 +31,7 @@ def arithmetic(request):
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
-    monkeypatch.setattr(suite, "served", lambda model, api_base: arithmetic)
+    monkeypatch.setattr(options, "served", lambda model, api_base: arithmetic)
     return [*ONE_TASK, f"--bank={tmp_path / 'bank'}", f"--out={tmp_path}"]
 
 
