@@ -26,7 +26,6 @@ from recovery.intercept.pairing import UNKNOWN_OUTCOME, Dialect
 from recovery.intercept.parameters import temperature, withhold
 from recovery.intercept.patching import wrap
 from recovery.intercept.placements import Spot
-from recovery.intercept.providers import is_known
 from recovery.intercept.scope import Scope, Stop
 
 Original = Callable[..., Any]
@@ -106,7 +105,7 @@ class _Request:
             self.lacks_parsed = self.schema is not None and type(model) is not type(self.model)
             self.model = model
         # Any other class may be the workflow's own code, which looks for a tool's result last.
-        spot: Spot = "end" if is_known(self.pending.call.provider) else "user_or_system"
+        spot: Spot = "end" if _is_a_providers_client(type(self.model)) else "user_or_system"
         # With this option the client sends only what follows its last reply.
         sends_tail = getattr(self.model, "use_previous_response_id", False)
         is_whole = not (sends_tail or continues_at_provider(self.options))
@@ -142,6 +141,13 @@ class _Request:
         if events and events(**asked):
             return "events"
         return "tokens" if self.model._should_stream(**asked) else None
+
+
+def _is_a_providers_client(model: type[BaseChatModel]) -> bool:
+    """Whether the class names its provider, as LangChain asks, or comes from an integration."""
+    packages = {base.__module__.partition(".")[0] for base in model.__mro__} - {"langchain_core"}
+    names_provider = model._get_ls_params is not BaseChatModel._get_ls_params
+    return names_provider or any(package.startswith("langchain_") for package in packages)
 
 
 def _settings(model: BaseChatModel) -> dict[str, Any]:

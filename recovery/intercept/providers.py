@@ -59,11 +59,6 @@ def split_model(name: str) -> tuple[str | None, str]:
     return None, name
 
 
-def is_known(provider: str) -> bool:
-    """Whether this is LiteLLM's or LangChain's name for a provider, or a gateway's client."""
-    return provider in _PROVIDERS or provider.startswith(("litellm", "anthropic", "openai"))
-
-
 def for_litellm(name: str) -> str:
     provider, model = split_model(name)
     return f"{provider}/{model}" if provider else name

@@ -215,3 +215,21 @@ def test_a_class_of_the_workflows_own_still_finds_the_result_last():
         model.invoke(SHAPES["tool result"])
 
     assert model.prompts == [[SystemMessage(HINT), *SHAPES["tool result"]]]
+
+
+class NamesItsProvider(Scripted):
+    def _get_ls_params(self, stop=None, **options):
+        return {"ls_provider": "acme"}
+
+
+class FromAnIntegration(Scripted):
+    __module__ = "langchain_acme.chat_models"
+
+
+@pytest.mark.parametrize("client", [NamesItsProvider, FromAnIntegration])
+def test_the_client_of_an_unlisted_provider_keeps_its_prefix(client):
+    model = client()
+    with step(guidance=HINT):
+        model.invoke(SHAPES["tool result"])
+
+    assert model.prompts == [[*SHAPES["tool result"], HumanMessage(HINT)]]
