@@ -27,6 +27,8 @@ from .workflows.common import Graph
 
 # A model that wanders without repeating itself should not run to LangGraph's 10,007 steps.
 MAX_STEPS = 25
+SUGGEST = "suggest"
+"""The demo that takes many runs, and so stands apart, in `lasting_fix`."""
 
 
 class Workflow(Protocol):
@@ -124,8 +126,8 @@ def find_demo(name: str) -> Demo:
     if wanted in known:
         return known[wanted]
     hint = "".join(f" Did you mean {known[w].name}?" for w in get_close_matches(wanted, known, n=1))
-    names = ", ".join(demo.name for demo in DEMOS)
-    raise UsageError(f"There is no demo {name!r}.{hint} Choose from {names}, or name none for all.")
+    names = ", ".join([*(demo.name for demo in DEMOS), SUGGEST])
+    raise UsageError(f"There is no demo {name!r}.{hint} Choose from {names}.")
 
 
 def run_demo(

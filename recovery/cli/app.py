@@ -31,6 +31,7 @@ from recovery.cli import (
     show,
     stats,
     submit,
+    suggest,
     train,
     worker,
 )
@@ -112,6 +113,7 @@ app.command("rerun")(rerun.rerun)
 app.command("replay")(replay.replay)
 app.command("dismiss")(inbox.dismiss)
 app.command("stats")(stats.stats)
+app.command("suggest")(suggest.suggest)
 app.command("prune")(prune.prune)
 app.command("delete")(delete.delete)
 app.command("worker")(worker.worker)

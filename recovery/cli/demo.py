@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from rich.text import Text
@@ -13,9 +13,11 @@ from rich.text import Text
 from recovery.cli import options
 from recovery.cli.output import console, error_console, exit_status, print_json, safe
 from recovery.cli.progress import print_event
+from recovery.cli.suggest import suggestions_json
 from recovery.errors import UsageError
 
 if TYPE_CHECKING:
+    from demos.lasting_fix import LastingFix
     from recovery.values import Event, Run
 
 _SCRIPTED = (
@@ -31,7 +33,8 @@ def demo(
         str | None,
         typer.Argument(
             metavar="[NAME]",
-            help="planning, coordination, tool_call, verification or effects. Default: all.",
+            help="planning, coordination, tool_call, verification, effects or suggest. "
+            "Default: the first five.",
             show_default=False,
         ),
     ] = None,
@@ -57,16 +60,20 @@ def demo(
 
     # Type checkers know the package by its folder's name, and Python by its installed one.
     if TYPE_CHECKING:
-        from demos import catalog, chat, story
+        from demos import catalog, chat, lasting_fix, story
     else:
-        from recovery.demos import catalog, chat, story
+        from recovery.demos import catalog, chat, lasting_fix, story
     from recovery.attribution import Judge
 
-    chosen = catalog.DEMOS if name is None else (catalog.find_demo(name),)
+    is_arc = name is not None and name.strip().lower() == catalog.SUGGEST
+    chosen = catalog.DEMOS if name is None or is_arc else (catalog.find_demo(name),)
     judge = None if model is None else Judge(model, api_base=api_base, timeout=600)
     llm = None if judge is None else chat.LiteLLMChat(model=judge.model, api_base=api_base)
     real = f"The agents and the judge are {model}. It may err anywhere, or not at all."
     (error_console if as_json else console).print(safe(real if llm else _SCRIPTED))
+    if is_arc:
+        on_event = print_event if llm and not quiet else None
+        _tell(lasting_fix.LastingFix(llm, judge, db, on_event), as_json=as_json)
 
     runs: list[Run] = []
     for each in chosen:
@@ -82,10 +89,22 @@ def demo(
         print_json(runs if name is None else runs[0])
     else:
         console.print(story.summary(list(zip(chosen, runs, strict=False))))
+        if name is None:
+            console.print(Text("\nTo see a repair become a fix that lasts:"))
+            console.print(safe(f"  recovery demo {catalog.SUGGEST}", "cyan"))
         console.print(Text("\nFor the whole story of a run, with its guidance:"))
         where = f" --db {shlex.quote(db)}" if db and "://" not in db else ""
         console.print(safe(f"  recovery show {runs[-1].id}{where}", "cyan"), soft_wrap=True)
     raise typer.Exit(max(map(exit_status, runs)))
+
+
+def _tell(arc: LastingFix, *, as_json: bool) -> NoReturn:
+    for part in arc:
+        if not as_json:
+            console.print(part, crop=False)
+    if as_json:
+        print_json({"before": arc.before, **suggestions_json(arc.suggestions), "after": arc.after})
+    raise typer.Exit(max(map(exit_status, [*arc.before, *arc.after])))
 
 
 def _model_never_answered(run: Run) -> bool:

@@ -89,8 +89,8 @@ class Launcher:
         self.db = None if own_db is None else os.fspath(own_db)
         self.supervisor: Supervisor = found.with_options(on_event=[self._on_event, *listeners])
 
-    def call(self, method: str, subject: Any, **options: Any) -> Run:
-        """Call the supervisor's `run` or `resume`, or its async twin."""
+    def call(self, method: str, *subject: Any, **options: Any) -> Any:
+        """Call one of the supervisor's methods, or its async twin."""
         launch = self._launch
         if launch.context is not None:
             options["context"] = launch.context
@@ -102,7 +102,7 @@ class Launcher:
         open_journal(self.db).close()
         try:
             with self.supervisor:
-                result = function(subject, launch.config, **options)
+                result = function(*subject, launch.config, **options)
                 run: Run = asyncio.run(result) if use_async else result
         except KeyboardInterrupt:
             self._say_how_to_resume()

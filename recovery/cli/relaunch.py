@@ -20,10 +20,17 @@ def call_again(
             f"Run {run_id} was started from Python, so its graph is not known. Name its "
             f"Supervisor: recovery {method} {run_id} FILE.py:SUPERVISOR"
         )
+    return call_launched(method, launch, run_id, of=f"run {run_id}", db=db, quiet=quiet, **options)
+
+
+def call_launched(
+    method: str, launch: Launch, *subject: Any, of: str, db: str | None, quiet: bool, **options: Any
+) -> Any:
+    """`of` names the run whose launch it is."""
     if launch.withheld:
         names = " and ".join(f"--{option.replace('_', '-')}" for option in launch.withheld)
-        raise UsageError(f"Secrets are not stored, and run {run_id} had one. Give {names} again.")
+        raise UsageError(f"Secrets are not stored, and {of} had one. Give {names} again.")
     # The workflow's relative paths must mean what they meant.
     folder = launch.folder if launch.folder and Path(launch.folder).is_dir() else "."
     with stdout_to_stderr(), chdir(folder):
-        return Launcher(launch, db=db, quiet=quiet).call(method, run_id, **options)
+        return Launcher(launch, db=db, quiet=quiet).call(method, *subject, **options)

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from recovery.intercept.scope import current_scope
-from recovery.policy.model import node_names
+from recovery.policy.model import matches, node_names
 from recovery.runtime.checks import Check
 from recovery.runtime.halt import Halt
 from recovery.runtime.scope import StepScope
@@ -23,10 +23,10 @@ def checks_for(checks: Mapping[str, Sequence[Check]], path: tuple[str, ...]) -> 
     return [check for own in matching for check in own]
 
 
-def unmatched(checks: Mapping[str, Sequence[Check]], paths: Iterable[tuple[str, ...]]) -> list[str]:
+def unmatched(patterns: Iterable[str], paths: Iterable[tuple[str, ...]]) -> list[str]:
     """The patterns that name none of these nodes."""
-    paths = set(paths)
-    return [p for p in checks if not any(checks_for({p: checks[p]}, path) for path in paths)]
+    names = {name for path in paths for name in node_names(path)}
+    return [each for each in patterns if not any(matches(each, name) for name in names)]
 
 
 def check_node(scope: StepScope, result: Any, checks: Sequence[Check]) -> None:

@@ -22,9 +22,11 @@ from recovery.rubric import Rubric
 from recovery.runtime.bridge import Bridge
 from recovery.store import open_journal
 from recovery.store.journal import Journal
-from recovery.supervisor import replaying, rerunning
+from recovery.suggestions import Progress, Suggestions
+from recovery.suggestions.search import SAMPLES, TOKENS, Limits
+from recovery.supervisor import replaying, rerunning, suggesting
 from recovery.supervisor.complaints import Complaint
-from recovery.supervisor.drivers import Loop, adrive, aresult_of, drive, result_of
+from recovery.supervisor.drivers import Loop, Work, adrive, aresult_of, drive, result_of
 from recovery.supervisor.job import Job
 from recovery.supervisor.settings import Function, Functions, Settings
 from recovery.values import Decision, Event, ReplayResult, RerunPlan, Run
@@ -354,6 +356,42 @@ class Supervisor:
         job = self._job(Call(None, config, options), bridge)
         return await aresult_of(replaying.replay(job, run_id, attempt, ignore), self._sleep, bridge)
 
+    def suggest(
+        self,
+        config: RunnableConfig | None = None,
+        *,
+        tokens: int = TOKENS,
+        samples: int = SAMPLES,
+        on_progress: Callable[[Progress], object] | None = None,
+        **options: Any,
+    ) -> Suggestions:
+        """Standing guidance against recurring mistakes, tested on the stored runs. Best first.
+
+        It calls models and the tools that read, and none that acts. It stores and applies nothing.
+        `labels=` and `since=` choose among the runs.
+
+        Args:
+            config: With `context=`, what every trial is given.
+            tokens: The budget for drafts and trials. The last model call can overshoot it.
+            samples: Each draft is tried on so many runs that failed, and as many that passed.
+        """
+        limits = Limits(tokens, samples, on_progress)
+        return result_of(self._suggesting(config, limits, options, Bridge()), self._sleep)
+
+    async def asuggest(
+        self,
+        config: RunnableConfig | None = None,
+        *,
+        tokens: int = TOKENS,
+        samples: int = SAMPLES,
+        on_progress: Callable[[Progress], object] | None = None,
+        **options: Any,
+    ) -> Suggestions:
+        """See `suggest`."""
+        limits, bridge = Limits(tokens, samples, on_progress), Bridge(asyncio.get_running_loop())
+        loop = self._suggesting(config, limits, options, bridge)
+        return await aresult_of(loop, self._sleep, bridge)
+
     def get_run(self, run_id: str) -> Run:
         """Read a stored run without resuming it."""
         return self._job(Call(None, None), Bridge()).load(run_id)
@@ -379,6 +417,19 @@ class Supervisor:
         options = dict(call.options)
         labels, call = options.pop("labels", None), replace(call, options=options)
         return Job(self._source, self._settings, self._database.journal, call, bridge, labels)
+
+    def _suggesting(
+        self, config: Any, limits: Limits, options: dict[str, Any], bridge: Bridge
+    ) -> Generator[Work, None, Suggestions]:
+        chosen: Any = {name: options.pop(name, None) for name in ("labels", "since")}
+        return suggesting.suggest(
+            lambda config: self._job(Call(None, config, options), bridge),
+            config,
+            self._settings,
+            self._database.journal,
+            chosen,
+            limits,
+        )
 
     def _run(self, call: Call, begin: Callable[[Job], Loop]) -> Run:
         job = self._job(call, Bridge())

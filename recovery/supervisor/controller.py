@@ -139,7 +139,7 @@ class Controller:
             recorder.trace.output = plain(self._workflow.storable(execution.traced_output))
             if not (progress.verified or progress.kept_result or execution.signal is not None):
                 failure = yield from judge_attempt(recorder, execution.output, self._settings)
-                self._warn_of_idle_node_checks()
+                self._warn_of_unknown_nodes()
             if session.attempt.number in progress.usable:
                 self._usable[session.attempt.number] = execution
         for warning in warnings_of(recorder.watch.passed_over(recorder.trace)):
@@ -151,12 +151,17 @@ class Controller:
             crash_points.reached("after_failure")
             session.emit("failure", _describe(failure), failure=failure)
 
-    def _warn_of_idle_node_checks(self) -> None:
-        """A misspelt name must not pass for a check that passed."""
-        if checks := self.session.hooks.node_checks:
-            ran = (step.path for step in self.session.attempt.trace.steps)
-            for name in unmatched(checks, [*ran, *self._workflow.node_paths()]):
-                self.session.warn(f"node_checks names {name!r}, which is no node of this workflow.")
+    def _warn_of_unknown_nodes(self) -> None:
+        """A misspelt name must not pass for a check that passed, or for guidance that was given."""
+        session = self.session
+        guided = [name for name, rule in session.policy.nodes.items() if rule.guidance]
+        named = {"node_checks": list(session.hooks.node_checks), "The policy's guidance": guided}
+        if not any(named.values()):
+            return
+        paths = {*(step.path for step in session.attempt.trace.steps), *self._workflow.node_paths()}
+        for where, patterns in named.items():
+            for name in unmatched(patterns, paths):
+                session.warn(f"{where} names {name!r}, which is no node of this workflow.")
 
     def _note_unreached_changes(self, recorder: Recorder) -> None:
         repair, trace = recorder.attempt.repair, recorder.trace

@@ -14,7 +14,7 @@ from recovery.policy import Policy
 from recovery.runtime.halt import Halt
 from recovery.runtime.progress import Inheritance
 from recovery.store.journal import EncryptedRun
-from recovery.supervisor import forking
+from recovery.supervisor import forking, safeguards
 from recovery.supervisor.controller import Controller
 from recovery.supervisor.drivers import Work
 from recovery.supervisor.job import Job
@@ -74,6 +74,8 @@ def _begin(
 ) -> Controller:
     source, opener = stored.attempt(number), stored.opener
     stored.require_way_back(source, "tried again")
+    # Without a node's declaration it would act, and without a check any draw would pass.
+    safeguards.require(stored.run, stored.progress.safeguards, stored.entries, opener.settings)
     if not steps or not all(0 <= index < len(source.trace.steps) for index in steps):
         raise UsageError(f"Attempt {number} of run {stored.run.id} has no steps {list(steps)}.")
     past = opener.workflow.past()

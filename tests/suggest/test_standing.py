@@ -56,6 +56,12 @@ def test_a_paused_run_goes_on_under_changed_guidance():
         assert after.resume(paused.id, answer="yes").output["log"] == ["a:good"]
 
 
+def test_a_misspelt_node_is_warned_of():
+    with Supervisor(chain(Nodes()("write")), policy=guided(wirte=HINT, write=HINT)) as supervisor:
+        (warning,) = supervisor.run({"log": []}).warnings
+    assert "guidance names 'wirte'" in warning
+
+
 def test_an_observer_gives_none():
     graph = chain(Nodes().asking("a", needs_hint()))
     with Supervisor(graph, policy={"mode": "observe", **guided(a=HINT)}) as supervisor:
