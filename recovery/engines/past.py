@@ -33,6 +33,14 @@ class Past:
     def thread_head(self) -> str | None:
         return None
 
+    def recorded_input(self, inputs: Any) -> Any:
+        """A run's input as values that a fixture can hold."""
+        return inputs
+
+    def replayed_input(self, recorded: Any) -> Any:
+        """The reverse of `recorded_input`."""
+        return recorded
+
     def store_at_start(self, source: Held, entries: Sequence[Entry]) -> Any:
         """What the run found in the items of the long-term store that it wrote."""
         return None

@@ -15,7 +15,7 @@ from recovery.runtime.playback import part_read
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
 from recovery.runtime.tool_guard import enclosing_calls
-from recovery.runtime.tool_recordings import NotRecorded, record_return, recorded_value
+from recovery.runtime.tool_recordings import UNTRACKED, NotRecorded, record_return, recorded_value
 from recovery.store.journal import Entry
 from recovery.values.plain import digest, plain
 
@@ -146,7 +146,7 @@ class OwnActs:
             has_acted = any(entry.kind == "node" for entry in entries)
         if has_acted or (session.policy.nodes and self._is_idempotent):
             # A replay does not run a node that acts, and needs its exact result in its place.
-            recording = record_return(result)
+            recording = record_return(result) if self._scope.is_storable(result) else UNTRACKED
             with session.lock:
                 step.site = {**step.site, "returned": recording}
 

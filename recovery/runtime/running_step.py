@@ -77,6 +77,10 @@ class RunningStep:
         outer = self.host.standing_guidance if self.host else None
         return "\n".join(dict.fromkeys(filter(None, [outer, own]))) or None
 
+    def is_storable(self, update: Any) -> bool:
+        """False for an update of the state with a value that the workflow keeps from all stores."""
+        return True
+
     def enlist(self) -> None:
         if not self.listed:
             self.listed = True

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, cast
 
 from recovery.detect import describe_error
 from recovery.errors import StoreError
+from recovery.intercept.decorator import is_command
 from recovery.intercept.scope import Declaration, Stop, ToolInvocation
 from recovery.runtime import crash_points, escalations
 from recovery.runtime.bridge import run_to_end, submit
@@ -24,7 +25,13 @@ from recovery.runtime.outcomes import is_accident, never_arrived, refuses_act, w
 from recovery.runtime.recorder import Recorder
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep, Writes
-from recovery.runtime.tool_recordings import NotRecorded, play_back, record_error, record_return
+from recovery.runtime.tool_recordings import (
+    UNTRACKED,
+    NotRecorded,
+    play_back,
+    record_error,
+    record_return,
+)
 from recovery.store.journal import Entry
 from recovery.values import Error, Failure, ToolCall, Verdict
 from recovery.values.plain import digest, plain
@@ -330,6 +337,8 @@ class ToolCallGuard:
         call = self._call
         if _is_a(error, "ParentCommand"):
             call.recording = record_error(cast(Exception, error))
+            if not self.scope.is_storable(error.args[0]):
+                call.recording = UNTRACKED
             self._record()
             self._conclude("done", **self._routing(error.args[0]))
         elif _is_a(error, "GraphInterrupt"):
@@ -377,7 +386,12 @@ class ToolCallGuard:
 
     def _record_return(self, value: Any, writes: Writes) -> None:
         if self._kind == "tool":
-            self._call.recording = record_return(value, self._call.result, writes)
+            parts = value if isinstance(value, list) else [value]
+            may_be_stored = self.scope.is_storable([*filter(is_command, parts), dict(writes)])
+            result = self._call.result
+            self._call.recording = (
+                record_return(value, result, writes) if may_be_stored else UNTRACKED
+            )
             self._record()
 
     def _record(self) -> None:

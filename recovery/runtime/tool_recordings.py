@@ -28,6 +28,8 @@ from recovery.values.exact import Inexact, decode, encode
 
 Recording = dict[str, Any]
 
+UNTRACKED: Recording = {"lost": "an untracked value"}
+
 
 class NotRecorded(Exception):
     """The record cannot stand for a call. The message says why, as in "it returned a Lock"."""

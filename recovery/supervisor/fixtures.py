@@ -35,6 +35,7 @@ class _Fixture(BaseModel):
 
     recovery_fixture: Literal[1]
     run_id: str
+    source: str
     thread_id: str | None
     ending: RecordEnding
     values: dict[str, Any]
@@ -59,6 +60,7 @@ def export(replay: ReplayResult, path: FilePath) -> None:
     data = {
         "recovery_fixture": 1,
         "run_id": record.run_id,
+        "source": record.trace.source,
         "thread_id": record.thread_id,
         "ending": record.ending,
         "values": values,
@@ -168,5 +170,5 @@ def load(path: FilePath) -> Record:
         raise UsageError(f"{path} cannot be read as a fixture: {error}. {remedy}") from None
     except Inexact as problem:
         raise UsageError(f"{path} holds {problem}. Import the workflow's module first.") from None
-    trace = Trace(steps=fixture.steps, output=fixture.output)
+    trace = Trace(steps=fixture.steps, output=fixture.output, source=fixture.source)
     return Record(fixture.run_id, fixture.thread_id, trace=trace, ending=fixture.ending, **live)

@@ -148,13 +148,12 @@ class Job:
         progress, entries = progress_of(self._journal, run.id), self._journal.load_entries(run.id)
         return StoredRun(run, progress, entries, self._opener)
 
-    def open_unstored(self, input: Any, thread_id: str | None) -> Opener:
-        """This call with another input and thread, for a run that opens no database."""
+    def open_unstored(self, thread_id: str | None) -> Opener:
+        """This call on that thread, for a run that opens no database."""
         config = dict(self._call.config or {})
         if thread_id is not None:
             config["configurable"] = {**config.get("configurable", {}), "thread_id": thread_id}
-        call = replace(self._call, input=input, config=config)
-        workflow = self._source.workflow(call, self._bridge)
+        workflow = self._source.workflow(replace(self._call, config=config), self._bridge)
         name = self._settings.name or workflow.name
         return Opener(self._settings, workflow, Scratch(None).as_journal(), name, self.owned)
 

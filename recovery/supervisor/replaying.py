@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -18,7 +19,7 @@ from recovery.supervisor.controller import Controller
 from recovery.supervisor.drivers import Work
 from recovery.supervisor.job import Job
 from recovery.supervisor.opening import Opener
-from recovery.supervisor.stored import StoredRun, in_memory, waits_at_a_breakpoint
+from recovery.supervisor.stored import StoredRun, in_memory, pass_breakpoints
 from recovery.values import Attempt, ReplayResult, Step, Trace
 from recovery.values.plain import plain
 
@@ -56,7 +57,7 @@ def read_record(job: Job, run_id: str, attempt: int | None) -> Record:
     return Record(
         run_id=run.id,
         thread_id=run.thread_id,
-        inputs=stored.opener.inputs_of(run),
+        inputs=past.recorded_input(stored.opener.inputs_of(run)),
         trace=source.trace.model_copy(update={"steps": _steps(stored, source)}),
         ending="raised" if has_raised else "returned" if has_ended else "stopped",
         answers=_answers(stored, source),
@@ -120,26 +121,17 @@ def replay(
         record = run if isinstance(run, Record) else read_record(job, run, attempt)
         ignore = [ignore] if isinstance(ignore, str) else ignore
         playback = Playback(record.trace, record.ending, ignore)
-        controller = _begin(job.open_unstored(record.inputs, record.thread_id), record, playback)
-        try:
-            while True:
-                execution = controller.begin_execution()
+        controller = _begin(job.open_unstored(record.thread_id), record, playback)
+        with closing(pass_breakpoints(controller, record.trace)) as executions:
+            for execution in executions:
                 yield execution
                 execution.finish()
-                execution.recorder.close()
-                stopped = execution.recorder.cause or execution.error
-                if stopped is not None or not waits_at_a_breakpoint(controller):
-                    break
-                controller.start, controller.input = "answer", None
-        finally:
-            if controller.execution is not None:
-                controller.execution.fence_off()
         cause, trace = execution.recorder.cause, controller.session.attempt.trace
         if isinstance(cause, Halt) and not isinstance(cause, EndOfRecord):
             raise _refusal(record.run_id, cause)
-        finished = stopped is None and not execution.paused
+        finished = not (cause or execution.error or execution.paused)
         if finished:
-            trace.output = plain(controller.session.storable(execution.output))
+            trace.output = plain(controller.session.storable(execution.traced_output))
         error = describe_error(execution.error) if execution.error and not cause else None
         return ReplayResult(
             run_id=record.run_id,
@@ -161,7 +153,12 @@ def _begin(opener: Opener, record: Record, playback: Playback) -> Controller:
     hooks = replace(settings.hooks, node_checks={}, detectors=(), injector=None, playback=playback)
     policy = settings.policy.model_copy(update={"mode": "repair"})
     opener = replace(opener, settings=replace(settings, hooks=hooks, policy=policy))
-    controller = in_memory(opener).create(None, record.inputs, {})
+    if opener.workflow.kind != record.trace.source:
+        raise UsageError(
+            f"Run {record.run_id} is of a {record.trace.source} workflow, and this is a "
+            f"{opener.workflow.kind} one. Replay it with its own."
+        )
+    controller = in_memory(opener).create(None, past.replayed_input(record.inputs), {})
     controller.session.is_sealed = True
     ledger = controller.services.ledger
     with controller.session.lock:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from recovery.engines.past import Held
+from recovery.engines.protocol import Execution
 from recovery.errors import UsageError
 from recovery.runtime.progress import Progress
 from recovery.runtime.session import Session
@@ -15,7 +17,9 @@ from recovery.supervisor.controller import Controller
 from recovery.supervisor.opening import Opener
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.unstored import Scratch
-from recovery.values import Attempt, Run
+from recovery.values import Attempt, Run, Trace
+
+_SPARE_BREAKPOINTS = 10
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,19 @@ def _unheard(settings: Settings) -> Settings:
     return replace(settings, hooks=replace(settings.hooks, listeners=(), is_quiet=True))
 
 
-def waits_at_a_breakpoint(controller: Controller) -> bool:
-    """Whether the run has paused with no question, where a person would only say to go on."""
-    steps = controller.session.attempt.trace.steps
-    asks = any(len(step.site.get("asked", ())) > step.site.get("answered", 0) for step in steps)
-    return controller.execution is not None and controller.execution.paused and not asks
+def pass_breakpoints(controller: Controller, recorded: Trace) -> Generator[Execution, None, None]:
+    """Executions to run, for as long as each pauses with no question and so needs only a go-ahead.
+
+    A graph can pause for ever, so there are no more than the recorded steps could account for.
+    """
+    for _ in range(2 * len(recorded.steps) + _SPARE_BREAKPOINTS):
+        execution = controller.begin_execution()
+        try:
+            yield execution
+        finally:
+            execution.fence_off()
+        steps = controller.session.attempt.trace.steps
+        asks = any(len(s.site.get("asked", ())) > s.site.get("answered", 0) for s in steps)
+        if asks or not execution.paused or execution.error or execution.recorder.cause:
+            return
+        controller.start, controller.input = "answer", None

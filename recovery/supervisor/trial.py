@@ -7,6 +7,7 @@ neither to the thread nor to the store, and a call that acts gets its recorded r
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from recovery.errors import UsageError
@@ -18,7 +19,7 @@ from recovery.supervisor import forking, safeguards
 from recovery.supervisor.controller import Controller
 from recovery.supervisor.drivers import Work
 from recovery.supervisor.job import Job
-from recovery.supervisor.stored import StoredRun, in_memory, waits_at_a_breakpoint
+from recovery.supervisor.stored import StoredRun, in_memory, pass_breakpoints
 from recovery.values import Failure, Repair, Trace, Usage
 
 _NO_FAULT_OF_THE_WORKFLOW = ("transient", "rate_limit", "quota", "auth")
@@ -63,9 +64,6 @@ def run_trial(
             trial = Trial(None, reason=halt.reason)
         else:
             trial = _verdict(controller)
-        finally:
-            if controller.execution is not None:
-                controller.execution.fence_off()
         return replace(trial, usage=session.attempt.usage, trace=session.attempt.trace)
 
 
@@ -110,15 +108,14 @@ def _begin(
 
 
 def _execute(controller: Controller) -> Generator[Work, None, None]:
-    while True:
-        execution = controller.begin_execution()
-        yield execution
-        yield from controller.detect(execution)
-        if controller.failure is not None or not execution.paused:
-            return
-        if not waits_at_a_breakpoint(controller):
-            raise Halt("it paused with a question that the stored run was not asked")
-        controller.start, controller.input = "answer", None
+    recorded = controller.session.run.attempts[0].trace
+    with closing(pass_breakpoints(controller, recorded)) as executions:
+        for execution in executions:
+            yield execution
+            yield from controller.detect(execution)
+            if controller.failure is not None or not execution.paused:
+                return
+    raise Halt("it paused for an answer that the stored run does not hold")
 
 
 def _verdict(controller: Controller) -> Trial:

@@ -113,6 +113,8 @@ def _take_apart(value: Any) -> tuple[str, Any]:
     kind = type(value)
     if isinstance(value, Enum):
         return "enum", value.value
+    if hasattr(kind, "invoke"):
+        raise Inexact(f"a {kind.__name__}")  # A client, whose fields may hold credentials.
     if isinstance(value, BaseModel):
         return "model", _model_fields(value)
     if isinstance(value, tuple) and hasattr(kind, "_fields"):

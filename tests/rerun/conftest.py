@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from recovery import Supervisor
+from tests.intercept.conftest import running_server, server  # noqa: F401
 from tests.rerun.desk import Desk
 from tests.supervisor.kit import Nodes
 

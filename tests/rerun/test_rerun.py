@@ -8,6 +8,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.config import get_store
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
@@ -15,7 +16,9 @@ from langgraph.types import Command, Send, interrupt
 
 from recovery import UnknownRun, UsageError, effect
 from recovery.store import open_journal
+from recovery.store.journal import EncryptedRun
 from tests.rerun.desk import ASK, said
+from tests.store.test_privacy import StreamCipher
 from tests.supervisor.kit import HINT, State, chain, needs_hint, nothing_bad, scripted, thread
 
 ISO = {"step": 4, "guidance": "Use ISO dates."}
@@ -299,3 +302,16 @@ def test_a_state_that_was_never_stored_is_not_made_up(supervise, nodes):
     again = supervisor.rerun(supervisor.run({"lock": threading.Lock()}).id, step="b")
     assert (again.status, nodes.ran["b"]) == ("failed", 1)
     assert "no longer in memory" in again.reason
+
+
+def test_an_encrypted_run_has_an_encrypted_rerun(supervise, desk):
+    saver = InMemorySaver(serde=EncryptedSerializer(StreamCipher(b"key")))
+    supervisor = supervise(desk.graph(checkpointer=saver))
+    run = supervisor.run(ASK, thread())
+    again = supervisor.rerun(run.id, **ISO)
+    assert said(supervisor.replay(again.id).output) == "Paid back on 2031-05-12."
+    with closing(open_journal(None)) as journal:
+        assert [each.parent for each in journal.runs()] == [run.id, None]
+        for each in (run, again):
+            with pytest.raises(EncryptedRun):
+                journal.load(each.id)

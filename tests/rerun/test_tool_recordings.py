@@ -9,13 +9,14 @@ from collections import Counter, OrderedDict
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, TypedDict
 from zoneinfo import ZoneInfo
 
 import pytest
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.channels import UntrackedValue
 from langgraph.types import Command, Send
 from pydantic import BaseModel, Field, RootModel, SecretStr, ValidationError, field_validator
 
@@ -163,3 +164,22 @@ def test_a_cycle_is_refused():
     cycle.append(cycle)
     with pytest.raises(Inexact, match="nested"):
         encode(cycle)
+
+
+class WithToken(TypedDict, total=False):
+    token: Annotated[str, UntrackedValue(str)]
+    text: str
+
+
+def test_an_untracked_value_that_a_tool_writes_is_not_recorded():
+    @tool
+    def get_token() -> Command:
+        """Log in."""
+        done = ToolMessage("done", tool_call_id="c")
+        return Command(update={"token": "hunter2", "text": [done]})
+
+    with Supervisor(
+        chain(("login", lambda _: get_token.invoke({})), state=WithToken)
+    ) as supervisor:
+        run = supervisor.get_run(supervisor.run({}).id)
+    assert run.attempts[0].trace.steps[0].tool_calls[0].recording == {"lost": "an untracked value"}

@@ -10,6 +10,7 @@ from typing import Any
 from recovery.engines.function.arguments import Arguments, ExactSerializer
 from recovery.engines.function.callers import UserCode
 from recovery.engines.function.engine import Function, FunctionEngine, WaitingRuns
+from recovery.engines.function.past import FunctionPast
 from recovery.engines.protocol import Call, Source, Workflow
 from recovery.errors import UsageError
 from recovery.policy.names import Inventory
@@ -85,6 +86,9 @@ class FunctionWorkflow(Workflow):
 
     def serializer(self, journal: Journal) -> ExactSerializer:
         return ExactSerializer()
+
+    def past(self) -> FunctionPast:
+        return FunctionPast(self._function.signature, lambda stored: self._complete(stored, None))
 
     def _arguments(self, given: Any) -> Arguments:
         if isinstance(given, Arguments):

@@ -56,6 +56,10 @@ class TaskScope(StepScope):
         super().__init__(recorder, self._describe(parent), parent, execution.host)
         self.send, self.skip = self._conf[keys.SEND], self._skip
 
+    def is_storable(self, update: Any) -> bool:
+        parts = update if isinstance(update, list) else [update]
+        return all(storable(self.task, part) is part for part in parts)
+
     # Describing the step
 
     def _describe(self, parent: TaskScope | None) -> Step:
