@@ -17,6 +17,7 @@ from recovery.supervisor.drivers import Work
 from recovery.supervisor.job import Job
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.trial import Trial, run_trial
+from recovery.values import Run
 
 
 def suggest(
@@ -30,20 +31,20 @@ def suggest(
     """`job_for` makes a call of the supervisor from a config."""
     if not isinstance(config, Mapping | None):
         raise UsageError(f"suggest: `config` is {config!r}. Give the graph's config, or none.")
-    config = config or {}
-    # Each trial is on the thread of its own run.
-    shared = {k: v for k, v in config.get("configurable", {}).items() if k != "thread_id"}
+    shared = dict(config or {})
+    if configurable := shared.get("configurable"):
+        # Each trial is on the thread of its own run.
+        shared["configurable"] = {k: v for k, v in configurable.items() if k != "thread_id"}
 
-    def job(**configurable: str) -> Job:
-        return job_for({**config, "configurable": shared | configurable})
+    def load(run_id: str) -> Run:
+        return job_for(shared).load(run_id)
 
     def trial(start: Start, policy: Policy, tokens: int) -> Generator[Work, None, Trial]:
         where: dict[str, Any] = {"attempt": start.attempt, "steps": start.steps}
-        return run_trial(job(), start.run_id, policy=policy, tokens=tokens, **where)
+        return run_trial(job_for(shared), start.run_id, policy=policy, tokens=tokens, **where)
 
-    # A factory of graphs may count on a thread's id.
-    name = settings.name or job(thread_id="suggest").open_unstored(None, None).name
-    runs = StoredRuns(open_journal(), selection | {"name": name}, lambda id: job().load(id))
+    name = settings.name or job_for(config).open_unstored(None).name
+    runs = StoredRuns(open_journal(), selection | {"name": name}, load)
     search = Search(runs, settings.policy, settings.judge, trial, limits)
     yield from search.run()
     return search.found
