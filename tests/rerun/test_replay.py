@@ -14,8 +14,10 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store
 from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolRuntime
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 
 from recovery import Supervisor, UsageError, effect, testing
 from recovery.store import open_journal
@@ -51,6 +53,34 @@ def test_it_gives_the_output_with_no_call_and_no_write(supervise, desk):
     assert list(graph.get_state_history(thread())) == history
     with closing(open_journal(None)) as journal:
         assert len(journal.runs()) == 3
+
+
+def test_a_run_that_branched_off_an_older_checkpoint_starts_there(supervise, nodes):
+    graph = chain(nodes("a"), checkpointer=InMemorySaver())
+    supervisor = supervise(graph)
+    supervisor.run({"log": ["first"]}, thread())
+    older = graph.get_state(thread()).config
+    supervisor.run({"log": ["second"]}, thread())
+    run = supervisor.run({"log": ["other"]}, older)
+    assert supervisor.replay(run.id).output == {"log": ["first", "a", "other", "a"]}
+
+
+def test_a_hand_off_is_followed(supervise, nodes):
+    @tool
+    def transfer_to_billing(runtime: ToolRuntime) -> Command:
+        """Hand over."""
+        nodes.count("tool")
+        answer = ToolMessage("Handed over.", tool_call_id=runtime.tool_call_id)
+        update = {"messages": [*runtime.state["messages"], answer]}
+        return Command(goto="billing", update=update, graph=Command.PARENT)
+
+    model = scripted(lambda text, messages: calls("transfer_to_billing", messages))
+    builder = StateGraph(MessagesState).add_edge(START, "triage")
+    builder.add_node("triage", create_agent(model, [transfer_to_billing]))
+    builder.add_node("billing", create_agent(scripted(lambda text: "Paid."), []))
+    supervisor = supervise(builder.compile())
+    replay = supervisor.replay(supervisor.run(ASK).id)
+    assert (replay.divergences, said(replay.output), nodes.ran) == ([], "Paid.", {"tool": 1})
 
 
 def test_a_changed_prompt_shows_at_each_place_and_gives_no_output(supervise, desk):

@@ -14,9 +14,11 @@ from recovery.engines.langgraph.branch import Branch
 from recovery.engines.langgraph.checkpoint_values import CheckpointValues
 from recovery.engines.langgraph.overlay import OverlayStore
 from recovery.engines.langgraph.state_codec import Findings
+from recovery.engines.langgraph.thread import parent_id
 from recovery.engines.langgraph.workflow import Workflow, copy_graph
 from recovery.engines.past import Held, Past
 from recovery.runtime.halt import Halt
+from recovery.runtime.session import Session
 from recovery.store.journal import Entry
 from recovery.values import Step
 from recovery_checkpoints import RecoverySaver
@@ -36,6 +38,16 @@ class _AsStored(CheckpointValues):
 
     def decode(self, saved: CheckpointTuple) -> tuple[CheckpointTuple, dict[str, Findings]]:
         return saved, {}
+
+
+def _start(branch: Branch, session: Session) -> str | None:
+    """The checkpoint that the run's input was added to. A config may name one behind the head."""
+    first = next(iter(session.attempt.trace.steps), None)
+    if first is not None and not first.site.get("unsaved", True):
+        for saved, _ in branch.lineage(branch.root, first.site["checkpoint"]):
+            if saved.metadata.get("source") == "input":
+                return parent_id(saved)
+    return session.progress.base
 
 
 class GraphPast(Past):
@@ -114,7 +126,7 @@ class GraphPast(Past):
         session, branch = source.session, self._branch(source)
         if not session.progress.has_thread:
             return None
-        bases = {branch.root: session.progress.base}
+        bases = {branch.root: _start(branch, session)}
         for site in (step.site for step in session.attempt.trace.steps):
             if not site.get("unsaved", True) and not branch.is_one_call(site["ns"]):
                 bases.setdefault(site["ns"], site["base"])
