@@ -50,7 +50,8 @@ def decision_facts(run: Run) -> Iterator[tuple[str, Text]]:
         who = f"by {printable(each.by, 200)}, " if each.by else ""
         when = f"{each.at.astimezone():%Y-%m-%d %H:%M:%S %Z}, in attempt {each.attempt}"
         yield "decided", Text.assemble((each.choice, "bold"), f"  {who}{when}")
-        said = {"asked": each.question or None, "guidance": each.guidance, "note": each.note}
+        note = "new run" if each.choice == "rerun" else "note"
+        said = {"asked": each.question or None, "guidance": each.guidance, note: each.note}
         for label, value in {**said, "result": each.result}.items():
             if value is not None:
                 yield label, safe(value, limit=4 * _LONG)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, Literal
 
 from pydantic import Field, computed_field, field_serializer
@@ -40,7 +40,7 @@ class Divergence(Value):
     def diff(self) -> str:
         """A unified diff from `expected` to `found`, masked and of bounded length."""
         old, new = (list(_lines("", mask_data(side))) for side in (self.expected, self.found))
-        shared = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
+        shared = sum(takewhile(bool, map(str.__eq__, old, new)))
         window = slice(max(shared - 2, 0), shared + _MOST_COMPARED)
         lines = islice(difflib.unified_diff(old[window], new[window], n=2, lineterm=""), 3, None)
         shown = ["…" if line[0] == "@" else line for line in islice(lines, _MOST_LINES)]
