@@ -78,7 +78,8 @@ class OwnActs:
         if services.session.is_sealed:
             with self._scope.stopping_on_halt():
                 if playback := services.session.hooks.playback:
-                    return playback.node(self._scope.step, acts=self._is_idempotent)
+                    recorded = playback.node(self._scope.step, acts=self._is_idempotent)
+                    return [*map(self._scope.fit_to_state, recorded)]
                 if self._is_idempotent:
                     return [self._returned_before()]
         if not services.ledger.named("node", self._name) or self._is_vouched_for():

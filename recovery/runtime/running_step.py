@@ -81,6 +81,10 @@ class RunningStep:
         """False for an update of the state with a value that the workflow keeps from all stores."""
         return True
 
+    def fit_to_state(self, recorded: Any) -> Any:
+        """A result that was recorded in another execution, made fit for this one's state."""
+        return recorded
+
     def enlist(self) -> None:
         if not self.listed:
             self.listed = True

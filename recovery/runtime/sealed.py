@@ -24,14 +24,15 @@ def play(scope: RunningStep, invocation: ToolInvocation, node: EffectSpec | None
     scope.enlist()
     with scope.stopping_on_halt():
         if node is not None:
-            return playback.node(scope.step, acts=True) if node.guarded else []
+            recorded = playback.node(scope.step, acts=True) if node.guarded else []
+            return [*map(scope.fit_to_state, recorded)]
         order = scope.next_order()
         old, writes = playback.tool_call(scope.step, invocation, order)
         if writes:
             scope.send(writes)
         fields = {"order": order, "outcome": "replayed", "started_at": time.time()}
         scope.add_call(old.model_copy(update=fields))
-        return [playback.result_of(scope.step, old, invocation)]
+        return [scope.fit_to_state(playback.result_of(scope.step, old, invocation))]
 
 
 def refuse_act(scope: RunningStep, what: str) -> None:

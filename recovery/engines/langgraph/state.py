@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from recovery.engines.langgraph import keys
+from recovery.values.plain import digest, is_message, plain
 
 _WHOLE_RESULT = (keys.RETURN, "__end__", "__root__")
 
@@ -85,3 +87,30 @@ def result_of(task: Any) -> Any:
         key for key in channels_of(task) if not key.startswith(("__", "branch:", "join:"))
     ]
     return task.config["configurable"][keys.READ](state_keys or "__root__", True)
+
+
+def take_live_ids(task: Any, recorded: Any) -> None:
+    """Give the messages that a recorded update copied from the state the ids that they have now.
+
+    A message with no id gets a new one in each execution. Under its old id it would be added twice.
+    """
+    channels = channels_of(task)
+    for part in recorded if isinstance(recorded, list) else [recorded]:
+        update = part.update if isinstance(part, Command) else part
+        for key, items in update.items() if isinstance(update, dict) else ():
+            is_history = isinstance(items, list) and len(items) > 1 and key in channels
+            if is_history and channels[key].is_available():
+                _match_ids(items, channels[key].get())
+
+
+def _match_ids(recorded: list[Any], live: Any) -> None:
+    old = [each for each in recorded if is_message(each) and each.id is not None]
+    new = [*filter(is_message, live)] if isinstance(live, list) else []
+    shared = {each.id for each in old} & {each.id for each in new}
+    ids: dict[str, deque[str]] = defaultdict(deque)
+    for message in new:
+        if message.id not in shared:
+            ids[digest(plain(message))].append(message.id)
+    for message in old:
+        if message.id not in shared and (same := ids[digest(plain(message))]):
+            message.id = same.popleft()

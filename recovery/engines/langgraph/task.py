@@ -17,7 +17,13 @@ from recovery.engines.langgraph.answers import Answers, is_refused_answer
 from recovery.engines.langgraph.execution_state import ExecutionState
 from recovery.engines.langgraph.node import WatchedNode
 from recovery.engines.langgraph.reads import NodeReads
-from recovery.engines.langgraph.state import channels_of, split_writes, storable, wrote_untracked
+from recovery.engines.langgraph.state import (
+    channels_of,
+    split_writes,
+    storable,
+    take_live_ids,
+    wrote_untracked,
+)
 from recovery.intercept.scope import Stop, current_scope
 from recovery.runtime.bridge import running_loop
 from recovery.runtime.running_step import Writes
@@ -59,6 +65,10 @@ class TaskScope(StepScope):
     def is_storable(self, update: Any) -> bool:
         parts = update if isinstance(update, list) else [update]
         return all(storable(self.task, part) is part for part in parts)
+
+    def fit_to_state(self, recorded: Any) -> Any:
+        take_live_ids(self.task, recorded)
+        return recorded
 
     # Describing the step
 
