@@ -1,6 +1,7 @@
 """What supervision costs, beside the bare graph on LangGraph's SQLite savers at durability="sync".
 
     python -m benchmarks.overhead [time] [long] [detectors] [async] [bytes] [rewind] [load] [cli]
+                                  [function]
 
 Each side is timed in a process of its own, after a short warm-up run, and the sides take turns.
 With `--against`, the release that another Python has installed is one more side.
@@ -11,6 +12,9 @@ as plain text (`strings`), or in a pydantic model of the user's (`models`). Crea
 the database are part of the time.
 
 `detectors` is the CPU time inside all the detectors, over the rest of the supervised run's.
+
+`function` is the CPU time that `@supervised` adds to each model call of a plain loop on the openai
+SDK, whose transport answers in the process. Bare and supervised runs take turns in one process.
 
 A turn of the `chat` adds 140 random letters and a reply of 490. The `image` is 5 MB of base64.
 """
@@ -33,6 +37,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.growing import WORKLOADS, chat_graph, growing_graph, image, start, text
+from benchmarks.plain_loop import function_overhead
 from benchmarks.timing import Side, compare
 
 RECOVERY = [sys.executable, "-m", "recovery"]
@@ -108,6 +113,14 @@ def measure_detectors(options: argparse.Namespace, steps: int = 200) -> None:
         print(
             f"detectors, {workload}: +{statistics.median(map(answer_of, children)):.1%}", flush=True
         )
+
+
+def measure_function(options: argparse.Namespace) -> None:
+    print("| loop | model calls | bare ms | added ms |\n|---|---|---|---|")
+    for shape, calls, bare, added in answer_of(
+        in_new_process("function_overhead", options.repeats)
+    ):
+        print(f"| {shape} | {calls} | {bare:.2f} | {added:.2f} |")
 
 
 def stored_bytes(side: str, conversation: str, turns: int) -> int:
@@ -233,13 +246,20 @@ MEASURES: dict[str, Callable[[argparse.Namespace], None]] = {
     "time": measure_time,
     "long": partial(measure_time, steps=1000),
     "detectors": measure_detectors,
+    "function": measure_function,
     "async": measure_async,
     "bytes": measure_bytes,
     "rewind": measure_rewind,
     "load": measure_load,
     "cli": measure_cli,
 }
-CHILDREN: list[Callable[..., Any]] = [detectors_share, stored_bytes, one_rewind, many_runs]
+CHILDREN: list[Callable[..., Any]] = [
+    detectors_share,
+    stored_bytes,
+    one_rewind,
+    many_runs,
+    function_overhead,
+]
 
 
 def main() -> None:

@@ -22,10 +22,12 @@ from recovery.cli.output import (
     safe,
 )
 from recovery.cli.progress import print_event
+from recovery.engines.function.source import FunctionSource
 from recovery.errors import RecoveryError, UsageError
 from recovery.masking import mask_data
 from recovery.store import open_journal
 from recovery.values import Event, Run
+from recovery.values.signature import signature_of
 
 if TYPE_CHECKING:
     from recovery.supervisor import Supervisor
@@ -154,8 +156,17 @@ def finish(run: Run, *, db: str | None, as_json: bool) -> NoReturn:
     raise typer.Exit(exit_status(run))
 
 
-def check_input(graph: Any, given: Any) -> None:
+def check_input(supervisor: Supervisor, given: Any) -> None:
     """LangGraph fails obscurely on a state that is no object, and drops unknown keys silently."""
+    graph = supervisor.graph
+    if given == {} and isinstance(supervisor._source, FunctionSource):
+        try:
+            signature_of(graph).bind()
+        except TypeError as error:
+            raise UsageError(
+                f"The function is {error}. Give --input its first argument as JSON, or an object "
+                "of its arguments by name."
+            ) from None
     channels = getattr(graph, "channels", {})
     if not hasattr(graph, "builder") or "__root__" in channels or given is None:
         return

@@ -16,12 +16,12 @@ def run(
         str,
         typer.Argument(
             metavar="FILE.py:GRAPH",
-            help="A graph, a Supervisor, or a function that makes one. Or module:NAME.",
+            help="A graph, a Supervisor, their factory, or a @supervised function. Or module:NAME.",
         ),
     ],
     given: Annotated[
         str,
-        typer.Option("--input", "-i", metavar="JSON", help="The graph's input, or @file, or @-."),
+        typer.Option("--input", "-i", metavar="JSON", help="The input, or @file, or @-."),
     ] = "{}",
     policy: options.Policy = None,
     verify: options.Verify = None,
@@ -63,6 +63,6 @@ def run(
     )
     with stdout_to_stderr():
         launcher = Launcher(launch.anchored(), db=db, quiet=quiet)
-        check_input(launcher.supervisor.graph, inputs)
+        check_input(launcher.supervisor, inputs)
         result = launcher.call("run", inputs, run_id=run_id)
     finish(result, db=launcher.db, as_json=as_json)

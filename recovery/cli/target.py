@@ -21,34 +21,39 @@ if TYPE_CHECKING:
 
 
 def load_supervisor(target: str, **options: Any) -> Supervisor:
-    """Supervise a compiled graph, a `StateGraph`, a `Supervisor`, or a factory of one of them.
+    """Supervise a graph, a `Supervisor`, a supervised function, or a factory of one of them.
 
     `options` are the supervisor's keywords; those that are None are left as they were.
     """
     found = load_object(target)
 
-    from recovery.engines.langgraph.workflow import is_builder, is_graph
     from recovery.supervisor import Supervisor
+    from recovery.supervisor.decorator import supervisor_of
 
     given = {name: value for name, value in options.items() if value is not None}
-    if callable(found) and not isinstance(found, Supervisor | type) and not is_graph(found):
+    if own := supervisor_of(found):
+        return own.with_options(**given)
+
+    from recovery.engines.langgraph.workflow import is_builder, is_graph
+
+    if callable(found) and not isinstance(found, type) and not is_graph(found):
         if _needs_arguments(found):
             # A factory of the run's config, which only the supervisor can call.
             if list(signature_of(found).parameters) == ["config"]:
                 return Supervisor(found, **given)
             raise UsageError(
-                f"{target} is a function that needs arguments. Name a graph, or a function "
-                "that makes one from no arguments or from `config`."
+                f"{target} is a function that needs arguments. Put @supervised on it, or name a "
+                "graph, or a function that makes one from no arguments or from `config`."
             )
         found = _call(found, f"Calling {target}")
     if is_builder(found):
         found = _call(found.compile, f"Compiling {target}")
-    if isinstance(found, Supervisor):
-        return found.with_options(**given)
+    if own := supervisor_of(found):
+        return own.with_options(**given)
     if not is_graph(getattr(found, "bound", found)):
         raise UsageError(
             f"{target} gives a {type(found).__name__}, which is not a graph. Name a compiled "
-            "graph, a StateGraph, a Supervisor, or a function that returns one."
+            "graph, a StateGraph, a Supervisor, a function that returns one, or a @supervised one."
         )
     return Supervisor(found, **given)
 

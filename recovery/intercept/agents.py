@@ -46,6 +46,8 @@ rewindable_finders: list[Callable[[object], Rewindable | None]] = []
 class PutsBack(Protocol):
     """A scope whose engine can put outside state back."""
 
+    def track_value(self, value: object) -> None: ...
+
     def track(self, state: Rewindable) -> None: ...
 
     async def atrack(self, state: Rewindable) -> None: ...
@@ -61,3 +63,9 @@ def put_back_between_attempts_sync(state: Rewindable) -> None:
     """The same, for a state whose `read` and `write` are sync."""
     if isinstance(scope := active_scope(), PutsBack):
         scope.track(state)
+
+
+def put_back_like_an_argument(value: object) -> None:
+    """For a list or a data object that the function may change in place, such as a history."""
+    if isinstance(scope := active_scope(), PutsBack):
+        scope.track_value(value)

@@ -21,3 +21,10 @@ class Halt(Exception):
     def would_act(cls, what: str) -> Halt:
         """Ends a run that must leave the world as it is."""
         return cls(f"it would act anew: {what}")
+
+    @classmethod
+    def cannot_replay(cls, tool: str) -> Halt:
+        return cls(
+            f"the workflow calls {tool} where no record can stand for it. To replay later runs, "
+            "declare that function with `effect`"
+        )

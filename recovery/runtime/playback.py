@@ -64,6 +64,10 @@ class Playback:
         self._lock = threading.RLock()
         self.answered_a_changed_request = False
 
+    @property
+    def steps(self) -> list[Step]:
+        return self._record.steps
+
     # Answering
 
     def node(self, step: Step, *, acts: bool) -> list[Any]:

@@ -117,6 +117,8 @@ class Progress(BaseModel):
     """The attempt whose writes the long-term store holds; 0 if it is none in particular."""
     committed_writes: list[int] = Field(default_factory=list)
     """Ledger ids of the store writes that were in force when the thread was last written."""
+    outside: dict[str, tuple[int, str]] = Field(default_factory=dict)
+    """By key, the length and fingerprint of each session as a function's run first found it."""
     failing: str | None = None
     """Set once the run is bound to fail, while its effects are undone."""
     shape: str | None = None

@@ -11,7 +11,7 @@ from typing import Any
 from recovery.intercept.scope import ToolInvocation, current_scope
 from recovery.runtime.effect_spec import EffectSpec, node_spec
 from recovery.runtime.halt import Halt
-from recovery.runtime.running_step import RunningStep
+from recovery.runtime.running_step import Host, RunningStep
 from recovery.runtime.tool_guard import enclosing_calls
 from recovery.values import ModelCall
 
@@ -54,15 +54,13 @@ def unseen_act(scope: RunningStep, call: ModelCall) -> Halt | None:
         if playback is None:
             return Halt.would_act(name)
         if not playback.can_answer(scope.step, name):
-            return Halt(
-                f"the workflow calls {name} where no record can stand for it. To "
-                "replay later runs, declare that function with `effect`"
-            )
+            return Halt.cannot_replay(name)
     return None
 
 
 def refuse_inner_run() -> None:
     """A supervised run inside a sealed one would call models, and write its own thread."""
     scope = current_scope.get()
-    if isinstance(scope, RunningStep) and scope.recorder.session.is_sealed:
-        scope.stop(Halt(f"{scope.step.node} starts a supervised run of its own"))
+    if isinstance(scope, Host) and scope.recorder.session.is_sealed:
+        name = scope.step.node if isinstance(scope, RunningStep) else "the function"
+        scope.recorder.stop(Halt(f"{name} starts a supervised run of its own"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
@@ -65,6 +66,12 @@ def supervised(function: Any = None, /, **options: Any) -> Any:
     supervisor = Supervisor(FunctionSource(function), **options)
     is_method = next(iter(signature_of(function).parameters), None) == "self"
     return _Method(supervisor) if is_method else _function_of(supervisor)
+
+
+def supervisor_of(value: object) -> Supervisor | None:
+    """That of a supervised function, or the value itself if it is one."""
+    found = vars(value).get("supervisor") if inspect.isfunction(value) else value
+    return found if isinstance(found, Supervisor) else None
 
 
 def _function_of(supervisor: Supervisor) -> Any:

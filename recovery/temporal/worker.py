@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
+from collections.abc import Callable
 from datetime import timedelta
 from importlib.metadata import version
 from typing import TYPE_CHECKING
@@ -49,7 +50,7 @@ class Worker:
 
     def __init__(
         self,
-        supervisor: Supervisor,
+        supervisor: Supervisor | Callable[..., object],
         address: str | None = None,
         *,
         namespace: str | None = None,
@@ -62,12 +63,14 @@ class Worker:
         codec: PayloadCodec | None = None,
     ) -> None:
         # Imported here, so that a client starts without LangGraph.
-        from recovery.supervisor import Supervisor
+        from recovery.supervisor.decorator import supervisor_of
 
-        if not isinstance(supervisor, Supervisor):
+        if (own := supervisor_of(supervisor)) is None:
             raise UsageError(
-                f"Worker was given {type(supervisor).__name__}. Pass a Supervisor of the graph."
+                f"Worker was given {type(supervisor).__name__}. Pass a Supervisor of the graph, "
+                "or a @supervised function."
             )
+        supervisor = own
         if supervisor.policy.mode == "observe":
             raise UsageError(
                 "A policy in the mode `observe` keeps no ledger, so a worker that takes a run over "

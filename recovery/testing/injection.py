@@ -15,6 +15,7 @@ from typing import Any
 
 from recovery.errors import UsageError
 from recovery.supervisor import Supervisor
+from recovery.supervisor.decorator import supervisor_of
 from recovery.testing.faults import Fault
 from recovery.testing.injector import Injector
 
@@ -26,7 +27,7 @@ def inject(workflow: Any, *faults: Fault, **options: Any) -> Iterator[Supervisor
     It has a temporary database. Its waits take no time, but count against `budget.seconds`.
 
     Args:
-        workflow: A `Supervisor` or a graph. Neither is changed.
+        workflow: A `Supervisor`, a graph or a supervised function. It is not changed.
         options: Arguments of `Supervisor`, such as `policy` and `verify`.
 
     Raises:
@@ -55,8 +56,8 @@ def inject(workflow: Any, *faults: Fault, **options: Any) -> Iterator[Supervisor
 def _supervisor(workflow: Any, injector: Injector, options: dict[str, Any]) -> Supervisor:
     waits: list[float] = []
     options = {"sleep": waits.append, **options}
-    if isinstance(workflow, Supervisor):
-        supervisor = workflow.with_options(**options)
+    if own := supervisor_of(workflow):
+        supervisor = own.with_options(**options)
     else:
         supervisor = Supervisor(workflow, **options)
     settings = supervisor._settings

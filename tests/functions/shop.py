@@ -1,5 +1,6 @@
 """A refund agent as a plain loop, and the scripted model that it talks to."""
 
+import functools
 import itertools
 import json
 
@@ -35,11 +36,22 @@ def careful_model(request):
     return RIGHT if answer == WRONG else answer
 
 
+@functools.cache
+def _client(url):
+    """Making one takes longer than most of these tests."""
+    return openai.OpenAI(base_url=url, api_key="any", max_retries=0)
+
+
+def async_client(url):
+    http = openai.DefaultAsyncHttpxClient(verify=False)  # It would load every certificate.
+    return openai.AsyncOpenAI(base_url=url, api_key="any", max_retries=0, http_client=http)
+
+
 class Shop:
     """Its look-up gives another result each time, as a real one with a timestamp would."""
 
     def __init__(self, server, *, declared=True):
-        self.client = openai.OpenAI(base_url=server.openai_url, api_key="any", max_retries=0)
+        self.client = _client(server.openai_url)
         self.url = server.openai_url
         self.lookups, self.refunds = [], []
         ticks = itertools.count()
@@ -77,7 +89,7 @@ class Shop:
 
     async def async_agent(self, task):
         messages = [{"role": "user", "content": task}]
-        async with openai.AsyncOpenAI(base_url=self.url, api_key="any", max_retries=0) as client:
+        async with async_client(self.url) as client:
             while True:
                 reply = await client.chat.completions.create(
                     model="m", messages=messages, tools=TOOLS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from recovery import supervised
+from recovery import UsageError, supervised
 from tests.functions.shop import RIGHT, TASK, Shop, careful_model, model, states_amount
 from tests.intercept.server import Answer, Refusal
 
@@ -55,3 +55,29 @@ def test_an_outage_after_the_act_does_not_repeat_it(server, shop):
     run = supervised(shop.agent, sleep=lambda seconds: None).run(TASK)
     assert run.status in ("recovered", "escalated")
     assert shop.refunds == [("A17", 40)]
+
+
+def test_a_replay_does_not_run_it(server, shop):
+    server.answer = careful_model
+    shop.tools["get_order"] = lambda order: "40"
+    agent = supervised(shop.agent)
+    with pytest.raises(UsageError, match="declare that function with `effect`"):
+        agent.supervisor.replay(agent.run(TASK).id)
+    assert shop.refunds == [("A17", 40)]
+
+
+def test_a_repeat_is_not_stopped_once_no_repair_could_go_unasked(server, shop):
+    def repeats(request):
+        if len(server.requests) > 12:
+            return RIGHT
+        first = len(server.requests) == 1
+        return Answer(
+            calls=[
+                ("refund", {"order": "A17", "amount": 40})
+                if first
+                else ("get_order", {"order": "A17"})
+            ]
+        )
+
+    server.answer, shop.tools["get_order"] = repeats, lambda order: "no such order"
+    assert supervised(shop.agent).run(TASK).status == "succeeded"

@@ -113,6 +113,12 @@ class DataFlow(TraceView):
         if not found:
             recent = self._earlier(self.trace.steps[max(step.index - 50, 0) : step.index], step)
             found = [source for source in recent if self._shows(step, source, None)]
+        if self.trace.source == "function":
+            # A function has no state to show it, but a conversation goes on from its last turn.
+            before = self.trace.steps[max(step.index - 50, 0) : step.index]
+            found += [each for each in before if each.lane == step.lane and each.output is None][
+                -1:
+            ]
         return [source for source in found if source is not step]
 
     def _sinks(self) -> list[Step]:

@@ -1,7 +1,8 @@
 """What the caller holds, which a failed attempt must not carry into the next.
 
-That is the function's arguments, and outside state such as a framework's session. What a tool has
-changed in them stays, since a kept tool does not run again. So does what another run is using.
+That is the function's arguments, the conversations that its code names, and outside state such as
+a framework's session. What a tool has changed in them stays, since a kept tool does not run again.
+So does what another run is using.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ from typing import Any, NamedTuple
 from recovery.engines.function.callers import UserCode
 from recovery.engines.function.contents import MOST_CONTAINERS, Contents, Place
 from recovery.intercept.agents import Rewindable
-from recovery.runtime.bridge import Bridge
+from recovery.runtime.recorder import Services
+from recovery.values.plain import digest, plain
 
 enclosing_states: ContextVar[tuple[CallerState, ...]] = ContextVar("recovery_callers", default=())
 """Of the supervised functions that the running code lies inside."""
@@ -35,12 +37,19 @@ class _Moment(NamedTuple):
 class CallerState:
     """Takes note of that state as each attempt ends, and puts any of those moments back."""
 
-    def __init__(self, roots: Sequence[Any], code: UserCode, bridge: Bridge) -> None:
-        """Blocks."""
-        self._roots, self._code, self.bridge = roots, code, bridge
+    def __init__(
+        self, roots: Sequence[Any], lists: Sequence[list[Any]], code: UserCode, services: Services
+    ) -> None:
+        """Blocks. `lists` are put back only if they turn out to be conversations."""
+        self._roots, self._code, self.services = list(roots), code, services
         contents = Contents(roots, code)
+        self._if_conversation = {id(each): each for each in lists if id(each) not in contents.held}
+        contents.held |= {id_: (each, each[:]) for id_, each in self._if_conversation.items()}
         self._outside = {each.key: each for each in contents.outside}
-        self._first = _Moment(contents, self._read_outside())
+        self._has_new_marks = False
+        found = self._read_outside()
+        self._first = _Moment(contents, {key: self._as_found(key, found[key]) for key in found})
+        self.save_marks()
         self._endings: dict[int, _Moment] = {}
         self._left: _Moment | None = None
         self._by_tools: set[Place] = set()
@@ -50,7 +59,7 @@ class CallerState:
 
     def open(self) -> None:
         with _lock:
-            for other in _in_use.difference(enclosing_states.get()):
+            for other in _in_use.difference([self], enclosing_states.get()):
                 common = self._first.contents.held.keys() & other._first.contents.held.keys()
                 self._shared |= common
                 other._shared |= common
@@ -64,7 +73,7 @@ class CallerState:
 
     def watch_tool(self) -> Callable[[], None]:
         """Call before a tool runs, and call the result after it."""
-        if not self._first.contents.held:
+        if len(self._first.contents.held) == len(self._if_conversation):
             return lambda: None
         before = Contents(self._roots, self._code, messages=False)
 
@@ -73,6 +82,12 @@ class CallerState:
             self._by_tools.update(changed)
 
         return after
+
+    def add(self, value: object) -> None:
+        held = self._first.contents.held
+        if self._if_conversation.pop(id(value), None) is None and id(value) not in held:
+            held |= Contents([value], self._code).held | held
+            self.open()
 
     def must_look_at(self, state: Rewindable) -> bool:
         """A session that the function opens is another object in each attempt."""
@@ -83,8 +98,34 @@ class CallerState:
 
     def to_write(self, state: Rewindable, now: Any) -> list[Any]:
         """What it first held, in a list, if it holds something else now."""
-        first = self._first.outside.setdefault(state.key, copy.deepcopy(now))
+        if state.key not in self._first.outside:
+            self._first.outside[state.key] = self._as_found(state.key, copy.deepcopy(now))
+        first = self._first.outside[state.key]
         return [] if now == first else [copy.deepcopy(first)]
+
+    def _as_found(self, key: str, now: Any) -> Any:
+        """A session as the run first found it, even if an earlier owner has added to it since.
+
+        It is taken as it is if it has later turns too, which must not be dropped.
+        """
+        session = self.services.session
+        if not isinstance(now, list):
+            return now
+        if key not in session.progress.outside:
+            session.progress.outside[key] = len(now), digest(plain(now))
+            self._has_new_marks = True
+            return now
+        length, fingerprint = session.progress.outside[key]
+        steps = (step for attempt in session.run.attempts for step in attempt.trace.steps)
+        sent = (_turns(call.prompt) for step in steps for call in step.model_calls)
+        is_own = _turns(now) <= max([_turns(now[:length]) + 1, *sent])
+        return now[:length] if is_own and digest(plain(now[:length])) == fingerprint else now
+
+    def save_marks(self) -> None:
+        """Blocks."""
+        if self._has_new_marks:
+            self._has_new_marks = False
+            self.services.session.save()
 
     # Between attempts. These block.
 
@@ -99,6 +140,7 @@ class CallerState:
         moment = self._first if attempt is None else self._endings[attempt]
         contents, warnings = moment.contents, []
         changed = [place for place in contents.changes() if place not in self._by_tools]
+        changed = [place for place in changed if self._is_callers(contents, place[0])]
         contents.put_back(place for place in changed if place[0] not in self._shared)
         if any(place[0] in self._shared for place in changed):
             warnings.append(
@@ -116,9 +158,12 @@ class CallerState:
             # A session that the function has closed is put back when it is opened again.
             with suppress(Exception):
                 if now[key] != state:
-                    self.bridge.call(self._outside[key].write, copy.deepcopy(state))
+                    self.services.bridge.call(self._outside[key].write, copy.deepcopy(state))
                 self._as_at_first.add(key)
         return warnings
+
+    def _is_callers(self, contents: Contents, id_: int) -> bool:
+        return id_ not in self._if_conversation or contents.is_conversation(id_)
 
     def leave(self) -> None:
         """The run waits for a decision, or for its owner to come back."""
@@ -127,7 +172,9 @@ class CallerState:
     def is_as_left(self) -> bool:
         """False if the caller has gone on with it since, which a rewind would undo."""
         left = self._left
-        if left is None or next(left.contents.changes(), None) is not None:
+        if left is None or any(
+            self._is_callers(left.contents, i) for i, _ in left.contents.changes()
+        ):
             return False
         return self._read_outside() == left.outside
 
@@ -137,12 +184,19 @@ class CallerState:
 
     def _now(self) -> _Moment:
         # What has since been taken out of the arguments is still the caller's.
-        earlier = (container for container, _ in self._first.contents.held.values())
-        return _Moment(Contents([*self._roots, *earlier], self._code), self._read_outside())
+        held, named = self._first.contents.held, self._if_conversation
+        earlier = (container for id_, (container, _) in held.items() if id_ not in named)
+        contents = Contents([*self._roots, *earlier], self._code)
+        contents.held |= {id_: (each, each[:]) for id_, each in named.items()}
+        return _Moment(contents, self._read_outside())
 
     def _read_outside(self) -> dict[str, Any]:
         states = {}
         for key, state in self._outside.items():
             with suppress(Exception):
-                states[key] = copy.deepcopy(self.bridge.call(state.read))
+                states[key] = copy.deepcopy(self.services.bridge.call(state.read))
         return states
+
+
+def _turns(messages: list[Any]) -> int:
+    return sum(isinstance(each, dict) and each.get("role") == "user" for each in messages)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import re
 import sys
-import sysconfig
-from collections.abc import Callable, Iterator, Mapping
-from types import FrameType
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+from recovery.engines.references import LIBRARIES
+
 _WORD = re.compile(r"[a-z]+")
 _PLUMBING = re.compile(
     r"a?(ask|call|chat|complete|completion|create|generate|invoke|query|request|run|send|stream)"
@@ -19,6 +21,7 @@ _PLUMBING = re.compile(
 )
 """A function that is named with these words alone says nothing of whose work a call is."""
 _STACK_BASES = ("recovery.engines.function.execution", "asyncio.events", "threading")
+"""Beneath these lies the code that called the function, or that runs its event loop."""
 
 
 class Caller(NamedTuple):
@@ -26,8 +29,8 @@ class Caller(NamedTuple):
 
     name: str
     """The innermost function whose name says something, else the supervised one."""
-    site: tuple[tuple[str, int], ...]
-    """The user's lines that led to the call."""
+    site: tuple[Hashable, ...]
+    """The calls in the user's code that led to the call."""
     worker: FrameType | None
     """The same for calls that one thread or task makes in a row."""
     functions: tuple[str, ...]
@@ -46,10 +49,14 @@ class UserCode:
         key = name, file = module.get("__name__"), module.get("__file__")
         if (owned := self._owned.get(key)) is None:
             package = str(name).partition(".")[0]
-            is_library = package == "recovery" or file is None or file.startswith(_LIBRARIES)
+            is_library = package == "recovery" or file is None or file.startswith(LIBRARIES)
             is_own = package in (self._package, "__main__") and package != "recovery"
             owned = self._owned[key] = is_own or not (is_library or "site-packages" in str(file))
         return owned
+
+    def locals_on_stack(self) -> list[Any]:
+        frames = (each for each in _stack(sys._getframe(1)) if self.owns(each.f_globals))
+        return [value for frame in frames for value in list(frame.f_locals.values())]
 
     def caller(self, coroutine: Any) -> Caller:
         """`coroutine` is the supervised one. It tells of a call that a library makes in a task."""
@@ -58,8 +65,14 @@ class UserCode:
             frames = [each for each in _awaiting(coroutine) if self.owns(each.f_globals)][::-1]
         functions = tuple(frame.f_code.co_name for frame in frames)
         name = next((each for each in functions if _says_something(each)), self._name)
-        site = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
+        site = tuple(_position(frame.f_code, frame.f_lasti) for frame in frames)
         return Caller(name, site, frames[-1] if frames else None, functions)
+
+
+@functools.lru_cache(maxsize=4096)
+def _position(code: CodeType, offset: int) -> Hashable:
+    """With its columns, since one line may make two calls."""
+    return code.co_filename, next(itertools.islice(code.co_positions(), offset // 2, None), None)
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:

@@ -95,14 +95,19 @@ class Contents:
                 fields[key] = then[key]
 
     def is_conversation(self, id_: int) -> bool:
-        return _is_conversation(self.held[id_][0])
+        return any(map(_is_conversation, self.held[id_]))
 
 
 def _is_conversation(value: Any) -> bool:
     last = value[-1] if isinstance(value, list | deque) and value else None
     if isinstance(last, dict):
         return "role" in last or "call_id" in last
-    return is_message(last) or (isinstance(last, BaseModel) and "role" in vars(last))
+    # The second kind is Pydantic AI's, and the third an SDK's own.
+    return (
+        is_message(last)
+        or hasattr(last, "parts")
+        or (isinstance(last, BaseModel) and "role" in vars(last))
+    )
 
 
 def _is_data(value: Any, code: UserCode) -> bool:

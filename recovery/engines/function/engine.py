@@ -13,8 +13,10 @@ from recovery.engines.function.arguments import Arguments
 from recovery.engines.function.caller_state import CallerState
 from recovery.engines.function.callers import UserCode
 from recovery.engines.function.execution import FunctionExecution
+from recovery.engines.function.inventory import tools_in_sight
 from recovery.engines.function.step import Shared
 from recovery.engines.protocol import Engine, Start
+from recovery.engines.references import references
 from recovery.intercept.scope import current_scope
 from recovery.runtime.halt import Halt
 from recovery.runtime.progress import RewindPoint
@@ -85,10 +87,10 @@ class FunctionEngine(Engine):
     def check_can_execute(self) -> None:
         if self._arguments is not None:
             return
-        function, bridge = self._function, self._services.bridge
+        function = self._function
         held, state = self._waiting.get(self._key) or (None, None)
         if state is not None:
-            state.bridge = bridge
+            state.services = self._services
         if held is not None and state is not None and state.is_as_left():
             self._arguments, self._state = held, state
         else:
@@ -103,24 +105,34 @@ class FunctionEngine(Engine):
             self._check_may_run_again()
         if self._state is not None:
             self._state.forget_attempt(session.attempt.number)
-            self._put_back(None)
         elif not session.observing:
-            defaults = (each.default for each in function.signature.parameters.values())
-            owner = getattr(function.target, "__self__", None)
-            roots = [owner, *arguments.args, *arguments.kwargs.values(), *defaults]
-            self._state = CallerState(roots, function.code, self._services.bridge)
+            self._state = self._caller_state(arguments)
         if self._state is not None:
             self._state.open()
+        if start != "call":
+            self._put_back(None)
         recorder = Recorder(self._services)
         recorder.can_repair = self._can_run_again_unasked
         around = current_scope.get()
         host = around if isinstance(around, Host) else None
-        with session.lock:
-            shared = Shared(recorder, host, self._state, self._model_errors)
         call = functools.partial(function.target, *arguments.args, **arguments.kwargs)
+
+        def find_tools() -> set[str]:
+            return tools_in_sight([call, *function.code.locals_on_stack()])
+
+        with session.lock:
+            shared = Shared(recorder, host, self._state, self._model_errors, find_tools)
         return FunctionExecution(
             shared, call, function.name, function.code, is_async=function.is_async
         )
+
+    def _caller_state(self, arguments: Arguments) -> CallerState:
+        target, parameters = self._function.target, self._function.signature.parameters
+        roots = [getattr(target, "__self__", None), *arguments.args, *arguments.kwargs.values()]
+        roots += [each.default for each in parameters.values()]
+        named = references(inspect.unwrap(getattr(target, "__func__", target)))
+        lists = [each for each in named if type(each) is list]
+        return CallerState(roots, lists, self._function.code, self._services)
 
     def _check_may_run_again(self) -> None:
         traces = (attempt.trace for attempt in self._session.run.attempts)
@@ -189,7 +201,9 @@ class FunctionEngine(Engine):
         if self._state is None or self._arguments is None:
             return
         self._state.close()
-        if may_go_on:
+        if self._session.is_sealed:
+            self._put_back(None)
+        elif may_go_on:
             with self._services.bridge.despite_cancellation():
                 self._state.leave()
             self._waiting.put(self._key, self._arguments, self._state)

@@ -40,8 +40,7 @@ class FunctionExecution(Execution):
         self._shared, self._call, self._name, self._is_async = shared, call, name, is_async
         self._session = session = shared.recorder.session
         self._limit = None if session.observing else session.policy.detect.step_timeout
-        self._coroutine: Any = None
-        self._steps = Steps(shared, name, lambda: code.caller(self._coroutine))
+        self._steps = Steps(shared, name, code)
         self._scope = FunctionScope(shared, self._steps, name)
         self._blamed: Step | None = None
 
@@ -70,7 +69,7 @@ class FunctionExecution(Execution):
 
     async def _arun(self) -> None:
         with self._supervising():
-            running = self._coroutine = self._call()
+            running = self._steps.coroutine = self._call()
             self.result = await (
                 arun_with_timeout(self._seconds_left, running) if self._limit else running
             )

@@ -25,9 +25,7 @@ from recovery.values.waits import may_pass
 
 
 def _key(step: Step) -> Hashable:
-    if step.model_calls:
-        return step.site.get("request"), len(step.model_calls[0].prompt)
-    return step.node
+    return len(step.model_calls[0].prompt) if step.model_calls else step.node
 
 
 class Record:
@@ -39,17 +37,19 @@ class Record:
         self._trace = trace = recorder.trace
         attempts, repair = recorder.session.run.attempts, recorder.attempt.repair
         failed = attempts[-2].trace.steps if repair else []
+        if playback := recorder.session.hooks.playback:
+            failed = playback.steps  # A replay's calls get the lanes that they had.
         # Neither a step that got no reply nor the code's own act can be answered.
         recorder.drop([step for step in trace.steps if step.site and not step.calls])
         self.unreached = {step.index: step for step in trace.steps if _can_be_known(step)}
         tasks = {step.site["task"] for step in self.unreached.values()}
         order = {step.site.get("task"): step.index for step in failed}
-        rewound = [s for s in failed if _can_be_known(s) and s.site["task"] not in tasks]
+        rewound = [s for s in failed if _can_be_known(s) and s.site.get("task") not in tasks]
         self._expected: dict[Hashable, list[Step]] = defaultdict(list)
         # Equal requests, as in a vote, are told apart by the order in which they came.
         for step in sorted(
             [*self.unreached.values(), *rewound],
-            key=lambda step: order.get(step.site["task"], len(failed) + step.index),
+            key=lambda step: order.get(step.site.get("task", ""), len(failed) + step.index),
         ):
             self._expected[_key(step)].append(step)
         is_fresh = repair is not None and all(step.kept for step in trace.steps)
@@ -62,8 +62,9 @@ class Record:
 
     def take_model_step(self, call: ModelCall) -> Step | None:
         """The kept or rewound step that made this very request."""
-        steps = self._expected.get((call.identity, len(call.prompt)), [])
-        return _take(steps, (s for s in steps if s.model_calls[0].prompt == call.prompt))
+        steps = self._expected.get(len(call.prompt), [])
+        alike = (s for s in steps if s.site.get("request", call.identity) == call.identity)
+        return _take(steps, (s for s in alike if s.model_calls[0].prompt == call.prompt))
 
     def take_tool_step(self, tool: str, arguments: Any) -> Step | None:
         """The step in which the code made this call by itself, or else its next of that tool."""

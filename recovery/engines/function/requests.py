@@ -7,7 +7,8 @@ is given the reply. No recorded result can stand for it, so a person is asked be
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,9 @@ from recovery.detect import describe_error
 from recovery.intercept.agents import Agent
 from recovery.runtime.effect_spec import EffectSpec, tool_spec
 from recovery.runtime.effect_table import is_plain_handoff
+from recovery.runtime.halt import Halt
 from recovery.runtime.outcomes import was_cut_off
+from recovery.runtime.recorder import Services
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
 from recovery.runtime.unseen_calls import UnseenCalls
@@ -32,7 +35,12 @@ _LOOK_BACK = 200
 class SeenTools(UnseenCalls):
     """Knows the tools whose calls pass through us. `Requests` does the rest as replies come."""
 
-    names: set[str]
+    def __init__(self, services: Services, search: Callable[[], set[str]]) -> None:
+        """`search` finds tools in the function's code, and is called only if that is needed."""
+        super().__init__(services.session, services.ledger, services.effects)
+        self._search: Callable[[], set[str]] | None = search
+        traces = (attempt.trace for attempt in services.session.run.attempts)
+        self.names = {c.tool for trace in traces for step in trace.steps for c in step.tool_calls}
 
     def record(self, *, cut_short: bool) -> None:
         """Each request is in the ledger before its reply is used."""
@@ -43,8 +51,17 @@ class SeenTools(UnseenCalls):
     def may_run_unseen(self, step: Step, call: ModelCall) -> bool:
         return any(not (r.error or r.is_answer or self.sees(r.name)) for r in call.tool_requests)
 
+    def unguarded(self, step: Step, call: ModelCall) -> Iterator[str]:
+        """`Requests.unseen` tells these, once the reply is on the trace."""
+        return iter(())
+
     def sees(self, tool: str) -> bool:
         """One name may stand for a tool in one agent, and for a bare function in another."""
+        if tool not in self.names and (search := self._search):
+            self._search = None
+            # The function's other threads may be changing what is searched.
+            with suppress(RuntimeError):
+                self.names |= search()
         made = self._ledger.named("tool", tool)
         return tool in self.names and not any("asked" in e.detail and e.stands for e in made)
 
@@ -103,10 +120,13 @@ class Requests:
     def admit(self, asks: list[_Ask]) -> None:
         """Blocks until their intents are stored. Raises `Stop` if the reply must not be used."""
         scope = self._scope
+        if self._session.is_sealed:
+            self._refuse(asks)
+            return
         try:
             with scope.stopping_on_halt():
                 for ask in asks:
-                    self._note(ask, self._effects.admit(self._request(ask)).entry)
+                    self._note(ask, self._admitted(ask))
                     if scope.host is not None and ask.spec.acts:
                         scope.host.before_act(f"a call of {ask.request.name}")
                 scope.store_intent(durable=any(ask.spec.guarded for ask in asks))
@@ -115,6 +135,28 @@ class Requests:
                 for ask in self.open[:]:
                     self.seen(ask)
             raise
+
+    def _refuse(self, asks: list[_Ask]) -> None:
+        """A replay or a trial runs no tool that may act."""
+        scope, playback = self._scope, self._session.hooks.playback
+        for name in (ask.request.name for ask in asks if not self._is_answer(ask)):
+            if playback is None:
+                scope.stop(Halt.would_act(name))
+            if not playback.can_answer(scope.step, name):
+                scope.stop(Halt.cannot_replay(name))
+
+    def _admitted(self, ask: _Ask) -> Entry:
+        try:
+            return self._effects.admit(self._request(ask)).entry
+        except Halt as halt:
+            question = halt.escalation
+            if question is None or question.tool != ask.request.name:
+                raise
+            question.question = (
+                f"We do not see {question.tool} run, so no recorded result can stand for it; "
+                f"@effect on its function would let one. {question.question}"
+            )
+            raise Halt.ask(question) from None
 
     def _request(self, ask: _Ask) -> Request:
         asked, spec, scope = ask.request, ask.spec, self._scope
@@ -146,9 +188,8 @@ class Requests:
         for ask in self.open:
             position = self._call.tool_requests.index(ask.request)
             result = results[min(position, len(results) - 1)]["content"]
-            is_missed = ask.entry is None and not (ask.is_certain or failed)
-            if is_missed and ask.spec.effect != "none" and not self._session.observing:
-                self._note(ask, self._effects.table.begin(self._request(ask)))
+            if not failed:
+                self._note_if_missed(ask)
             if ask.entry is None:
                 continue
             ask.entry.result = result
@@ -164,6 +205,8 @@ class Requests:
         described = describe_error(error) if isinstance(error, Exception) else None
         for ask in self.open:
             name = ask.request.name
+            if error is None or (described and f", in {name}\n" in described.traceback):
+                self._note_if_missed(ask)
             if ask.entry is None:
                 continue
             if described and f", in {name}\n" in described.traceback:
@@ -172,7 +215,7 @@ class Requests:
                 rf"\S*\b{re.escape(name)}\(\) ", str(error)
             ):
                 self._ledger.update(ask.entry, "void", error="its arguments did not fit")
-            elif ask.spec.source != "declared" and _ANSWER.fullmatch(name):
+            elif self._is_answer(ask):
                 self._ledger.update(ask.entry, "void")
             elif error is None:
                 self._ledger.update(ask.entry, "done")
@@ -181,6 +224,17 @@ class Requests:
                     ask.entry, error="the function stopped, and we never saw it run"
                 )
         self.open = []
+
+    def _is_answer(self, ask: _Ask) -> bool:
+        name = ask.request.name
+        is_named_so = name.startswith("final_") or name in self._call.tools
+        return ask.spec.source != "declared" and is_named_so and bool(_ANSWER.fullmatch(name))
+
+    def _note_if_missed(self, ask: _Ask) -> None:
+        """We expected to see this call, and did not."""
+        may_act = ask.spec.effect != "none" and not (ask.is_certain or self._session.observing)
+        if ask.entry is None and may_act:
+            self._note(ask, self._effects.table.begin(self._request(ask)))
 
     def _refused(self, ask: _Ask, error: Error, verb: str) -> None:
         assert ask.entry is not None

@@ -12,6 +12,7 @@ from recovery.engines.function.step import FunctionStep, Shared
 from recovery.engines.function.steps import Steps
 from recovery.intercept.agents import Rewindable
 from recovery.intercept.scope import ModelPlan, ProviderSide, Stop, ToolInvocation
+from recovery.runtime.bridge import write_off_loop
 from recovery.runtime.effect_spec import node_spec, tool_spec
 from recovery.runtime.running_step import Host
 from recovery.runtime.tool_recordings import play_back
@@ -49,15 +50,22 @@ class FunctionScope(Host):
     def warn(self, message: str) -> None:
         self._session.warn(message)
 
+    def track_value(self, value: object) -> None:
+        if (state := self._shared.state) and not self.returned:
+            with self._session.lock:
+                state.add(value)
+
     def track(self, outside: Rewindable) -> None:
         if (state := self._shared.state) and not self.returned and state.must_look_at(outside):
             for first in state.to_write(outside, outside.read()):
                 outside.write(first)
+            state.save_marks()
 
     async def atrack(self, outside: Rewindable) -> None:
         if (state := self._shared.state) and not self.returned and state.must_look_at(outside):
             for first in state.to_write(outside, await _awaited(outside.read())):
                 await _awaited(outside.write(first))
+            await write_off_loop(state.save_marks)
 
     def _is_left_behind(self, acts: bool) -> bool:
         """Work that outlasts the function goes on as it would bare, unless its attempt failed."""

@@ -10,6 +10,7 @@ from typing import Any
 from recovery.engines.function.arguments import Arguments, ExactSerializer
 from recovery.engines.function.callers import UserCode
 from recovery.engines.function.engine import Function, FunctionEngine, WaitingRuns
+from recovery.engines.function.inventory import take_inventory
 from recovery.engines.function.past import FunctionPast
 from recovery.engines.protocol import Call, Source, Workflow
 from recovery.errors import UsageError
@@ -26,7 +27,7 @@ class FunctionSource(Source):
     """The way into the function engine."""
 
     def __init__(self, target: Callable[..., Any], waiting: WaitingRuns | None = None) -> None:
-        name = name_of(target)
+        name = name_of(target).strip("<>")
         inner = target.func if isinstance(target, functools.partial) else target
         forms = (inner, type(inner).__call__, inspect.unwrap(inner))
         if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in forms[:2]):
@@ -53,7 +54,7 @@ class FunctionSource(Source):
         return FunctionWorkflow(self._function, self._waiting, call, bridge)
 
     def inventory(self) -> Inventory:
-        return Inventory()
+        return take_inventory(self.target, self._function.code)
 
 
 class FunctionWorkflow(Workflow):

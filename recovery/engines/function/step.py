@@ -31,16 +31,12 @@ class Shared:
         host: Host | None,
         state: CallerState | None,
         model_errors: dict[str, Exception],
+        find_tools: Callable[[], set[str]],
     ) -> None:
         self.recorder, self.host, self.state = recorder, host, state
         self.model_errors = model_errors
         """By task, what a step's model call raised. The function may have caught it."""
-        services = recorder.services
-        self.tools = recorder.unseen = SeenTools(
-            services.session, services.ledger, services.effects
-        )
-        traces = (attempt.trace for attempt in recorder.session.run.attempts)
-        self.tools.names = {c.tool for t in traces for step in t.steps for c in step.tool_calls}
+        self.tools = recorder.unseen = SeenTools(recorder.services, find_tools)
         self.record = Record(recorder)
         self.open: list[FunctionStep] = []
         self.turn = 0

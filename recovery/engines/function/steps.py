@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from recovery.engines.function.callers import Caller, graph_node
+from recovery.engines.function.callers import Caller, UserCode, graph_node
 from recovery.engines.function.lanes import Lanes, origin_of
 from recovery.engines.function.step import FunctionStep, Shared
 from recovery.intercept.agents import Agent, current_agent
@@ -18,13 +17,14 @@ from recovery.values import ModelCall, Step
 class Steps:
     """The steps of one execution. Callers hold the session's lock."""
 
-    def __init__(self, shared: Shared, name: str, caller: Callable[[], Caller]) -> None:
-        self._shared, self._name, self._caller = shared, name, caller
+    def __init__(self, shared: Shared, name: str, code: UserCode) -> None:
+        self._shared, self._name, self._code = shared, name, code
         self._recorder, self._record = shared.recorder, shared.record
         self._session = shared.recorder.session
         self._lanes = Lanes()
         self._outer_node = graph_node()
         self.latest: FunctionStep | None = None
+        self.coroutine: Any = None
 
     def _enclosing(self) -> tuple[FunctionStep, ToolCallGuard] | None:
         calls = enclosing_calls(self._recorder)
@@ -36,12 +36,12 @@ class Steps:
         parent = around[0] if around else None
         if around and agent is not None and agent.name == around[0].step.agent:
             agent = None  # The tool's own code is calling a model.
-        caller = None if agent else self._caller()
+        caller = None if agent else self._code.caller(self.coroutine)
         node = agent.name if agent else self._node(caller, around[1].name if around else None)
         base = f"{around[0].step.lane}/{around[1].name}/{node}" if around else node
         origin = origin_of(caller, call.prompt)
 
-        old = record.take_model_step(call) if self._session_has_past else None
+        old = record.take_model_step(call)
         continued = self._lanes.continued_by(base, call.prompt)
         if old is None and record.unreached and continued in (None, *record.lanes()):
             record.give_up("asked its model something else")
@@ -62,10 +62,6 @@ class Steps:
         self._lanes.enter(scope.step, base, origin, call.prompt)
         self.latest = scope
         return scope
-
-    @property
-    def _session_has_past(self) -> bool:
-        return bool(self._record.unreached) or self._session.attempt.number > 1
 
     def _node(self, caller: Caller | None, tool: str | None) -> str:
         node = graph_node()
@@ -128,12 +124,13 @@ class Steps:
         """The step that answers for an act. None if the policy vouches for it."""
         if around := self._enclosing():
             return around[0]
-        caller, session = self._caller(), self._session
-        for name in caller.functions:
-            specs = (tool_spec(session, name), node_spec(session, (name,)))
-            if any(spec.source == "declared" and not spec.acts for spec in specs):
-                return None
-        if not node_spec(session, (caller.name,)).acts:
+        caller, session = self._code.caller(self.coroutine), self._session
+        # A replay or a trial may not repeat even what is harmless to repeat.
+        harmless = ("none",) if session.is_sealed else ("none", "idempotent")
+        specs = [tool_spec(session, name) for name in caller.functions]
+        specs += [node_spec(session, (name,)) for name in caller.functions]
+        specs = [spec for spec in specs if spec.source == "declared"]
+        if any(spec.effect in harmless for spec in (*specs, node_spec(session, (caller.name,)))):
             return None
         latest = self.latest
         if latest and latest in self._shared.open and latest.step.site.get("act") == what:
