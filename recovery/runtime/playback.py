@@ -46,6 +46,11 @@ class _Visit:
     unused: list[ModelCall | ToolCall] = field(default_factory=list)
     is_skipped: bool = False
     """Its recorded result stood for it."""
+    played: list[ToolCall] = field(default_factory=list)
+
+    def passed_over(self, call: ModelCall | ToolCall) -> bool:
+        """Whether this call was made while a tool ran that the replay has only answered for."""
+        return any(0 < call.started_at - each.started_at < each.seconds for each in self.played)
 
 
 class Playback:
@@ -59,7 +64,6 @@ class Playback:
         self._steps = {_place(s): s for s in record.steps if not s.site.get("superseded")}
         self._tools = {call.tool for step in record.steps for call in step.tool_calls}
         self._visits: dict[_Place, _Visit] = {}
-        self._played: list[ToolCall] = []
         self._found: list[tuple[tuple[int, ...], Divergence]] = []
         self._lock = threading.RLock()
         self.answered_a_changed_request = False
@@ -137,7 +141,7 @@ class Playback:
                 self._stop_at("tool_call", visit, order, found, next(map(_asked, calls), None))
             changed = self._compare("tool_call", visit, old.order, _asked(old), found)
             self.answered_a_changed_request |= changed
-            self._played.append(old)
+            visit.played.append(old)
         if old.recording is None and old.outcome in ("held", "blocked", "rejected"):
             raise EndOfRecord("the record ends here")
         try:
@@ -171,14 +175,10 @@ class Playback:
 
     def _take(self, visit: _Visit, same: Iterable[_Call], offers: list[_Call]) -> _Call | None:
         """The same call, or else the one that was due."""
-        due = (each for each in offers if not self._lay_in_a_tool(each))
+        due = (each for each in offers if not visit.passed_over(each))
         if (old := next(iter(same), None) or next(due, None)) is not None:
             visit.unused = [each for each in visit.unused if each is not old]
         return old
-
-    def _lay_in_a_tool(self, call: ModelCall | ToolCall) -> bool:
-        """Whether it was made while a tool ran that the replay has answered without running."""
-        return any(0 < call.started_at - each.started_at < each.seconds for each in self._played)
 
     def _stop_at(
         self, kind: Any, visit: _Visit, order: int, found: Any, expected: Any = None
@@ -231,7 +231,7 @@ class Playback:
                 self._compare("ending", visit, _AFTER_CALLS, _ending(old), _ending(step))
         else:
             for call in () if visit.is_skipped else visit.unused:
-                if call.recording is not None and not self._lay_in_a_tool(call):
+                if call.recording is not None and not visit.passed_over(call):
                     is_model = isinstance(call, ModelCall)
                     kind = "model_call" if is_model else "tool_call"
                     self._note(kind, visit, call.order, _asked(call), None)
@@ -241,7 +241,7 @@ class Playback:
     def _is_due(self, step: Step) -> bool:
         """Whether the replay should have come to this step, which no skipped code encloses."""
         if step.parent is None:
-            return not any(map(self._lay_in_a_tool, step.calls[:1]))
+            return True
         outer = self._visits.get(_place(self._record.steps[step.parent]))
         if outer is None or outer.recorded is None:
             return False

@@ -52,7 +52,8 @@ def judge_attempt(
 def _unmet_complaint(recorder: Recorder) -> list[Verdict]:
     """All that can be told of a person's complaint: the same result does not meet it."""
     inheritance, first = recorder.session.progress.inheritance, recorder.session.run.attempts[0]
-    if inheritance is None or inheritance.complaint is None:
+    # A workflow that returns nothing is run for its effects.
+    if inheritance is None or inheritance.complaint is None or first.trace.output in (None, {}):
         return []
     is_same = recorder.trace.output == first.trace.output
     return [Verdict(False, inheritance.complaint, check="complaint")] * is_same
