@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -43,6 +42,7 @@ from recovery.policy.spelling import (
     suggest,
 )
 from recovery.values import Category, Condition, Effect
+from recovery.values.base import DeferredModel
 
 Mode = Literal["repair", "approve", "observe"]
 OnFailure = Literal["drop_turn", "keep_turn"]
@@ -218,10 +218,10 @@ class When(Section):
         return ", ".join(shown) or "anything"
 
 
-class Rung(BaseModel):
+class Rung(DeferredModel):
     """An action with its options. It is written as `retry` or `{retry: {times: 2}}`."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
     action: str
     options: dict[str, Any] = Field(default_factory=dict)

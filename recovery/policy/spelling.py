@@ -8,7 +8,9 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from recovery.values.base import DeferredModel
 
 _SECONDS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
@@ -119,13 +121,12 @@ Dollars = Annotated[float, Field(ge=0), BeforeValidator(_dollars)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)]
 
 
-class Section(BaseModel):
+class Section(DeferredModel):
     """A mapping with fixed keys, which may be typed in any case and with spaces or hyphens."""
 
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
-        defer_build=True,
         allow_inf_nan=False,
         use_attribute_docstrings=True,
     )

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field
+from pydantic import Field, computed_field
 
+from recovery.values.base import DeferredModel
 from recovery.values.endings import Ending, ending_of
 
 # {"role", "content"}, and where present "name", "tool_calls" ([{"name", "arguments"}]), "error".
@@ -28,11 +29,8 @@ LEFT_OUT: Any = None
 """Pydantic validates through a custom `__init__`; this lets it report a missing field."""
 
 
-class Value(BaseModel):
+class Value(DeferredModel):
     """The base of every value."""
-
-    # Building validators on first use keeps the command line quick to start.
-    model_config = ConfigDict(defer_build=True)
 
 
 class Usage(Value):
@@ -98,6 +96,8 @@ class ToolRequest(Value):
     error: str | None = None
     is_answer: bool = False
     """The request carries a structured answer, and names no tool that could run."""
+    is_adapted: bool = False
+    """A framework's adapter would see its call, or knows that it only passes control on."""
 
 
 class ModelCall(Value):
