@@ -20,7 +20,8 @@ _SHORT_WAIT = 300.0
 _CLASSES: dict[Condition, str] = {
     "denied": "PermissionError ToolCallLimitExceededError ModelCallLimitExceededError "
     "PIIDetectionError GuardrailRaisedException InputGuardrailTripwireTriggered "
-    "OutputGuardrailTripwireTriggered UsageLimitExceeded",
+    "OutputGuardrailTripwireTriggered UsageLimitExceeded MaxTurnsExceeded RunCancelled "
+    "HookAborted ToolUsageLimitExceededError",
     "context_overflow": "ContextOverflowError ContextWindowExceededError",
     "refusal": "ModelRefusalError ContentPolicyViolationError ContentFilterFinishReasonError "
     "OpenAIRefusalError",
@@ -118,6 +119,12 @@ _NO_KEY = re.compile(
 )
 _BUSY = re.compile(r"overloaded|server (?:is )?busy|server had an error|unexpectedly stopped", re.I)
 _GUARD = re.compile(r"Guardrail|Tripwire|(?:Access|Approval|Policy)Denied$|CallLimit")
+# CrewAI has no classes for a task's guardrail and an agent's time limit.
+_GUARD_WORDS = re.compile(
+    r"(?:Task|Agent's) (?:failed guardrail(?: \d+)?|guardrail failed) validation after \d+ retries"
+    r"|Task '.*' execution timed out after \d+ seconds\. Consider increasing max_execution_time",
+    re.S,
+)
 # The clients of MCP, databases and gRPC have one class for a bad request and for a dead server.
 _CLIENT_ERRORS = {"McpError", "MCPError", "OperationalError", "InterfaceError", "RpcError"}
 _DEPENDENCY_GONE = re.compile(
@@ -134,7 +141,7 @@ def condition_of(exc: BaseException, *, from_model: bool = False) -> Condition |
     named = next((key for key, listed in _CLASSES.items() if names & set(listed.split())), None)
     if named in ("denied", "context_overflow", "refusal", "quota"):
         return named
-    if any(_GUARD.search(name) for name in names):
+    if any(_GUARD.search(name) for name in names) or _GUARD_WORDS.match(text_of(exc)):
         return "denied"
     code, body = attribute_of(exc, "code"), attribute_of(exc, "body")
     text = f"{text_of(exc)[:_MAX_TEXT]} {code or ''} {str(body or '')[:_MAX_TEXT]}"

@@ -14,6 +14,7 @@ from functools import partial
 from types import ModuleType
 
 from recovery.intercept.decorator import effect
+from recovery.intercept.frameworks import ADAPTERS
 from recovery.intercept.health import report_dead
 from recovery.intercept.patching import wrap_postponed
 
@@ -42,6 +43,7 @@ _PATCHES = {
     "litellm": "litellm_calls",
     "openai._base_client": "sdk_calls",
     "anthropic._base_client": "sdk_calls",
+    **dict.fromkeys(ADAPTERS, "frameworks"),
 }
 _lock = threading.Lock()
 _installed = False

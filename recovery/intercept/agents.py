@@ -22,6 +22,10 @@ class Agent:
     answers: Collection[str] = ()
     """The tools that only carry a structured answer."""
 
+    def knows(self, tool: str) -> bool:
+        """Whether this tool cannot act out of our sight."""
+        return tool in self.tools or tool in self.handoffs
+
 
 current_agent: ContextVar[Agent | None] = ContextVar("recovery_agent", default=None)
 

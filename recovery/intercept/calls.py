@@ -20,12 +20,14 @@ from typing import Any, TypeVar
 
 from recovery.detect.errors import ErrorInReply, describe_error
 from recovery.intercept import endpoints, estimates, prices
+from recovery.intercept.agents import current_agent
 from recovery.intercept.answers import forced_answer
 from recovery.intercept.context import Setting, calling_model
 from recovery.intercept.hosted import provider_side
 from recovery.intercept.parameters import identity, temperature, tool_names
 from recovery.intercept.resending import History
 from recovery.intercept.scope import Scope, Stop
+from recovery.intercept.written_calls import written_calls
 from recovery.values import Message, ModelCall, ToolCall, ToolRequest, Usage
 from recovery.values.endings import more_exact
 from recovery.values.plain import plain
@@ -106,6 +108,7 @@ class Pending:
         self._provider = provider_side(parameters, prompt)
         self._hosted: list[ToolCall] = []
         self._forced_answer = forced_answer(client, parameters)
+        self._agent = current_agent.get()
         self.is_answer: Callable[[str], bool] = lambda name: False
         """Says of a requested tool whether a framework reads it as the structured answer."""
         self.plan = plan = scope.plan_model_call(self.call, self._provider)
@@ -316,9 +319,12 @@ class Pending:
         error = error or _error_in(reply.error, call.finish_reason)
         if error is None:
             call.tool_requests = reply.tool_requests
+            if not (call.tools or call.tool_requests):
+                call.tool_requests = written_calls(call.prompt, reply.text)
             call.answer_tools = tuple(filter(self._stands_for_answer, call.tools))
             for request in call.tool_requests:
                 request.is_answer = self._stands_for_answer(request.name)
+                request.is_adapted = self._agent is not None and self._agent.knows(request.name)
             call.recording = self.plan.recording if call.replayed else reply.recording
             if self._switched and call.recording is not None:
                 call.recording = {**call.recording, "switched_to": call.model}
@@ -342,7 +348,8 @@ class Pending:
         return priced
 
     def _stands_for_answer(self, tool: str) -> bool:
-        return tool in self._forced_answer or self.is_answer(tool)
+        named = self._agent.answers if self._agent else ()
+        return tool in self._forced_answer or tool in named or self.is_answer(tool)
 
     def _count(self, reply: Reply) -> bool:
         call = self.call

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+import reprlib
 import sys
 import weakref
 from collections import defaultdict
@@ -48,6 +49,22 @@ _declared: dict[str, weakref.WeakKeyDictionary[Mark, None]] = defaultdict(weakre
 def find_declarations(name: str) -> list[Declaration]:
     """What is declared under this name, newest first, for a call that another process made."""
     return [mark.declaration for mark in list(_declared.get(name, ()))[::-1]]
+
+
+def marks_of(function: object, tool: str) -> tuple[Mark, ...]:
+    """The mark of the function behind a framework's tool, which now stands under that name too."""
+    mark = getattr(function, MARK, None)
+    if mark is None and inspect.isfunction(function):
+        # Above a decorator that registers the function and returns it, `effect` marks only what
+        # the module then has under the function's name.
+        outer = function.__globals__.get(function.__name__)
+        mark = (
+            getattr(outer, MARK, None) if getattr(outer, "__wrapped__", None) is function else None
+        )
+    if not isinstance(mark, Mark):
+        return ()
+    _declared[mark.name or tool][mark] = None
+    return (mark,)
 
 
 def effect(
@@ -176,7 +193,8 @@ def _decorate(target: Any, mark: Mark) -> Any:
         return marked
     if isinstance(target, type) or not callable(target):
         raise UsageError(
-            f"effect() cannot decorate {target!r}. Put it on a function, a method or a tool."
+            f"effect() cannot decorate {reprlib.repr(target)}. Put it on a function, a method or "
+            "a LangChain tool. With another framework, put it beneath the tool's own decorator."
         )
     if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
         raise UsageError(

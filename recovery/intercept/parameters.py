@@ -77,7 +77,8 @@ def tool_name(tool: Any) -> str:
         name = getattr(tool, "name", None)
         return name if isinstance(name, str) else getattr(tool, "__name__", "")
     inner = tool.get("function") or tool.get("custom") or tool.get("toolSpec") or tool
-    return str(inner.get("name") or inner.get("title") or tool.get("type") or "")
+    kind = str(tool.get("type") or "").replace("computer_use_preview", "computer")
+    return str(inner.get("name") or inner.get("title") or kind)
 
 
 def _offered(parameters: Mapping[str, Any], key: str) -> list[Any]:

@@ -18,6 +18,8 @@ _RESPONSE_ENDS = ("response.completed", "response.incomplete")
 _REASONING = ("reasoning", "reasoning_content", "thinking")
 _PIECES = ("content", "arguments", "text", "partial_json", "delta", *_REASONING)
 _PER_EVENT = ("sequence_number", "obfuscation", "created")
+_LOCAL_CALLS = ("shell_call", "local_shell_call", "apply_patch_call", "computer_call")
+_LOCAL_ARGUMENTS = ("action", "actions", "operation")
 
 
 def read_body(api: Api, body: Json) -> Reply:
@@ -103,7 +105,8 @@ def _finish_reason(choice: Json) -> str | None:
 
 def _read_responses(body: Json, usage: Json) -> Reply:
     items = body.get("output") or ()
-    calls = (item for item in items if item.get("type") in ("function_call", "custom_tool_call"))
+    calls = [item for item in items if item.get("type") in ("function_call", "custom_tool_call")]
+    calls += _local_calls(items)
     parts = [part for item in items if item.get("type") == "message" for part in item["content"]]
     reason = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
     return Reply(
@@ -117,6 +120,19 @@ def _read_responses(body: Json, usage: Json) -> Reply:
         background_id=body.get("id") if body.get("status") in UNFINISHED else None,
         hosted=hosted_calls(items),
     )
+
+
+def _local_calls(items: Sequence[Json]) -> list[Json]:
+    """Calls of OpenAI's own tools that the caller is to run. One that it ran has its output."""
+    answered = {item.get("call_id") for item in items if item.get("type") == "shell_call_output"}
+    return [
+        {
+            "name": item["type"].removesuffix("_call"),
+            "arguments": {key: item[key] for key in _LOCAL_ARGUMENTS if item.get(key)},
+        }
+        for item in items
+        if item.get("type") in _LOCAL_CALLS and item.get("call_id") not in answered
+    ]
 
 
 def _read_anthropic(body: Json, usage: Json) -> Reply:

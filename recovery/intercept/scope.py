@@ -113,6 +113,9 @@ class Scope(Protocol):
     def run_token(self) -> object:
         """The same object for every step of one run. It is hashable and weakly referable."""
 
+    @property
+    def attempt_number(self) -> int: ...
+
     def plan_model_call(self, call: ModelCall, provider: ProviderSide | None = None) -> ModelPlan:
         """Begin a call whose `model`, `prompt`, `tools` and `identity` are set.
 

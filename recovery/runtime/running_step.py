@@ -25,6 +25,10 @@ class Host(ABC):
 
     recorder: Recorder
 
+    @property
+    def attempt_number(self) -> int:
+        return self.recorder.attempt.number
+
     @cached_property
     def standing_guidance(self) -> str | None:
         return None

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from recovery.detect.replies import Reply
+from recovery.intercept.agents import current_agent
 from recovery.intercept.scope import ModelPlan, ProviderSide, ToolInvocation
 from recovery.runtime import sealed
 from recovery.runtime.active_changes import plan_for
@@ -58,6 +59,8 @@ class StepScope(RunningStep, Host):
         with self.recorder.session.lock:
             for guard in enclosing_calls(self.recorder):
                 guard.note(models=True)
+                if current_agent.get() is not guard.agent:
+                    guard.note(agents=True)
             recording = self.recorder.replay.take(self.step, call)
         acts = None
         if provider is not None and not self.recorder.session.observing:

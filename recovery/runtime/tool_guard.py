@@ -13,6 +13,7 @@ from typing import Any, NoReturn, cast
 
 from recovery.detect import describe_error
 from recovery.errors import StoreError
+from recovery.intercept.agents import current_agent
 from recovery.intercept.decorator import is_command
 from recovery.intercept.scope import Declaration, Stop, ToolInvocation
 from recovery.runtime import crash_points, escalations
@@ -64,6 +65,8 @@ class ToolCallGuard:
         scope.enlist()
         self.scope = scope
         self.name = invocation.name
+        self.agent = current_agent.get()
+        """Who calls it. A tool inside which another agent calls a model is an agent itself."""
         self.replayed = False
         self.state_writes: list[tuple[str, Any]] = []
         """What the call wrote to the state besides its result, which a replay must write too."""

@@ -61,7 +61,7 @@ class UnseenCalls:
 
     def _may_act(self, call: ModelCall) -> Iterator[tuple[int, ToolRequest, EffectSpec]]:
         for position, asked in enumerate(call.tool_requests):
-            if asked.error or (call.tools and asked.name not in call.tools):
+            if asked.error or asked.is_adapted or (call.tools and asked.name not in call.tools):
                 continue
             spec = tool_spec(self._session, asked.name)
             if spec.effect != "none" and not (asked.is_answer and spec.source != "declared"):
@@ -148,7 +148,7 @@ class UnseenCalls:
         """Whether this reply asks for a tool that we might not be able to stop as it begins."""
         known = self.graph_tools()
         return any(
-            not (asked.error or asked.is_answer)
+            not (asked.error or asked.is_answer or asked.is_adapted)
             and "/".join((*step.path[:-1], asked.name)) not in known
             for asked in call.tool_requests
         )
@@ -227,9 +227,9 @@ def _is_later(step: Step, asker: Step) -> bool:
 
 
 def _is_schema(asked: ToolRequest, step: Step) -> bool:
-    """A class that was bound as a tool, and that no result answers, only carries data."""
+    """A class or `final_answer`, bound as a tool and given no result, only carries data."""
     structured = isinstance(step.output, dict) and "structured_response" in step.output
-    return structured or re.fullmatch(r"[A-Z][A-Za-z0-9]*", asked.name) is not None
+    return structured or re.fullmatch(r"final_answer|[A-Z][A-Za-z0-9]*", asked.name) is not None
 
 
 def _later(trace: Trace, step: Step) -> list[Step]:

@@ -40,7 +40,7 @@ class Entry(EffectRecord):
     @property
     def is_control_flow(self) -> bool:
         """An agent, a hand-off, or a tool that writes to memory or the state. Rewinds cover it."""
-        signs = ("steps", "handoff", "remembers", "writes_state")
+        signs = ("steps", "agents", "handoff", "remembers", "writes_state")
         routes = self.kind == "tool" and any(map(self.detail.get, signs))
         declared = self.effect is not None and not self.detail.get("assumed")
         return routes and not (declared or self.detail.get("acted"))

@@ -298,7 +298,7 @@ def generator():
         (lambda: effect("none", key=["id"])(pay), "Choose from: invoice, amount"),
         (lambda: effect("none", key=["id"])(tool(pay)), "Choose from: invoice, amount"),
         (lambda: effect("none")(generator), "generator"),
-        (lambda: effect("none")(dict), "a function, a method or a tool"),
+        (lambda: effect("none")(dict), "a function, a method or a LangChain tool"),
     ],
 )
 def test_a_bad_declaration_is_refused_at_once(misuse, message):
