@@ -7,10 +7,14 @@ EXTRAS := --extra otel --extra postgres --extra sequence --extra temporal
 # These suites test decisions that are made in memory, and are the same on any database.
 STORE_BLIND := backoff never_twice once polling reads undeclared waiting
 
+# Dependency groups of pyproject.toml, each pinned in tests/frameworks.
+FRAMEWORKS := agents crewai
+
 # Many tests start a Python, and without cached bytecode each would compile LangGraph again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-oldest test-newest test-servers test-install lint pins
+.PHONY: demo test test-long test-oldest test-newest test-servers test-install lint pins \
+	test-frameworks wheel
 
 demo: .venv/.product
 	@$(BIN)/recovery demo
@@ -48,6 +52,16 @@ test-servers: .venv/.tools
 		tests/search/test_learning.py \
 		$(STORE_BLIND:%=--ignore=tests/supervisor/test_%.py)
 
+# The adapters on the real frameworks, with the project installed from a wheel.
+test-frameworks: $(FRAMEWORKS:%=test-frameworks-%)
+
+test-frameworks-%: .venv-%/.ready wheel
+	$(UV) pip install -q -p .venv-$* --no-deps --reinstall .venv/dist/*.whl
+	.venv-$*/bin/pytest -q -o pythonpath= tests/frameworks $(ARGS)
+
+wheel: | $(UV)
+	$(UV) build -q --clear -p $(BIN)/python --out-dir .venv/dist
+
 # Runs the demos from a wheel and from a git install, outside the repository.
 test-install: .venv/.tools
 	bash .ci/check-install
@@ -61,6 +75,10 @@ lint: .venv/.tools
 pins: | $(UV)
 	$(UV) pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file constraints.txt
+	for group in $(FRAMEWORKS); do \
+		$(UV) pip compile pyproject.toml --group $$group --universal --python-version 3.11 \
+			--no-header --no-annotate --quiet --output-file tests/frameworks/$$group.txt || exit; \
+	done
 
 $(BIN)/pip:
 	$(if $(PYTHON),,$(error No Python 3.11 or later was found. Name one: make PYTHON=/path/to/python))
@@ -92,4 +110,9 @@ $(UV): | $(BIN)/pip
 .venv-newest/.ready: pyproject.toml constraints.txt | $(UV)
 	python=$$(bash .ci/newest-python) && $(UV) venv -q --clear -p "$$python" $(@D)
 	$(UV) pip install -q -p $(@D) -c constraints.txt -e '.[test]'
+	@touch $@
+
+$(FRAMEWORKS:%=.venv-%/.ready): .venv-%/.ready: tests/frameworks/%.txt | $(UV)
+	$(UV) venv -q --clear -p $(BIN)/python $(@D)
+	$(UV) pip install -q -p $(@D) -r $<
 	@touch $@
