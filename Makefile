@@ -49,7 +49,7 @@ test-servers: .venv/.tools
 	$(BIN)/python -m pytest -q -n 3 -p tests.servers.plugin --one-driver \
 		-m 'not long and not sqlite' $(ARGS) \
 		tests/servers tests/store tests/cli tests/operating tests/rerun tests/supervisor \
-		tests/search/test_learning.py \
+		tests/search/test_learning.py tests/functions/test_both_engines.py \
 		$(STORE_BLIND:%=--ignore=tests/supervisor/test_%.py)
 
 # The adapters on the real frameworks, with the project installed from a wheel.

@@ -132,7 +132,7 @@ class Pending:
         self._vote = plan.vote if is_sent and self._provider is None else None
         self._outvoted: list[tuple[Any, Usage]] = []
         self._switched = False
-        self._finished = False
+        self._finished = self._is_holding = False
         if plan.recording is not None and "switched_to" in plan.recording:
             self.switched(plan.recording["switched_to"])
 
@@ -221,11 +221,21 @@ class Pending:
         self._outvoted.append((reply.recording, call.usage))
         return True
 
+    def holds_back(self, has_tool_call: Callable[[], object]) -> bool:
+        """Whether this piece of a stream, like all after it, must wait for the stream's end.
+
+        A loop may run a bare function as soon as it has the call, and stop reading there.
+        """
+        if not self._is_holding and (must := self.plan.must_see_calls_first) and has_tool_call():
+            self._is_holding = must()
+        return self._is_holding
+
     def follow(
         self, start: Callable[[], Iterator[T]], read: Callable[[list[T]], Reply]
     ) -> Iterator[T]:
         """Pass a stream on, and finish the call however the stream ends."""
         seen: list[T] = []
+        held: list[T] = []
         chunks = start()
         try:
             self._raise_injected()
@@ -241,7 +251,10 @@ class Pending:
                             raise
                         chunks = start()
                         continue
-                yield seen[-1]
+                if self.holds_back(lambda: _has_tool_call(seen[-1])):
+                    held.append(seen[-1])
+                else:
+                    yield seen[-1]
         except BaseException as error:
             self.finish(lambda: read(seen), error)
             raise
@@ -249,11 +262,13 @@ class Pending:
             if hasattr(chunks, "close"):
                 chunks.close()
         self.finish(lambda: read(seen))
+        yield from held
 
     async def afollow(
         self, start: Callable[[], AsyncIterator[T]], read: Callable[[list[T]], Reply]
     ) -> AsyncIterator[T]:
         seen: list[T] = []
+        held: list[T] = []
         chunks = start()
         try:
             self._raise_injected()
@@ -269,7 +284,10 @@ class Pending:
                             raise
                         chunks = start()
                         continue
-                yield seen[-1]
+                if self.holds_back(lambda: _has_tool_call(seen[-1])):
+                    held.append(seen[-1])
+                else:
+                    yield seen[-1]
         except BaseException as error:
             await self.afinish(lambda: read(seen), error)
             raise
@@ -277,6 +295,8 @@ class Pending:
             if hasattr(chunks, "aclose"):
                 await chunks.aclose()
         await self.afinish(lambda: read(seen))
+        for chunk in held:
+            yield chunk
 
     def finish(self, read: Callable[[], Reply] | None, error: BaseException | None = None) -> None:
         """End the call. An `error` that is no `Exception` says that the call was abandoned."""
@@ -364,6 +384,10 @@ class Pending:
                 usage.cost_usd = cost
                 return True
         return False
+
+
+def _has_tool_call(chunk: Any) -> object:
+    return getattr(chunk.message, "tool_call_chunks", None)
 
 
 def _error_in(said: str | None, finish_reason: str | None) -> ErrorInReply | None:

@@ -214,6 +214,8 @@ class _Stream(CustomStreamWrapper):
     def __init__(self, pending: Pending, inner: Any) -> None:
         self._inner, self._pending = inner, pending
         self._events: list[replies.Json] = []
+        self._held: list[Any] = []
+        self._has_ended = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_inner"), name)
@@ -226,20 +228,47 @@ class _Stream(CustomStreamWrapper):
             self._events.append(_data(chunk))
         return chunk
 
+    def _holds_back(self) -> bool:
+        choices = self._events[-1].get("choices") if self._events else None
+        deltas = (choice.get("delta") or {} for choice in choices or ())
+        return self._pending.holds_back(lambda: any(each.get("tool_calls") for each in deltas))
+
     def __next__(self) -> Any:
+        if not self._held:
+            self._held.append(self._take())
+            with contextlib.suppress(StopIteration):
+                while self._holds_back():
+                    self._held.append(self._take())
+        return self._held.pop(0)
+
+    async def __anext__(self) -> Any:
+        if not self._held:
+            self._held.append(await self._atake())
+            with contextlib.suppress(StopAsyncIteration):
+                while self._holds_back():
+                    self._held.append(await self._atake())
+        return self._held.pop(0)
+
+    def _take(self) -> Any:
+        if self._has_ended:
+            raise StopIteration
         try:
             with self._pending.outermost(), Setting(sending, self._pending):
                 return self._note(next(self._inner))
         except BaseException as end:
-            self._pending.finish(self._read, None if isinstance(end, StopIteration) else end)
+            self._has_ended = isinstance(end, StopIteration)
+            self._pending.finish(self._read, None if self._has_ended else end)
             raise
 
-    async def __anext__(self) -> Any:
+    async def _atake(self) -> Any:
+        if self._has_ended:
+            raise StopAsyncIteration
         try:
             with self._pending.outermost(), Setting(sending, self._pending):
                 return self._note(await anext(self._inner))
         except BaseException as end:
-            error = None if isinstance(end, StopAsyncIteration) else end
+            self._has_ended = isinstance(end, StopAsyncIteration)
+            error = None if self._has_ended else end
             await self._pending.afinish(self._read, error)
             raise
 

@@ -16,6 +16,9 @@ from recovery.intercept.bodies import Api
 from recovery.intercept.calls import Pending, Reply
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_TOOL_CALL = re.compile(
+    rb'"tool_calls": ?\[\s*\{|"function_call": ?\{|"type": ?"(tool_use|\w+_call)"'
+)
 
 
 class Listener:
@@ -31,6 +34,7 @@ class Listener:
         self._buffer = b""
         self._events: list[replies.Json] = []
         self._error: str | None = None
+        self._held: list[bytes] = []
 
     def read(self) -> Reply:
         if self._streamed:
@@ -91,7 +95,7 @@ class Listener:
                     # A reader stops at the last event, without asking for another.
                     if self._ended:
                         self.pending.finish(self.read, self._failure())
-                    yield piece
+                    yield from self._passed_on(piece)
         except GeneratorExit:
             self.pending.finish(self.read, self._why_closed())
             raise
@@ -109,13 +113,22 @@ class Listener:
                 for piece in self._rest() if chunk is None else self._pieces(chunk):
                     if self._ended:
                         await self.pending.afinish(self.read, self._failure())
-                    yield piece
+                    for passed in self._passed_on(piece):
+                        yield passed
         except GeneratorExit:
             self.pending.finish(self.read, self._why_closed())
             raise
         except BaseException as error:
             await self.pending.afinish(self.read, error)
             raise
+
+    def _passed_on(self, piece: bytes) -> list[bytes]:
+        self._held.append(piece)
+        pending = None if self._ended else self.pending
+        if isinstance(pending, Pending) and pending.holds_back(lambda: _TOOL_CALL.search(piece)):
+            return []
+        passed, self._held = self._held, []
+        return passed
 
     @contextlib.contextmanager
     def _read(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import pytest
 
 from recovery import UsageError, supervised
-from tests.functions.shop import RIGHT, TASK, Shop, careful_model, model, states_amount
+from tests.functions.shop import RIGHT, TASK, TOOLS, Shop, careful_model, model, states_amount
 from tests.intercept.server import Answer, Refusal
 
 
@@ -81,3 +81,36 @@ def test_a_repeat_is_not_stopped_once_no_repair_could_go_unasked(server, shop):
 
     server.answer, shop.tools["get_order"] = repeats, lambda order: "no such order"
     assert supervised(shop.agent).run(TASK).status == "succeeded"
+
+
+def sdk_calls(shop, messages):
+    stream = shop.client.chat.completions.create(
+        model="m", messages=messages, tools=TOOLS, stream=True
+    )
+    return (chunk.choices[0].delta.tool_calls for chunk in stream)
+
+
+def litellm_calls(shop, messages):
+    import litellm
+
+    stream = litellm.completion(model="openai/m", messages=messages, tools=TOOLS, stream=True)
+    return (chunk.choices[0].delta.tool_calls for chunk in stream)
+
+
+def langchain_calls(shop, messages):
+    from langchain_openai import ChatOpenAI
+
+    return (c.tool_call_chunks for c in ChatOpenAI(model="m").bind_tools(TOOLS).stream(messages))
+
+
+@pytest.mark.parametrize("calls", [sdk_calls, litellm_calls, langchain_calls])
+def test_a_loop_that_acts_in_the_middle_of_a_stream(server, shop, calls):
+    server.answer = lambda request: Answer(calls=[("refund", {"order": "A17", "amount": 40})])
+
+    @supervised(verify=states_amount)
+    def agent():
+        if any(calls(shop, [{"role": "user", "content": TASK}])):
+            shop.tools["refund"]("A17", 40)
+        return "Done."
+
+    assert (agent.run().status, len(shop.refunds)) == ("escalated", 1)

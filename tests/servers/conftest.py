@@ -19,7 +19,8 @@ class Fleet:
         self.workers = []
 
     def start(self, target="supervisor", *options):
-        command = [sys.executable, "-m", "recovery", "worker", f"{WORKFLOWS}:{target}"]
+        target = target if ":" in target else f"{WORKFLOWS}:{target}"
+        command = [sys.executable, "-m", "recovery", "worker", target]
         with (self.folder / "workers.log").open("ab") as log:
             command += ["--queue", self.queue, "--temporal", self.address, *options]
             self.workers.append(subprocess.Popen(command, cwd=self.folder, stderr=log))

@@ -104,6 +104,7 @@ class FunctionExecution(Execution):
                 raise
         finally:
             scope.returned = True
+            self._steps.close()
 
     def _seconds_left(self) -> float:
         assert self._limit is not None

@@ -14,6 +14,7 @@ from recovery.intercept.agents import Rewindable
 from recovery.intercept.scope import ModelPlan, ProviderSide, Stop, ToolInvocation
 from recovery.runtime.bridge import write_off_loop
 from recovery.runtime.effect_spec import node_spec, tool_spec
+from recovery.runtime.halt import Halt
 from recovery.runtime.running_step import Host
 from recovery.runtime.tool_recordings import play_back
 from recovery.values import ModelCall, ToolCall
@@ -188,8 +189,17 @@ class FunctionScope(Host):
             return
         with self._finding_step():
             step = self._steps.for_act(what)
-        if step is not None:
-            step.before_act(what)
+        try:
+            if step is not None:
+                step.before_act(what)
+        except Stop:
+            cause = self.recorder.cause
+            if isinstance(cause, Halt) and cause.escalation and cause.escalation.effects:
+                entry = self.recorder.services.ledger.entries[cause.escalation.effects[0]]
+                if entry.kind == "node":
+                    # No result can stand for the function's own code.
+                    cause.escalation.choices.pop("happened", None)
+            raise
 
 
 async def _awaited(value: Any) -> Any:

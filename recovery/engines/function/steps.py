@@ -26,6 +26,10 @@ class Steps:
         self.latest: FunctionStep | None = None
         self.coroutine: Any = None
 
+    def close(self) -> None:
+        """Lanes hold the function's frames, and so its local variables."""
+        self._lanes = Lanes()
+
     def _enclosing(self) -> tuple[FunctionStep, ToolCallGuard] | None:
         calls = enclosing_calls(self._recorder)
         scope = calls[-1].scope if calls else None
