@@ -56,19 +56,23 @@ def test_fields_are_put_back_but_what_a_tool_wrote_stays(shop):
     assert (case.turns, case.paid, said(case.messages)) == (1, [40], [RIGHT])
 
 
-def test_a_method_has_its_object_put_back(shop):
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_method_has_its_conversation_put_back_and_nothing_else(shop, replaces):
     class Desk:
         def __init__(self):
-            self.history, self.client = [], shop.client
+            self.history, self.visitors = [], []
 
         @supervised(verify=states_amount)
         def answer(self, task):
+            self.visitors.append("written by anyone")
+            self.history = self.history[:] if replaces else self.history
             self.history.append({"role": "user", "content": task})
             return shop.converse(self.history)
 
     desk = Desk()
     run = desk.answer.run(TASK)
     assert (run.status, len(desk.history), run.attempts[0].trace.inputs) == ("recovered", 6, TASK)
+    assert len(desk.visitors) == 2
 
 
 def test_a_failed_run_leaves_them_alone_unless_an_effect_stands(shop, server):

@@ -372,3 +372,29 @@ def test_an_outer_run_does_not_repeat_an_inner_ones_act(server, outer, declared)
         run = supervised(lambda: inner(TASK), **options).run()
     asks = outer == "function" and not declared
     assert (run.status, len(shop.refunds)) == ("escalated" if asks else "recovered", 1)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_parallel_conversations_act_once_each(server, declared):
+    def clerk(request):
+        order, results = request.turns[0].text[:2], sum(t.role == "tool" for t in request.turns)
+        if results < 2:
+            calls = [("get_order", {"order": "any"}), ("refund", {"order": order, "amount": 40})]
+            return Answer(calls=[calls[results]])
+        return "bad" if order == "B2" and "FIXED" not in request.text else order
+
+    server.answer, shop = clerk, Shop(server, declared=declared)
+    shop.tools["get_order"] = effect("none", name="get_order")(lambda order: 40)
+    orders = ["A1", "B2", "C3"]
+
+    @supervised(**GUIDE)
+    def team():
+        with ThreadPoolExecutor(3) as pool:
+            return list(pool.map(shop.agent, orders))
+
+    run = team.run()
+    assert sorted(shop.refunds) == [(order, 40) for order in orders]
+    if declared:
+        assert (run.output, len(server.requests), run.warnings) == (orders, 10, [])
+    else:
+        assert run.status == "escalated"

@@ -1,8 +1,8 @@
 """What the caller holds, which a failed attempt must not carry into the next.
 
-That is the function's arguments, the conversations that its code names, and outside state such as
-a framework's session. What a tool has changed in them stays, since a kept tool does not run again.
-So does what another run is using.
+That is the function's arguments, the conversations that its object holds or its code names, and
+outside state such as a framework's session. What a tool has changed in them stays, since a kept
+tool does not run again. So does what another run is using.
 """
 
 from __future__ import annotations
@@ -38,13 +38,12 @@ class CallerState:
     """Takes note of that state as each attempt ends, and puts any of those moments back."""
 
     def __init__(
-        self, roots: Sequence[Any], lists: Sequence[list[Any]], code: UserCode, services: Services
+        self, roots: Sequence[Any], around: Sequence[Any], code: UserCode, services: Services
     ) -> None:
-        """Blocks. `lists` are put back only if they turn out to be conversations."""
+        """Blocks. Of what lies `around` the function, only conversations are put back."""
         self._roots, self._code, self.services = list(roots), code, services
-        contents = Contents(roots, code)
-        self._if_conversation = {id(each): each for each in lists if id(each) not in contents.held}
-        contents.held |= {id_: (each, each[:]) for id_, each in self._if_conversation.items()}
+        self._around = around
+        contents = Contents(code).add(roots).add_conversations(around)
         self._outside = {each.key: each for each in contents.outside}
         self._has_new_marks = False
         found = self._read_outside()
@@ -73,9 +72,9 @@ class CallerState:
 
     def watch_tool(self) -> Callable[[], None]:
         """Call before a tool runs, and call the result after it."""
-        if len(self._first.contents.held) == len(self._if_conversation):
+        if len(self._first.contents.held) == len(self._first.contents.loose):
             return lambda: None
-        before = Contents(self._roots, self._code, messages=False)
+        before = Contents(self._code).add(self._roots, conversations=False)
 
         def after() -> None:
             changed = (place for place in before.changes() if not before.is_conversation(place[0]))
@@ -84,10 +83,8 @@ class CallerState:
         return after
 
     def add(self, value: object) -> None:
-        held = self._first.contents.held
-        if self._if_conversation.pop(id(value), None) is None and id(value) not in held:
-            held |= Contents([value], self._code).held | held
-            self.open()
+        self._first.contents.add([value])
+        self.open()
 
     def must_look_at(self, state: Rewindable) -> bool:
         """A session that the function opens is another object in each attempt."""
@@ -140,7 +137,6 @@ class CallerState:
         moment = self._first if attempt is None else self._endings[attempt]
         contents, warnings = moment.contents, []
         changed = [place for place in contents.changes() if place not in self._by_tools]
-        changed = [place for place in changed if self._is_callers(contents, place[0])]
         contents.put_back(place for place in changed if place[0] not in self._shared)
         if any(place[0] in self._shared for place in changed):
             warnings.append(
@@ -162,9 +158,6 @@ class CallerState:
                 self._as_at_first.add(key)
         return warnings
 
-    def _is_callers(self, contents: Contents, id_: int) -> bool:
-        return id_ not in self._if_conversation or contents.is_conversation(id_)
-
     def leave(self) -> None:
         """The run waits for a decision, or for its owner to come back."""
         self._left = self._now()
@@ -172,9 +165,7 @@ class CallerState:
     def is_as_left(self) -> bool:
         """False if the caller has gone on with it since, which a rewind would undo."""
         left = self._left
-        if left is None or any(
-            self._is_callers(left.contents, i) for i, _ in left.contents.changes()
-        ):
+        if left is None or any(left.contents.changes()):
             return False
         return self._read_outside() == left.outside
 
@@ -184,10 +175,11 @@ class CallerState:
 
     def _now(self) -> _Moment:
         # What has since been taken out of the arguments is still the caller's.
-        held, named = self._first.contents.held, self._if_conversation
-        earlier = (container for id_, (container, _) in held.items() if id_ not in named)
-        contents = Contents([*self._roots, *earlier], self._code)
-        contents.held |= {id_: (each, each[:]) for id_, each in named.items()}
+        first = self._first.contents
+        earlier = [each for id_, (each, _) in first.held.items() if id_ not in first.loose]
+        contents = (
+            Contents(self._code).add([*self._roots, *earlier]).add_conversations(self._around)
+        )
         return _Moment(contents, self._read_outside())
 
     def _read_outside(self) -> dict[str, Any]:

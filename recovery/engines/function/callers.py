@@ -87,6 +87,7 @@ def _awaiting(coroutine: Any) -> Iterator[FrameType]:
         coroutine = coroutine.cr_await
 
 
+@functools.lru_cache(maxsize=4096)
 def _says_something(name: str) -> bool:
     return not all(map(_PLUMBING.fullmatch, _WORD.findall(name.lower())))
 

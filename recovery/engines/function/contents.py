@@ -6,9 +6,10 @@ import dataclasses
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from operator import is_
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -17,6 +18,7 @@ from recovery.intercept.agents import Rewindable, rewindable_finders
 from recovery.values.plain import is_message
 
 MOST_CONTAINERS = 100_000
+_MOST_AROUND = 1000
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _COLLECTIONS = (list, deque, set, bytearray)
 _ABSENT = object()
@@ -31,12 +33,16 @@ class Contents:
     Putting it back changes the same objects in place, so the caller's references stay good.
     """
 
-    def __init__(self, roots: Iterable[Any], code: UserCode, *, messages: bool = True) -> None:
-        """Without `messages`, conversations are left out."""
+    def __init__(self, code: UserCode) -> None:
+        self._code = code
         self.held: dict[int, tuple[Any, Any]] = {}
         """By id, each container with a copy of its items or its fields."""
+        self.loose: set[int] = set()
+        """Of those, the ones in which nothing counts but a conversation."""
         self.outside: list[Rewindable] = []
         self.is_whole = True
+
+    def add(self, roots: Iterable[Any], *, conversations: bool = True) -> Self:
         queue, seen = deque(roots), set()
         while queue:
             value = queue.popleft()
@@ -48,32 +54,49 @@ class Contents:
                 break
             if isinstance(value, tuple):
                 queue += value
-            elif (messages or not _is_conversation(value)) and (
-                copy := self._copy(value, code)
+            elif (conversations or not _is_conversation(value)) and (
+                copy := self._copy(value)
             ) is not None:
-                self.held[id(value)] = value, copy
+                self.held.setdefault(id(value), (value, copy))
+                self.loose.discard(id(value))
                 queue += copy.values() if type(copy) is dict else copy
+        return self
 
-    def _copy(self, value: Any, code: UserCode) -> Any:
+    def add_conversations(self, roots: Iterable[Any]) -> Self:
+        """For what outlives the call, such as `self`, where other code may write meanwhile."""
+        queue = list(roots)
+        for value in islice(queue, _MOST_AROUND):
+            if type(value) in _SCALARS or id(value) in self.held:
+                continue
+            if (copy := self._copy(value)) is not None:
+                self.held[id(value)] = value, copy
+                self.loose.add(id(value))
+                queue += islice(copy.values(), _MOST_AROUND) if type(copy) is dict else ()
+        return self
+
+    def _copy(self, value: Any) -> Any:
         if isinstance(value, dict):
             return dict(value)
         if isinstance(value, _COLLECTIONS):
             return list(value)
         if found := next(filter(None, (find(value) for find in rewindable_finders)), None):
             self.outside.append(found)
-        elif _is_data(value, code):
+        elif _is_data(value, self._code):
             return _fields(value)
         return None
 
     def changes(self) -> Iterator[Place]:
         """The places that hold something else now."""
         for id_, (container, then) in self.held.items():
+            is_strict = id_ not in self.loose
             if type(then) is dict:
                 now = dict(container) if isinstance(container, dict) else _fields(container)
                 for key in then.keys() | now.keys():
-                    if then.get(key, _ABSENT) is not now.get(key, _ABSENT):
+                    old, new = then.get(key, _ABSENT), now.get(key, _ABSENT)
+                    is_replaced = old is not _ABSENT and _is_conversation(new)
+                    if old is not new and (is_strict or is_replaced):
                         yield id_, key
-            elif len(container) != len(then) or not all(map(is_, list(container), then)):
+            elif (is_strict or self.is_conversation(id_)) and not _same_items(container, then):
                 yield id_, None
 
     def put_back(self, places: Iterable[Place]) -> None:
@@ -96,6 +119,10 @@ class Contents:
 
     def is_conversation(self, id_: int) -> bool:
         return any(map(_is_conversation, self.held[id_]))
+
+
+def _same_items(container: Any, then: list[Any]) -> bool:
+    return len(container) == len(then) and all(map(is_, list(container), then))
 
 
 def _is_conversation(value: Any) -> bool:

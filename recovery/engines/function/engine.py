@@ -128,11 +128,14 @@ class FunctionEngine(Engine):
 
     def _caller_state(self, arguments: Arguments) -> CallerState:
         target, parameters = self._function.target, self._function.signature.parameters
-        roots = [getattr(target, "__self__", None), *arguments.args, *arguments.kwargs.values()]
+        roots = [*arguments.args, *arguments.kwargs.values()]
         roots += [each.default for each in parameters.values()]
         named = references(inspect.unwrap(getattr(target, "__func__", target)))
-        lists = [each for each in named if type(each) is list]
-        return CallerState(roots, lists, self._function.code, self._services)
+        around = [
+            getattr(target, "__self__", None),
+            *(each for each in named if type(each) is list),
+        ]
+        return CallerState(roots, around, self._function.code, self._services)
 
     def _check_may_run_again(self) -> None:
         traces = (attempt.trace for attempt in self._session.run.attempts)

@@ -96,6 +96,9 @@ class FunctionWorkflow(Workflow):
             return given
         return Arguments.of(self.name, self._function.signature, given, self._keywords)
 
+    def node_paths(self) -> list[tuple[str, ...]]:
+        return take_inventory(self._function.target, self._function.code).nodes
+
     def first_progress(self, given: Any, journal: Journal) -> Progress:
         self._complete(self._arguments(given), None)
         return Progress()

@@ -12,7 +12,7 @@ from recovery.engines.function.caller_state import CallerState
 from recovery.engines.function.record import Record, entries_of, with_inner
 from recovery.engines.function.requests import Requests, SeenTools
 from recovery.intercept.agents import Agent
-from recovery.intercept.scope import ModelPlan, ProviderSide, ToolInvocation
+from recovery.intercept.scope import ModelPlan, ProviderSide, Stop, ToolInvocation
 from recovery.runtime.bridge import off_loop, write_off_loop
 from recovery.runtime.effect_spec import EffectSpec, tool_spec
 from recovery.runtime.node_checks import check_node, checks_for
@@ -42,7 +42,8 @@ class Shared:
         self.open: list[FunctionStep] = []
         self.turn = 0
         """The latest turn that has given the function something to go on with."""
-        self.to_announce: list[Step] = []
+        self.to_announce: list[tuple[Step, str]] = []
+        """Steps, each with the status that it has taken."""
 
     def watch_tool(self) -> Callable[[], None]:
         return self.state.watch_tool() if self.state else lambda: None
@@ -50,16 +51,18 @@ class Shared:
     def announce(self) -> None:
         """Send the events that were held back while the session's lock was held."""
         session = self.recorder.session
+        if not (self.to_announce or self.record.warnings):
+            return
         with session.lock:
             steps, self.to_announce = self.to_announce, []
         for warning in self.record.warnings:
             session.warn(warning)
-        for step in steps:
+        for step, status in steps:
             path = "/".join(step.path)
-            if step.status == "running":
+            if status == "running":
                 session.emit("step_started", path, step=step)
             else:
-                session.emit("step_finished", f"{path} {step.status}", step=step)
+                session.emit("step_finished", f"{path} {status}", step=step)
 
 
 class FunctionStep(StepScope):
@@ -74,6 +77,8 @@ class FunctionStep(StepScope):
         self.agent = agent
         self.requests: Requests | None = None
         self.is_live = False
+        self.is_calling = "request" in step.site
+        """The function has yet to be given its model's reply."""
         self.tools_running = 0
         self._recorded: list[ToolCall] = []
         """The tool calls that can be answered, and that have not come again yet."""
@@ -88,7 +93,7 @@ class FunctionStep(StepScope):
         self.is_live = True
         self.enlist()
         self._shared.open.append(self)
-        self._shared.to_announce.append(self.step.model_copy())
+        self._shared.to_announce.append((self.step, "running"))
 
     def begin_again(self) -> None:
         """As a kept step. The calls that the record cannot answer go through the ledger."""
@@ -97,9 +102,10 @@ class FunctionStep(StepScope):
         self.listed = True
         self._shared.open.append(self)
         self._order = itertools.count(max((call.order for call in step.calls), default=-1) + 1)
-        self._recorded = [c for c in step.tool_calls if record.can_answer(step, c, self._ledger)]
+        calls = [call for call in step.tool_calls if not _ran_at_provider(call)]
+        self._recorded = [call for call in calls if record.can_answer(step, call, self._ledger)]
         whole = with_inner(step, self._recorded)
-        self._forget([call for call in step.tool_calls if call.order not in whole])
+        self._forget([call for call in calls if call.order not in whole])
         answered = entries_of(step, self._recorded)
         answered |= {i for id in answered for i in self._ledger.entries[id].detail.get("inner", ())}
         for entry in [self._ledger.entries[id] for id in step.site.get("entries", ())]:
@@ -121,7 +127,7 @@ class FunctionStep(StepScope):
         step.status, step.error, step.kept, step.attempt = "running", None, False, number
         self.is_live = True
         self._session.touch_step(step)
-        self._shared.to_announce.append(step.model_copy())
+        self._shared.to_announce.append((step, "running"))
 
     def _forget(self, calls: Sequence[ToolCall]) -> None:
         """Take recorded calls off the step, and leave their effects for later calls to claim."""
@@ -139,6 +145,8 @@ class FunctionStep(StepScope):
     ) -> None:
         """`error` is this step's own. `cut_by` has ended the function somewhere else."""
         shared, step = self._shared, self.step
+        if self not in shared.open:
+            return
         shared.open.remove(self)
         if cut_by is None and error is None:
             self._forget(self._recorded)
@@ -154,7 +162,7 @@ class FunctionStep(StepScope):
         step.status = "error" if isinstance(error, Exception) else "stopped" if is_cut else "ok"
         step.seconds = self._session.hooks.clock() - self._began
         self.recorder.end_step(step, error)
-        shared.to_announce.append(step)
+        shared.to_announce.append((step, step.status))
 
     @property
     def has_done_all(self) -> bool:
@@ -209,6 +217,8 @@ class FunctionStep(StepScope):
         with self._session.lock:
             shared.turn = max(shared.turn, step.turn)
             if self not in shared.open:
+                if call.tool_requests and not self._session.observing:
+                    raise Stop("This attempt is over.")
                 return []
             if call.error is not None:
                 error = raised if isinstance(raised, Exception) else None
@@ -231,14 +241,13 @@ class FunctionStep(StepScope):
                 answers = [request.arguments for request in call.tool_requests]
                 check_node(self, answers[0] if answers else call.reply, checks)
             with self._session.lock:
-                # What its provider ran is part of its reply.
-                self._recorded = []
                 self.end()
         if asks and self.requests is not None:
             self.requests.admit(asks)
             self._after_unseen = shared.watch_tool()
         elif self.is_live:
             self.recorder.store()
+        self.is_calling = False
         shared.announce()
 
     # Its tool calls
@@ -271,3 +280,8 @@ class FunctionStep(StepScope):
                 site = self.step.site
                 self.step.site = {**site, "calls": {**site.get("calls", {}), **made}}
             super().add_call(call)
+
+
+def _ran_at_provider(call: ToolCall) -> bool:
+    """Such a call is part of the model's reply, and has no recording of its own."""
+    return call.recording is None and call.outcome in ("ran", "replayed")

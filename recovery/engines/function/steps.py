@@ -53,7 +53,7 @@ class Steps:
             lane = old.lane
         else:
             lane = continued or self._lanes.choose(base, origin, record.lanes())
-        self._leave_steps(lane, call)
+        self._leave_steps(lane, call, is_new=not continued)
 
         if old is not None and record.is_kept(old) and self._has_reply(old):
             scope = FunctionStep(self._shared, old, parent, agent)
@@ -80,13 +80,21 @@ class Steps:
             return call.recording is not None
         return step.turn < self._record.frontier and step.site["task"] in self._shared.model_errors
 
-    def _leave_steps(self, lane: str, call: ModelCall | None) -> None:
-        """End the steps that the function has moved on from."""
+    def _leave_steps(self, lane: str, call: ModelCall | None, *, is_new: bool = False) -> None:
+        """End the steps that the function has moved on from.
+
+        A prompt shows the results of its own lane, or if it `is_new`, of one that handed over.
+        """
         for scope in self._shared.open[:]:
             step, requests = scope.step, scope.requests
-            if scope.tools_running or (not step.calls and "act" not in step.site):
+            if scope.tools_running or scope.is_calling or not (step.calls or "act" in step.site):
                 continue
-            is_shown = call is not None and requests and requests.read_results(call.prompt)
+            is_shown = (
+                call
+                and (is_new or step.lane == lane)
+                and requests
+                and requests.read_results(call.prompt)
+            )
             if is_shown or step.lane == lane or not (requests and requests.open):
                 scope.end()
 
