@@ -38,7 +38,6 @@ def measure_all(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def benchmark(options: argparse.Namespace) -> None:
-    logging.getLogger("recovery").setLevel(logging.CRITICAL)  # Runs are expected to fail here.
     rows = list(measure_all(options))
     if options.previous:
         rows += previous_rows(options.previous, _shared_arguments(options))
@@ -89,4 +88,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    logging.getLogger("recovery").setLevel(logging.CRITICAL)  # Runs are expected to fail here.
     sys.exit(main())

@@ -204,7 +204,7 @@ def test_a_missing_structured_answer(supervise):
     agent = create_agent(model(script), [mail_tool()[0]], response_format=ToolStrategy(Grade))
     run = supervise(agent).run(ask())
     assert (run.status, kinds(run)) == ("recovered", ["missing_answer"])
-    assert run.output["structured_response"].stars == 4
+    assert dict(run.output["structured_response"])["stars"] == 4
 
 
 @pytest.mark.filterwarnings("ignore:create_react_agent")

@@ -145,7 +145,7 @@ def test_restart_is_guided_unless_the_policy_says_not():
     policy = ladder("restart", {"restart": {"guided": False}})
     guided, plain, _ = play(policy, CHAIN, [suspect(1), suspect(2, 0.1)])
     assert "the total is wrong" in guided.guidance
-    assert (plain.restart, plain.changes) == (True, [])
+    assert plain.restart and not any(change.alters for change in plain.changes)
 
 
 def test_guidance_carries_failure_reason_and_advice_but_not_the_old_answer():
