@@ -114,3 +114,18 @@ def test_a_loop_that_acts_in_the_middle_of_a_stream(server, shop, calls):
         return "Done."
 
     assert (agent.run().status, len(shop.refunds)) == ("escalated", 1)
+
+
+@pytest.mark.parametrize("name", ["SendEmail", "escalate_to_human"])
+def test_a_name_like_a_schemas_or_a_hand_offs_may_act_all_the_same(server, shop, name):
+    server.answer, acts = lambda request: Answer(calls=[(name, {})]), []
+    tools = [{"type": "function", "function": {"name": name}}]
+
+    @supervised(verify=states_amount)
+    def agent():
+        messages = [{"role": "user", "content": TASK}]
+        reply = shop.client.chat.completions.create(model="m", messages=messages, tools=tools)
+        acts.append(reply.choices[0].message.tool_calls[0].function.name)
+        return "Done."
+
+    assert (agent.run().status, acts) == ("escalated", [name])

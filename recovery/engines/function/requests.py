@@ -15,7 +15,6 @@ from typing import Any
 from recovery.detect import describe_error
 from recovery.intercept.agents import Agent
 from recovery.runtime.effect_spec import EffectSpec, tool_spec
-from recovery.runtime.effect_table import is_plain_handoff
 from recovery.runtime.halt import Halt
 from recovery.runtime.outcomes import was_cut_off
 from recovery.runtime.recorder import Services
@@ -26,8 +25,8 @@ from recovery.store.journal import Entry
 from recovery.values import Error, Message, ModelCall, Step, ToolRequest
 from recovery.values.plain import digest
 
-_ANSWER = re.compile(r"final_(answer|result\w*)|[A-Z][A-Za-z0-9]*")
-"""How frameworks name an answer, and a class that is offered as a tool. Neither gets a result."""
+_ANSWER = re.compile(r"final_(answer|result\w*)")
+"""How frameworks name the tool that carries an answer, which gets no result."""
 _LOOK_BACK = 200
 """How many of a prompt's last messages may hold a request and its result."""
 
@@ -90,8 +89,7 @@ class Requests:
             if request.error or not is_offered or (request.is_answer and spec.source != "declared"):
                 continue
             known = (*agent.tools, *agent.handoffs) if agent else ()
-            hands_off = spec.effect is None and is_plain_handoff(request.name, request.arguments, 0)
-            self.open.append(_Ask(request, spec, request.name in known or hands_off))
+            self.open.append(_Ask(request, spec, request.name in known))
 
     def find(self, tool: str, arguments: Any) -> tuple[int, _Ask] | None:
         """The request that this call answers, after how well it fits. Names and values count."""
@@ -226,9 +224,7 @@ class Requests:
         self.open = []
 
     def _is_answer(self, ask: _Ask) -> bool:
-        name = ask.request.name
-        is_named_so = name.startswith("final_") or name in self._call.tools
-        return ask.spec.source != "declared" and is_named_so and bool(_ANSWER.fullmatch(name))
+        return ask.spec.source != "declared" and bool(_ANSWER.fullmatch(ask.request.name))
 
     def _note_if_missed(self, ask: _Ask) -> None:
         """We expected to see this call, and did not."""
