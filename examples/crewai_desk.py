@@ -32,7 +32,7 @@ crew = Crew(
         Task(description="{message}", expected_output="The refund's result.", agent=clerk),
         Task(
             description="Text the customer the refund's reference.",
-            expected_output="At most 160 characters.",
+            expected_output="At most 70 characters.",
             agent=writer,
         ),
     ],
@@ -43,7 +43,7 @@ def fit_to_send(text, effects):
     assert effects, "No refund was made."
     reference = effects[0].result.split()[-1].rstrip(".")
     assert reference in text, "The text must quote the refund's reference."
-    assert len(text) <= 160, "The text must have at most 160 characters."
+    assert len(text) <= 70, "The text must have at most 70 characters."
 
 
 @supervised(verify=fit_to_send)

@@ -26,7 +26,7 @@ def refund(order: int) -> str:
 
 billing = Agent(
     name="billing",
-    instructions="Refund the order. Then text the customer its reference, in 160 characters.",
+    instructions="Refund the order. Then text the customer its reference, in 70 characters.",
     tools=[refund],
 )
 triage = Agent(name="triage", instructions="Hand refunds off to billing.", handoffs=[billing])
@@ -36,7 +36,7 @@ def fit_to_send(text, effects):
     assert effects, "No refund was made."
     reference = effects[0].result.split()[-1].rstrip(".")
     assert reference in text, "The text must quote the refund's reference."
-    assert len(text) <= 160, "The text must have at most 160 characters."
+    assert len(text) <= 70, "The text must have at most 70 characters."
 
 
 @supervised(verify=fit_to_send)

@@ -25,14 +25,14 @@ def refund(order: int) -> str:
 
 
 clerk = Agent(MODEL, instructions="Refund the order, and report the result.", tools=[refund])
-writer = Agent(MODEL, instructions="Text the customer the refund's reference, in 160 characters.")
+writer = Agent(MODEL, instructions="Text the customer the refund's reference, in 70 characters.")
 
 
 def fit_to_send(text, effects):
     assert effects, "No refund was made."
     reference = effects[0].result.split()[-1].rstrip(".")
     assert reference in text, "The text must quote the refund's reference."
-    assert len(text) <= 160, "The text must have at most 160 characters."
+    assert len(text) <= 70, "The text must have at most 70 characters."
 
 
 @supervised(verify=fit_to_send)

@@ -24,7 +24,7 @@ def model(request):
         return Answer(calls=[("transfer_to_billing", {})])
     if not reference:
         return Answer(calls=[("refund", {"order": 7})])
-    if "160" not in request.text:
+    if "70 characters" not in request.text:
         return results(request)[-1]
     return f"Refunded, {reference[0]}." if "must quote" in request.text else "You are refunded."
 
