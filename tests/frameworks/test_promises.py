@@ -2,7 +2,7 @@
 
 import pytest
 
-from recovery import effect
+from recovery import effect, supervised
 from tests.frameworks.shop import (
     FRAMEWORKS,
     LOOK_UP,
@@ -55,6 +55,15 @@ def test_a_repair_does_not_refund_again(framework, supervise, shop, declared):
     assert [(each.tool, each.effect) for each in run.effects] == [
         ("refund", "irreversible" if declared else None)
     ]
+
+
+def test_a_replay_calls_no_model_and_no_tool(framework, shop, server):
+    desk = supervised(FRAMEWORKS[framework](shop.tools))
+
+    replay = desk.supervisor.replay(desk.run(TASK).id)
+
+    assert (replay.output, replay.divergence, len(server.requests)) == (WRONG, None, 3)
+    assert shop.calls == {"get_order": 1, "refund": 1}
 
 
 RESTART = {"rules": [{"do": ["restart"]}]}
