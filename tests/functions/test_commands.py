@@ -32,6 +32,6 @@ def test_a_missing_input_is_refused(command):
 
 def test_an_escalated_run_is_in_the_inbox_until_it_is_given_up(command):
     command("run", f"{FILE}:bare_agent", "--input", json.dumps(TASK), "--run-id", "r", status=1)
-    assert "refund" in command("inbox")
+    assert "refund" in command("inbox", status=1)
     command("resume", "r", "--decision", "give_up", status=1)
     assert Path("done.txt").read_text() == "refund\n"
