@@ -83,7 +83,9 @@ def converse(runner, workflow, seed):
             # Parallel nodes end in any order, and `test_promises` compares the order of the rest.
             yield f"{at}: result", sorted(result, key=repr) if "stream_mode" in options else result
             yield f"{at}: executions", dict(workflow.seen)
-            yield f"{at}: callbacks", sorted(traced.started, key=repr)
+            # LangGraph's parallel tasks write their metadata into one shared callback manager.
+            told = [each[:-1] if workflow.is_functional else each for each in traced.started]
+            yield f"{at}: callbacks", sorted(told, key=repr)
             notes = workflow.store.search(("notes",), limit=1000)
             yield f"{at}: store", {item.key: item.value for item in notes}
             if workflow.saver is None:
