@@ -72,8 +72,8 @@ def demo(
     real = f"The agents and the judge are {model}. It may err anywhere, or not at all."
     (error_console if as_json else console).print(safe(real if llm else _SCRIPTED))
     if is_arc:
-        on_event = print_event if llm and not quiet else None
-        _tell(lasting_fix.LastingFix(llm, judge, db, on_event), as_json=as_json)
+        listener = print_event if llm and not quiet else None
+        _tell(lasting_fix.LastingFix(llm, judge, db, listener), as_json=as_json)
 
     runs: list[Run] = []
     for each in chosen:

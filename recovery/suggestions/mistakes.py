@@ -75,14 +75,14 @@ def _mistakes(run_id: str, attempts: Sequence[Attempt]) -> Iterator[Mistake]:
     by_node = defaultdict(list)
     for step in _blamed(attempts):
         by_node[node_name(step)].append(step)
-    data = RunData(trace)
+    data, error = RunData(trace), failure.error.type if failure.error else None
     for node, steps in by_node.items():
         later = [s for s in mended.trace.steps if place(s) == place(steps[0])] if mended else []
         prompt = model_calls(trace, steps[0])[0].prompt
         for check, text in _complaints(trace, failure):
             yield Mistake(
                 node=node,
-                source=(failure.kind, check, failure.error and failure.error.type, failure.tool),
+                source=(failure.kind, check, error, failure.tool),
                 message=Message(text, data),
                 start=_start(run_id, failed, steps),
                 was_mended=mended is not None,

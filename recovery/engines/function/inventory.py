@@ -59,7 +59,8 @@ def _is_langchain_tool(value: Any) -> bool:
 
 def _reachable(roots: Iterable[Any]) -> Iterator[Any]:
     """The nearest first. The function beneath a tool is that tool, and is left out."""
-    queue, seen = deque(roots), {}
+    queue = deque(roots)
+    seen: dict[int, Any] = {}
     while queue and len(seen) < _MOST_OBJECTS:
         value = queue.popleft()
         if type(value) in (str, int, float, bool, bytes, type(None)) or id(value) in seen:

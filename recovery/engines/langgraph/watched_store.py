@@ -73,7 +73,7 @@ class _Watcher:
     def _sort(self, ops: Sequence[Op]) -> tuple[StepScope | None, list[PutOp], list[PutOp]]:
         """The writing step if any, the writes to record, and those that already stand."""
         writes = [op for op in ops if isinstance(op, PutOp)]
-        scope = calling_scope()
+        scope: object = calling_scope()
         while isinstance(scope, StepScope) and scope.recorder is not self._recorder:
             scope = scope.host
         if not writes or not isinstance(scope, StepScope) or scope.outlived:

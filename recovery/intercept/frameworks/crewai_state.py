@@ -109,4 +109,4 @@ class _ChangedRecords:
 
     def _stored(self, id_: str) -> dict[str, Any] | None:
         record = self._storage.get_record(id_)
-        return record and record.model_dump(mode="json") | {"embedding": record.embedding}
+        return {**record.model_dump(mode="json"), "embedding": record.embedding} if record else None
