@@ -163,7 +163,8 @@ class Postgres(_Server):
 class PgBouncer(_Server):
     """A pooler in front of a server. `settings` are its own, such as `pool_mode="session"`."""
 
-    stop_signal = signal.SIGQUIT
+    # It keeps no state, and its gentler signals differ by version or wait for clients.
+    stop_signal = signal.SIGKILL
 
     def __init__(self, postgres: Postgres, **settings: object) -> None:
         self._program = _program("pgbouncer", Path("/usr/sbin"))

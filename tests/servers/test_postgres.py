@@ -85,7 +85,8 @@ def test_a_store_of_the_first_format_is_migrated_and_reads_as_it_did(url, sql, t
         open_journal(url).close()
     (tmp_path / "sample.db").write_bytes(unpacked("format-1.db"))
     with closing(sqlite3.connect(tmp_path / "sample.db")) as sample:
-        for table in {"runs", *RUN_TABLES} - {"piece_roots"}:
+        tables = {name for (name,) in sample.execute("SELECT name FROM sqlite_master")}
+        for table in {"runs", *RUN_TABLES} & tables:
             for row in sample.execute(f"SELECT * FROM {table}"):
                 sql(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
     expected = json.loads(unpacked("format-1.json"))
