@@ -88,3 +88,8 @@ def test_intervals_are_paired():
     ours = [each / 2 for each in theirs]
     ratio = bootstrap(4, lambda cases: sum(ours[n] for n in cases) / sum(theirs[n] for n in cases))
     assert (ratio.low, ratio.high) == (0.5, 0.5)
+
+
+def test_the_committed_bank_answers_todays_search(tmp_path, capsys):
+    assert suite.main([*ONE_TASK, "--arms", "ours", "restart", f"--out={tmp_path}"]) == 0
+    assert "| ours |" in capsys.readouterr().out
