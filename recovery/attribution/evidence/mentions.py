@@ -17,6 +17,8 @@ _NOISE = re.compile(
     r"For (?:further information|troubleshooting),? visit:? \S+|File \"[^\"]*\"|\b0x[0-9a-f]+"
     r"|\b(?:line|column|char|position|index) \d+|\d+ validation errors? for \w+"
     r"|\b(?:input_)?type=\w+|with base \d+|\b\w+(?:Error|Exception)\b:?|\bassert\b"
+    # A text's length is not a value that the text should hold.
+    r"|\b\d+ (?:char(?:acter)?|word|sentence|line|paragraph|token)s?\b"
 )
 _PIECE = re.compile(
     r"(?<!\w)(?P<mark>['\"`])(?P<quoted>[^\n]{1,300}?)(?P=mark)(?!\w)"
