@@ -44,7 +44,7 @@ SHAPES = {
         Shape("branches-bare", "branches", _unnamed, 8, 10, 4),
         Shape("branches-bare-logprobs", "branches", _unnamed, 8, 10, 4, logprobs=True),
         Shape("agents", "agents", lambda number, _: agents.task(number), 4, 8, 2),
-        Shape("chain", "chain", chain.task, 8, 14, 4),
-        Shape("chain-logprobs", "chain", chain.task, 8, 14, 4, logprobs=True),
+        Shape("chain", "chain", chain.task, 8, 6, 4),
+        Shape("chain-logprobs", "chain", chain.task, 8, 6, 4, logprobs=True),
     )
 }
