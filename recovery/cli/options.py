@@ -38,6 +38,12 @@ ApiBase = Annotated[
 RunId = Annotated[
     str, typer.Argument(metavar="RUN", help="A run's id, or as much of its start as is unique.")
 ]
+StoredTarget = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[FILE.py:SUPERVISOR]", help="Needed unless `recovery run` started the run."
+    ),
+]
 Policy = Annotated[
     str | None,
     typer.Option("--policy", metavar="POLICY", help="A policy's file, or a built-in pack's name."),

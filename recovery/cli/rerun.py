@@ -25,12 +25,7 @@ _LASTING = "its recorded result if it is the same call; else a person is asked"
 
 def rerun(
     run_id: options.RunId,
-    target: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[FILE.py:SUPERVISOR]", help="Needed unless `recovery run` started the run."
-        ),
-    ] = None,
+    target: options.StoredTarget = None,
     failure: Annotated[
         str | None,
         typer.Option("--failure", metavar="TEXT", help="What is wrong with the run's result."),

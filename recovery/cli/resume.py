@@ -18,12 +18,7 @@ if TYPE_CHECKING:
 
 def resume(
     run_id: options.RunId,
-    target: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[FILE.py:SUPERVISOR]", help="Needed unless `recovery run` started the run."
-        ),
-    ] = None,
+    target: options.StoredTarget = None,
     decision: Annotated[
         str | None,
         typer.Option(

@@ -139,7 +139,8 @@ def _call(request: _Request) -> Any:
     if pending.plan.recording is not None:
         response = pending.send(request.replay)
     else:
-        response = pending.send(send := lambda: request.send(litellm.completion))
+        send = functools.partial(request.send, litellm.completion)
+        response = pending.send(send)
         while request.is_outvoted(response):
             response = pending.send(send)
     if (stream := request.follow(response)) is not None:
@@ -153,7 +154,8 @@ async def _acall(request: _Request) -> Any:
     if pending.plan.recording is not None:
         response = pending.send(request.replay)
     else:
-        response = await pending.asend(send := lambda: request.send(litellm.acompletion))
+        send = functools.partial(request.send, litellm.acompletion)
+        response = await pending.asend(send)
         while request.is_outvoted(response):
             response = await pending.asend(send)
     if (stream := request.follow(response)) is not None:

@@ -6,9 +6,7 @@ import asyncio
 import copy
 import inspect
 import os
-import threading
 import time
-from collections import deque
 from collections.abc import AsyncGenerator, Callable, Collection, Generator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -20,12 +18,11 @@ from recovery.errors import UsageError
 from recovery.policy import Policy
 from recovery.rubric import Rubric
 from recovery.runtime.bridge import Bridge
-from recovery.store import open_journal
-from recovery.store.journal import Journal
 from recovery.suggestions import Progress, Suggestions
 from recovery.suggestions.search import SAMPLES, TOKENS, Limits
 from recovery.supervisor import replaying, rerunning, suggesting
 from recovery.supervisor.complaints import Complaint
+from recovery.supervisor.database import Database
 from recovery.supervisor.drivers import Loop, Work, adrive, aresult_of, drive, result_of
 from recovery.supervisor.job import Job
 from recovery.supervisor.settings import Function, Functions, Settings
@@ -38,10 +35,6 @@ if TYPE_CHECKING:
 
 _Path = str | os.PathLike[str]
 _Listener = Callable[[Event], object]
-
-_WAIT_SECONDS = 5.0
-"""How long a run waits for another process's lock on the database before it goes on unstored."""
-_OBSERVER_WAIT_SECONDS = 1.0
 
 
 class Supervisor:
@@ -95,7 +88,7 @@ class Supervisor:
         self._options = {k: v for k, v in locals().items() if k not in ("self", "graph")}
         self._source = graph if isinstance(graph, Source) else _graph_source(graph)
         self._settings = Settings.of(self._options)
-        self._database = _Database(db, observing=self.policy.mode == "observe")
+        self._database = Database(db, observing=self.policy.mode == "observe")
         self._sleep = sleep
         # A thread may be deleted before this process makes its first run.
         self._source.follow_deletions(db, name)
@@ -125,7 +118,7 @@ class Supervisor:
         if options.get("stream_mode", "values") != "values":
             return list(self.stream(input, config, **options))
         job = self._job(Call(input, config, options), Bridge())
-        deque(drive(job.start(None), self._sleep), maxlen=0)
+        result_of(job.start(None), self._sleep)
         return job.result()
 
     async def ainvoke(
@@ -433,14 +426,13 @@ class Supervisor:
 
     def _run(self, call: Call, begin: Callable[[Job], Loop]) -> Run:
         job = self._job(call, Bridge())
-        deque(drive(begin(job), self._sleep), maxlen=0)
+        result_of(begin(job), self._sleep)
         return _run_of(job)
 
     async def _arun(self, call: Call, begin: Callable[[Job], Loop]) -> Job:
         bridge = Bridge(asyncio.get_running_loop())
         job = self._job(call, bridge)
-        async for _ in adrive(begin(job), self._sleep, bridge):
-            pass
+        await aresult_of(begin(job), self._sleep, bridge)
         return job
 
 
@@ -459,24 +451,3 @@ def _graph_source(graph: object) -> Source:
             "`supervisor.with_options(…)`."
         )
     return GraphSource(graph)
-
-
-class _Database:
-    """Opened by the first run, so that making a supervisor at import time touches no file."""
-
-    def __init__(self, db: _Path | None, *, observing: bool) -> None:
-        self._db = db
-        self._wait = _OBSERVER_WAIT_SECONDS if observing else _WAIT_SECONDS
-        self._journal: Journal | None = None
-        self._lock = threading.Lock()
-
-    def journal(self) -> Journal:
-        with self._lock:
-            self._journal = self._journal or open_journal(self._db, wait=self._wait)
-            return self._journal
-
-    def close(self) -> None:
-        with self._lock:
-            if self._journal is not None:
-                self._journal.close()
-            self._journal = None
