@@ -3,7 +3,8 @@
 Two shapes are left out, because LangGraph mishandles them and a supervised run does not:
 
 - A subgraph with `checkpointer=True` that is first called as a pause is resumed, as after a static
-  pause, goes on from its last turn and ignores its input.
+  pause, goes on from its last turn and ignores its input. So does a node's second call of one that
+  paused in the first; that shape is there unless `as_bare` is set.
 - A subgraph with `checkpointer=False` that asks twice forgets the first answer, and never ends.
 """
 
@@ -85,7 +86,8 @@ def read(state, key):
 class Workflow:
     """A random graph, and what it has done: `seen` counts each node's executions by their input."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, *, as_bare=False):
+        self._as_bare, self._pauses = as_bare, 0
         self._random = rng = random.Random(seed)
         self._lock = threading.Lock()
         self._names = (f"n{number}" for number in range(1000))
@@ -146,6 +148,7 @@ class Workflow:
     def _node(self, builder, actions=ACTIONS, wrap=lambda body: body, **options):
         actions = [action for action in actions if self._may_ask or action != "ask"]
         name, action = next(self._names), self._random.choice(actions)
+        self._pauses += action == "ask"
         retry = RETRY if action == "flaky" else None
         function = self._function(wrap(self._body(name, action)))
         builder.add_node(name, function, retry_policy=retry, **options)
@@ -162,6 +165,7 @@ class Workflow:
             last = rng.choice(shapes)(builder, last, depth)
         if rng.random() < 0.3 and not self._has_remembering_subgraph:
             when = rng.choice(["interrupt_before", "interrupt_after"])
+            self._pauses += 1
             options = {**options, when: [rng.choice(sorted(builder.nodes))]}
         return builder.compile(**options)
 
@@ -204,10 +208,13 @@ class Workflow:
         rng, name = self._random, next(self._names)
         checkpointer = rng.choice([None, None, None, True, False])
         may_ask, self._may_ask = self._may_ask, self._may_ask and checkpointer is not False
+        pauses = self._pauses
         inner = self._graph(depth + 1, {"checkpointer": checkpointer})
         self._may_ask = may_ask
         self._has_remembering_subgraph |= checkpointer is True
         calls = rng.choice([0, 0, 1, 2])
+        if self._as_bare and checkpointer is True and self._pauses > pauses:
+            calls = min(calls, 1)
 
         def calling(state):
             results = [inner.invoke(self.input(call)) for call in range(calls)]

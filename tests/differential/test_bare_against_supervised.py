@@ -30,7 +30,7 @@ def first_difference(bare, ours, path=""):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_workflow(seed):
-    bare, ours, events = Workflow(seed), Workflow(seed), []
+    bare, ours, events = Workflow(seed, as_bare=True), Workflow(seed, as_bare=True), []
     policy = "observe" if seed % 10 == 9 else "default"
     with Supervisor(ours.graph, policy=policy, on_event=events.append) as supervisor:
         pairs = zip(converse(bare.graph, bare, seed), converse(supervisor, ours, seed), strict=True)

@@ -16,6 +16,8 @@ from tests.differential.graphs import Workflow
 from tests.supervisor.kit import thread
 
 SEEDS = range(*map(int, os.environ.get("RECOVERY_TEST_SEEDS", "0:12").split(":")))
+# These pause inside a subgraph that remembers earlier turns.
+REMEMBERING = [29, 72, 147, 217, 602]
 
 
 def stored(output):
@@ -25,15 +27,9 @@ def stored(output):
     )
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *REMEMBERING}))
 def test_random_workflow(seed):
     workflow = Workflow(seed)
-    inner = [graph for _, graph in workflow.graph.get_subgraphs(recurse=True)]
-    if workflow._has_remembering_subgraph and any(
-        graph.interrupt_before_nodes or graph.interrupt_after_nodes for graph in inner
-    ):
-        # It may be first called as a pause is resumed, which LangGraph mishandles: see `graphs`.
-        workflow = Workflow(0)
     config = thread() if workflow.saver else None
 
     def call(method, *args, **options):

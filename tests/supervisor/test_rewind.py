@@ -14,12 +14,13 @@ from langgraph.channels import DeltaChannel, UntrackedValue
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
-from langgraph.types import CachePolicy, Command, Send
+from langgraph.types import CachePolicy, Command, Send, interrupt
 from pydantic import BaseModel
 
 from recovery import Supervisor
 from tests.supervisor.kit import (
     HINT,
+    Nodes,
     State,
     blaming,
     calls,
@@ -384,3 +385,35 @@ def test_object_of_a_local_class_moves_the_rewind_to_its_writer(supervise, nodes
         nodes("write", lambda s: {"log": [model.invoke(s["text"].title).text]}),
     )
     assert heal(supervise, graph).output["log"] == ["good"]
+
+
+def test_a_remembering_subgraph_that_paused_before_its_first_step_gets_its_input_once():
+    nodes = Nodes()
+    inner = chain(nodes("note"), checkpointer=True, interrupt_before=["note"])
+    model = needs_hint()
+
+    def call(state):
+        return {"text": model.invoke("Go.").text + str(inner.invoke({"log": ["asked"]})["log"])}
+
+    graph = chain(call, checkpointer=InMemorySaver())
+    supervisor = Supervisor(graph, verify=nothing_bad, **blaming("call"))
+    run = supervisor.run({}, thread())
+    while run.status == "paused":
+        run = supervisor.resume(run.id)
+    assert run.output["text"] == "good['asked', 'note']"
+
+
+def test_a_remembering_subgraph_that_is_called_after_a_pause_takes_its_input():
+    nodes = Nodes()
+    first, second = (chain(nodes(name), checkpointer=True) for name in "ab")
+
+    def call(state):
+        first.invoke({"log": [state["text"]]})
+        interrupt("Go on?")
+        return {"text": " ".join(second.invoke({"log": [state["text"]]})["log"])}
+
+    supervisor = Supervisor(chain(call, checkpointer=InMemorySaver()))
+    for turn in ("one", "two"):
+        run = supervisor.resume(supervisor.run({"text": turn}, thread()).id, answer="yes")
+    assert (run.output["text"], nodes.ran) == ("one b two b", {"a": 2, "b": 2})
+    assert supervisor.replay(run.id).divergences == []

@@ -56,7 +56,7 @@ class ExecutionState:
             _hide_checkpoints(loop)
         if not (untracked := untracked_keys(loop.channels)):
             return
-        ns = _namespace(loop)
+        ns = namespace_of(loop)
         self.saver.branch.values.untracked[ns] = untracked
         was_paused = self.recorder.session.progress.paused_at is not None
         if self._start == "rewind" and self.saver.loaded.get(ns) and not was_paused:
@@ -73,7 +73,7 @@ class ExecutionState:
         workflow, saver = self._workflow, self.saver
         if saver is None or loop.checkpointer is not saver:
             return
-        ns = _namespace(loop)
+        ns = namespace_of(loop)
         if ns in saver.branch.values.untracked:
             saver.branch.values.keep_sends_whole(ns, loop.tasks.values(), loop.channels)
         # The writes of a superstep's only task are in the next checkpoint, a moment later. They
@@ -115,7 +115,7 @@ class ExecutionState:
         )
 
 
-def _namespace(loop: Any) -> str:
+def namespace_of(loop: Any) -> str:
     return str(loop.checkpoint_config["configurable"].get("checkpoint_ns", ""))
 
 

@@ -195,6 +195,8 @@ def _wrap_entry(original: Callable[..., Any]) -> Callable[..., Any]:
     def first(loop: Any, *args: Any, **kwargs: Any) -> Any:
         if (execution := _execution_of(loop.config)) is not None:
             execution.enter_graph(loop)
+            if isinstance(scope := current_scope.get(), TaskScope) and scope.execution is execution:
+                scope.enter_subgraph(loop)
         return original(loop, *args, **kwargs)
 
     return first

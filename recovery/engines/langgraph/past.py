@@ -84,7 +84,9 @@ class GraphPast(Past):
 
     def _delta_channels(self, ns: str) -> dict[str, Any]:
         workflow = self._workflow
-        graph = workflow.graph if ns == workflow.ns else workflow.subgraphs.get(ns)
+        # A number tells a node's later calls of a subgraph from its first.
+        path = "|".join(part for part in ns.split("|") if not part.isdigit())
+        graph = workflow.graph if ns == workflow.ns else workflow.subgraphs.get(path)
         channels = getattr(graph, "channels", {})
         return {name: each for name, each in channels.items() if hasattr(each, "replay_writes")}
 

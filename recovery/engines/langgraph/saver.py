@@ -182,8 +182,7 @@ class AttemptSaver(BaseCheckpointSaver[Any]):
             for step in new:
                 step.site["entered"] = True
                 self.recorder.session.touch_step(step)
-        if new:
-            self.recorder.flush()
+        self.recorder.flush()
 
     def _with_plain_transcripts(self, checkpoint: Checkpoint) -> Checkpoint:
         """Store a transcript as a list, which its channel reads too and any thread can hold."""

@@ -14,7 +14,7 @@ from langgraph.pregel._algo import task_path_str
 
 from recovery.engines.langgraph import keys
 from recovery.engines.langgraph.answers import Answers, is_refused_answer
-from recovery.engines.langgraph.execution_state import ExecutionState
+from recovery.engines.langgraph.execution_state import ExecutionState, namespace_of
 from recovery.engines.langgraph.node import WatchedNode
 from recovery.engines.langgraph.reads import NodeReads
 from recovery.engines.langgraph.state import (
@@ -34,7 +34,7 @@ from recovery.values import Step
 from recovery.values.plain import plain
 
 _AGENT_NODES = ("agent", "model", "tools", "pre_model_hook", "post_model_hook")
-_CARRIED_OVER = ("asked", "answered", "entered", "base")
+_CARRIED_OVER = ("asked", "answered", "entered", "base", "bases")
 
 
 class TaskScope(StepScope):
@@ -57,10 +57,12 @@ class TaskScope(StepScope):
         self._wave = 0
         self._waves: list[int] = []
         self._callers: set[object] = set()
-        self._bases: dict[str, str | None] = {}
         self._foreign: dict[int, tuple[str, object]] = {}
         super().__init__(recorder, self._describe(parent), parent, execution.host)
         self.send, self.skip = self._conf[keys.SEND], self._skip
+        site = self.step.site
+        # Neither the bare graph nor an earlier release noted which subgraphs a step had called.
+        self._knows_calls = not execution.adopting and ("bases" in site or "entered" not in site)
 
     def is_storable(self, update: Any) -> bool:
         parts = update if isinstance(update, list) else [update]
@@ -132,12 +134,29 @@ class TaskScope(StepScope):
 
     def base_of(self, ns: str) -> str | None:
         """Where the namespace stood when this step first called its subgraph."""
-        if ns not in self._bases:
-            assert self.execution.saver is not None
-            inner = self.recorder.trace.within(self.step) if self._earlier else ()
-            earlier = (step.site["base"] for step in inner if step.site["ns"] == ns)
-            self._bases[ns] = next(earlier, self.execution.saver.loaded[ns])
-        return self._bases[ns]
+        assert self.execution.saver is not None
+        with self.recorder.session.lock:
+            bases: dict[str, str | None] = self.step.site.get("bases", {})
+            if ns not in bases:
+                inner = self.recorder.trace.within(self.step) if self._earlier else ()
+                earlier = (step.site["base"] for step in inner if step.site["ns"] == ns)
+                bases = {**bases, ns: next(earlier, self.execution.saver.loaded[ns])}
+                self.step.site = {**self.step.site, "bases": bases}
+                if self.listed:
+                    self.recorder.session.touch_step(self.step)
+        return bases[ns]
+
+    def enter_subgraph(self, loop: Any) -> None:
+        """Called before the subgraph takes its input, since it may pause before its first step."""
+        saver, ns = self.execution.saver, namespace_of(loop)
+        if saver is None or loop.checkpointer is not saver or ns not in saver.loaded:
+            return
+        conf = loop.config["configurable"]
+        is_first_call = self._knows_calls and ns not in self.step.site.get("bases", ())
+        if is_first_call and conf.get(keys.RESUMING):
+            # LangGraph resumes all of a node's subgraphs, even one whose last call was a turn ago.
+            loop.config = {**loop.config, "configurable": {**conf, keys.RESUMING: False}}
+        self.base_of(ns)
 
     def name_for(self, channels: object) -> str:
         """A stand-in namespace for a graph that this step runs on no checkpointer of ours."""
