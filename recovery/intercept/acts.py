@@ -12,17 +12,18 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
-from recovery.intercept.context import Setting, calling_model, model_scope, not_acting
+from recovery.intercept.context import Setting, active_scope, calling_model, model_scope, not_acting
 from recovery.intercept.health import probe
 from recovery.intercept.patching import real_class, wrap, wrap_everywhere
 from recovery.intercept.reads import is_exempt, is_reading_request
-from recovery.intercept.scope import Scope, Stop, current_scope
+from recovery.intercept.scope import Read, Scope, Stop, current_scope
 
 Original = Callable[..., Any]
 _REQUEST_LINE = re.compile(rb"([A-Za-z-]+) (\S+) HTTP/1\.[01]\r\n")
@@ -187,14 +188,29 @@ def _send_aiosmtplib(mail: Original, /, *args: Any, **kwargs: Any) -> Any:
     return mail(*args, **kwargs)
 
 
+@contextmanager
+def _retrieving(
+    retriever: Any, /, input: Any = None, config: Any = None, **options: Any
+) -> Iterator[Read]:
+    if (scope := active_scope()) is None:
+        yield Read()
+        return
+    settings = getattr(retriever, "search_kwargs", None)
+    request = [type(retriever).__name__, settings, input, options]
+    with Setting(not_acting, scope), scope.reading(request) as read:
+        yield read
+
+
 def _retrieve(invoke: Original, /, *args: Any, **kwargs: Any) -> Any:
-    with Setting(not_acting, current_scope.get()):
-        return invoke(*args, **kwargs)
+    with _retrieving(*args, **kwargs) as read:
+        read.result = read.result or [invoke(*args, **kwargs)]
+    return read.result[0]
 
 
 async def _aretrieve(ainvoke: Original, /, *args: Any, **kwargs: Any) -> Any:
-    with Setting(not_acting, current_scope.get()):
-        return await ainvoke(*args, **kwargs)
+    with _retrieving(*args, **kwargs) as read:
+        read.result = read.result or [await ainvoke(*args, **kwargs)]
+    return read.result[0]
 
 
 def _httpx_request(request: Any) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -104,6 +105,14 @@ class ToolInvocation:
     """Makes an earlier return value, or a bare result, fit to be returned by this call."""
 
 
+@dataclass
+class Read:
+    """One read by a step's own code."""
+
+    result: list[Any] = field(default_factory=list)
+    """Its result, in a list. A replay fills it in; else the reader does, for the record."""
+
+
 class Scope(Protocol):
     """The running step. Any method may raise `Stop`, which wrappers let pass."""
 
@@ -147,6 +156,9 @@ class Scope(Protocol):
     async def acall_tool(
         self, invocation: ToolInvocation, run: Callable[[], Awaitable[Any]]
     ) -> Any: ...
+
+    def reading(self, request: Any) -> AbstractContextManager[Read]:
+        """Surrounds a read of a retriever or a store. `request` tells it from other reads."""
 
     def warn(self, message: str) -> None:
         """Add a warning to the run, once."""

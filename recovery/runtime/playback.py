@@ -121,6 +121,11 @@ class Playback:
             self._lacks(visit, f"the reply of {old.model or 'a model'} was not read to its end")
         return ModelPlan(recording=old.recording)
 
+    def reads_of(self, step: Step) -> dict[str, Any]:
+        """The recordings of what the step's own code read, as `own_reads` names them."""
+        recorded = self._steps.get(_place(step))
+        return dict(recorded.site.get("read", ())) if recorded else {}
+
     def can_answer(self, step: Step, tool: str) -> bool:
         """Whether this tool, which the step's model asks for, was seen when it ran."""
         recorded = self._steps.get(_place(step))

@@ -6,12 +6,12 @@ import itertools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, NoReturn
 
 from recovery.errors import StoreError
-from recovery.intercept.scope import Stop, ToolInvocation
+from recovery.intercept.scope import Read, Stop, ToolInvocation
 from recovery.runtime import crash_points
 from recovery.runtime.halt import Halt
 from recovery.runtime.recorder import Cause, Recorder
@@ -32,6 +32,9 @@ class Host(ABC):
     @cached_property
     def standing_guidance(self) -> str | None:
         return None
+
+    def reading(self, request: Any) -> AbstractContextManager[Read]:
+        return nullcontext(Read())
 
     @abstractmethod
     def before_act(self, what: str) -> None: ...

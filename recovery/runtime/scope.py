@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
 
 from recovery.detect.replies import Reply
 from recovery.intercept.agents import current_agent
-from recovery.intercept.scope import ModelPlan, ProviderSide, ToolInvocation
+from recovery.intercept.scope import ModelPlan, ProviderSide, Read, ToolInvocation
 from recovery.runtime import sealed
 from recovery.runtime.active_changes import plan_for
 from recovery.runtime.backoff import PacedCall
@@ -18,6 +19,7 @@ from recovery.runtime.bridge import write_off_loop
 from recovery.runtime.effect_spec import EffectSpec
 from recovery.runtime.halt import Halt
 from recovery.runtime.own_acts import OwnActs
+from recovery.runtime.own_reads import OwnReads
 from recovery.runtime.provider_acts import ProviderActs
 from recovery.runtime.recorder import Cause
 from recovery.runtime.running_step import Host, RunningStep
@@ -32,6 +34,14 @@ class StepScope(RunningStep, Host):
     @cached_property
     def own_acts(self) -> OwnActs:
         return OwnActs(self)
+
+    @cached_property
+    def _own_reads(self) -> OwnReads:
+        return OwnReads(self)
+
+    def reading(self, request: Any) -> AbstractContextManager[Read]:
+        with self.recorder.session.lock:
+            return self._own_reads.reading(request)
 
     @cached_property
     def _provider_acts(self) -> dict[int, ProviderActs]:

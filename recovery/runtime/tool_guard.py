@@ -95,6 +95,10 @@ class ToolCallGuard:
         return self._call
 
     @property
+    def is_node(self) -> bool:
+        return self._kind == "node"
+
+    @property
     def entry(self) -> Entry | None:
         return self._entry
 

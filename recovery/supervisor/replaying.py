@@ -19,9 +19,12 @@ from recovery.supervisor.controller import Controller
 from recovery.supervisor.drivers import Work
 from recovery.supervisor.job import Job
 from recovery.supervisor.opening import Opener
-from recovery.supervisor.stored import StoredRun, in_memory, pass_breakpoints
+from recovery.supervisor.stored import StoredRun, in_memory, pass_breakpoints, seal
 from recovery.values import Attempt, ReplayResult, Step, Trace
 from recovery.values.plain import plain
+
+_RECORDED = ("superseded", "returned", "read")
+"""What a record keeps of a step's `site`."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Record:
     thread: Any = None
     store: Any = None
     """These two are the engine's: what the run found in its thread and its store."""
+    started_at: datetime | None = None
     ended_at: datetime | None = None
 
 
@@ -63,6 +67,7 @@ def read_record(job: Job, run_id: str, attempt: int | None) -> Record:
         answers=_answers(stored, source),
         thread=thread,
         store=past.store_at_start(held, stored.entries),
+        started_at=run.started_at,
         ended_at=run.updated_at,
     )
 
@@ -89,9 +94,7 @@ def _steps(stored: StoredRun, source: Attempt) -> list[Step]:
             # It only holds the place of a step whose process died before it was stored.
             steps.append(step.model_copy(update={"site": {"superseded": True}}))
             continue
-        site = {
-            name: item for name, item in step.site.items() if name in ("superseded", "returned")
-        }
+        site = {name: item for name, item in step.site.items() if name in _RECORDED}
         if "returned" in site or not nodes.isdisjoint(step.site.get("entries", ())):
             site["acts"] = True
         if step.site["task"] in asking:
@@ -159,7 +162,7 @@ def _begin(opener: Opener, record: Record, playback: Playback) -> Controller:
             f"{opener.workflow.kind} one. Replay it with its own."
         )
     controller = in_memory(opener).create(None, past.replayed_input(record.inputs), {})
-    controller.session.is_sealed = True
+    seal(controller, record.started_at, record.ended_at)
     ledger = controller.services.ledger
     with controller.session.lock:
         for lane, question, answer in record.answers:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from recovery.engines.past import Held
@@ -82,6 +84,16 @@ def in_memory(opener: Opener, **changes: Any) -> Opener:
     scratch = opener.owned.enter_context(closing(Scratch(opener.journal)))
     settings = replace(_unheard(opener.settings), **changes)
     return replace(opener, settings=settings, journal=scratch.as_journal())
+
+
+def seal(controller: Controller, began: datetime | None, ended: datetime | None = None) -> None:
+    """From now on the run leaves the world as it is. The times are those of the stored run."""
+    controller.session.is_sealed = True
+    # A function may use LangGraph's backends too, but only if something has imported them.
+    if "langgraph" in sys.modules:
+        from recovery.engines.langgraph.shield import shield
+
+        shield(controller.session, began, ended)
 
 
 def _unheard(settings: Settings) -> Settings:

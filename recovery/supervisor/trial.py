@@ -19,7 +19,7 @@ from recovery.supervisor import forking, safeguards
 from recovery.supervisor.controller import Controller
 from recovery.supervisor.drivers import Work
 from recovery.supervisor.job import Job
-from recovery.supervisor.stored import StoredRun, in_memory, pass_breakpoints
+from recovery.supervisor.stored import StoredRun, in_memory, pass_breakpoints, seal
 from recovery.values import Failure, Repair, Trace, Usage
 
 _NO_FAULT_OF_THE_WORKFLOW = ("transient", "rate_limit", "quota", "auth")
@@ -98,7 +98,7 @@ def _begin(
     controller = forking.fork(
         stored, source, scratch, attempt=first, progress=progress, entries=entries
     )
-    controller.session.is_sealed = True
+    seal(controller, stored.run.started_at)
     earlier = (step for each in stored.run.attempts for step in each.trace.steps)
     controller.session.refused_calls = [
         call for step in earlier for call in step.tool_calls if call.error and call.recording

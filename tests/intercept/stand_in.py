@@ -1,9 +1,9 @@
 """A scope that follows one plan and keeps what it is told."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from recovery.intercept import install
-from recovery.intercept.scope import ModelPlan, Stop, current_scope
+from recovery.intercept.scope import ModelPlan, Read, Stop, current_scope
 
 RUN = object()
 
@@ -61,6 +61,9 @@ class StandIn:
             value = await run() if self.recorded is RUN else invocation.restore(self.recorded)
         self.reports.append(invocation.report(value))
         return value
+
+    def reading(self, request):
+        return nullcontext(Read())
 
     def warn(self, message):
         self.warnings.append(message)

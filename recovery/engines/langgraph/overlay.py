@@ -1,23 +1,21 @@
-"""A view of the user's long-term `Store` whose writes stay in memory."""
+"""Views of the user's long-term `Store` and checkpointer, whose writes stay in memory."""
 
 from __future__ import annotations
 
 import copy
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
 from recovery.engines.langgraph.backends import backend_call
 from recovery.engines.langgraph.memory import Address
-from recovery.engines.langgraph.task import TaskScope
-from recovery.intercept.patching import wrap
-from recovery.intercept.scope import current_scope
-
-_METHODS = ("get", "search", "list_namespaces", "put", "delete", "batch")
+from recovery.engines.langgraph.thread import parent_id, writes_by_task
 
 
 class OverlayStore(BaseStore):
@@ -30,10 +28,10 @@ class OverlayStore(BaseStore):
         self._as_of = as_of
         self._own = InMemoryStore()
         self._written: set[Address] = set()
+        self.changed: dict[Address, Any] = {}
+        """The values that the run itself has written here."""
         self.batch([PutOp(tuple(namespace), key, value) for namespace, key, value in items])
-        for name in _METHODS:
-            wrap(type(real), name, _divert(name), inherited=True)
-            wrap(type(real), f"a{name}", _divert(f"a{name}"), inherited=True)
+        self.changed.clear()
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
         results = []
@@ -68,6 +66,7 @@ class OverlayStore(BaseStore):
         found = copy.deepcopy(found)
         if isinstance(op, PutOp):
             self._written.add((op.namespace, op.key))
+            self.changed[op.namespace, op.key] = op.value
             return self._own.batch([op._replace(ttl=None)])[0]
         if isinstance(op, GetOp):
             return found if found and self._shows(found) else self._own.batch([op])[0]
@@ -92,15 +91,63 @@ class OverlayStore(BaseStore):
         return not is_later and (item.namespace, item.key) not in self._written
 
 
-@functools.cache
-def _divert(name: str) -> Callable[..., Any]:
-    """A node may reach the real store through a global name, and not through its runtime."""
+class OverlaySaver(InMemorySaver):
+    """Copies each thread of the real checkpointer as it is first read."""
 
-    def around(original: Callable[..., Any], store: Any, /, *args: Any, **kwargs: Any) -> Any:
-        scope = current_scope.get()
-        overlay = scope.execution.store if isinstance(scope, TaskScope) else None
-        if isinstance(overlay, OverlayStore) and overlay.real is store:
-            return getattr(overlay, name)(*args, **kwargs)
-        return original(store, *args, **kwargs)
+    def __init__(self, real: BaseCheckpointSaver[Any], as_of: datetime | None) -> None:
+        """Later checkpoints are left out. With no time, all are."""
+        super().__init__(serde=real.serde)
+        self.real = real
+        self._as_of = as_of
+        self._copied: set[str] = set()
 
-    return around
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        return self.real.get_next_version(current, channel)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        self._copy(config)
+        return super().get_tuple(config)
+
+    def list(self, config: RunnableConfig | None, **filters: Any) -> Iterator[CheckpointTuple]:
+        self._copy(config)
+        return super().list(config, **filters)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        await self._acopy(config)
+        return super().get_tuple(config)
+
+    async def alist(
+        self, config: RunnableConfig | None, **filters: Any
+    ) -> AsyncIterator[CheckpointTuple]:
+        await self._acopy(config)
+        for saved in super().list(config, **filters):
+            yield saved
+
+    def _copy(self, config: RunnableConfig | None) -> None:
+        if thread := self._to_copy(config):
+            with backend_call():
+                self._take_in([*self.real.list(thread)])
+
+    async def _acopy(self, config: RunnableConfig | None) -> None:
+        if thread := self._to_copy(config):
+            with backend_call():
+                self._take_in([saved async for saved in self.real.alist(thread)])
+
+    def _to_copy(self, config: RunnableConfig | None) -> RunnableConfig | None:
+        thread_id = (config or {}).get("configurable", {}).get("thread_id")
+        if thread_id is None or thread_id in self._copied:
+            return None
+        self._copied.add(thread_id)
+        return {"configurable": {"thread_id": thread_id}}
+
+    def _take_in(self, history: Iterable[CheckpointTuple]) -> None:
+        for saved in history:
+            checkpoint = saved.checkpoint
+            if self._as_of is None or datetime.fromisoformat(checkpoint["ts"]) > self._as_of:
+                continue
+            at = {**saved.config["configurable"], "checkpoint_id": parent_id(saved)}
+            self.put(
+                {"configurable": at}, checkpoint, saved.metadata, checkpoint["channel_versions"]
+            )
+            for task, writes in writes_by_task(saved).items():
+                self.put_writes(saved.config, writes, task)

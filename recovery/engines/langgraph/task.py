@@ -226,6 +226,7 @@ class TaskScope(StepScope):
         """Else each step's task, config and state would wait for the garbage collector."""
         self.send, self.skip, self._answers = _ignore, _ignore, None
         vars(self).pop("own_acts", None)
+        vars(self).pop("_own_reads", None)
 
     def _finish_record(self, error: BaseException | None) -> bool:
         step, recorder = self.step, self.recorder

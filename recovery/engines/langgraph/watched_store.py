@@ -13,6 +13,7 @@ from langgraph.store.memory import InMemoryStore
 
 from recovery.engines.langgraph.backends import backend_call, calling_scope
 from recovery.engines.langgraph.memory import Address, Memory, Version, look_up
+from recovery.engines.langgraph.store_reads import READING_METHODS, reading
 from recovery.runtime import crash_points
 from recovery.runtime.bridge import off_loop, write_off_loop
 from recovery.runtime.halt import Halt
@@ -145,7 +146,9 @@ class WatchedStore(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.__wrapped__, name)
-        if name.removeprefix("a") not in ("get", "search", "list_namespaces", "put", "delete"):
+        if name.removeprefix("a") in READING_METHODS:
+            return self._self_reader(name, found)
+        if name.removeprefix("a") not in ("put", "delete"):
             return found
 
         def method(*args: Any, **kwargs: Any) -> Any:
@@ -162,10 +165,24 @@ class WatchedStore(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
         return amethod if name.startswith("a") else method
 
+    def _self_reader(self, name: str, found: Callable[..., Any]) -> Callable[..., Any]:
+        store, watcher = self.__wrapped__, self._self_watcher
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            with reading(store, name, args, kwargs) as read:
+                read.result = read.result or [watcher.call(lambda _: found(*args, **kwargs), ())]
+            return read.result[0]
+
+        async def amethod(*args: Any, **kwargs: Any) -> Any:
+            with reading(store, name[1:], args, kwargs) as read:
+                if not read.result:
+                    read.result = [await watcher.acall(lambda _: found(*args, **kwargs), ())]
+            return read.result[0]
+
+        return amethod if name.startswith("a") else method
+
     def _self_writes(self, method: str, args: Any, kwargs: dict[str, Any]) -> list[PutOp]:
         """What a call of this method writes. The store itself refuses bad arguments."""
-        if not method.endswith(("put", "delete")):
-            return []
         default_ttl = (self.__wrapped__.ttl_config or {}).get("default_ttl")
         given = {"ttl": default_ttl, **({"value": None} if "delete" in method else {}), **kwargs}
         with suppress(TypeError):
