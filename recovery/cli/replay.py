@@ -73,6 +73,7 @@ def replay(
     from recovery.cli.relaunch import call_again
     from recovery.store import open_journal
     from recovery.store.location import locate
+    from recovery.supervisor.replaying import OtherWorkflow
 
     chosen = selection.read_selection(
         name=name, thread=thread, label=label, since=since, status=status
@@ -97,7 +98,7 @@ def replay(
         use_async=use_async,
     ).anchored()
     asked: dict[str, Any] = {"attempt": attempt, "ignore": ignore or ()}
-    results, refused = [], {}
+    results, refused, others = [], {}, 0
     for run_id, stored in launches.items():
         try:
             result = call_again("replay", run_id, given.over(stored), db=path, quiet=True, **asked)
@@ -107,14 +108,20 @@ def replay(
             if export is not None:
                 _export(result, export, alone=len(launches) == 1)
         except UsageError as error:
+            if isinstance(error, OtherWorkflow) and not prefixes:
+                others += 1
+                continue
             refused[run_id] = str(error)
             print_error(str(error))
+    if others == len(launches):
+        raise UsageError("None of those runs is of that workflow. `recovery runs` lists the runs.")
     diverged = sum(bool(result.divergences) for result in results)
     if as_json:
         print_json([*results, *({"run_id": id, "refused": why} for id, why in refused.items())])
     elif len(launches) > 1:
         same = len(results) - diverged
-        console.print(f"\n{same} the same, {diverged} diverged, {len(refused)} refused.")
+        left_out = f" Left out: {others} of other workflows." * bool(others)
+        console.print(f"\n{same} the same, {diverged} diverged, {len(refused)} refused.{left_out}")
     raise typer.Exit(1 if diverged else 2 if refused else 0)
 
 
@@ -145,6 +152,8 @@ def _print(result: ReplayResult, *, alone: bool) -> None:
             console.print(safe(f"    {line}", _STYLES.get(line[:1], "dim")), soft_wrap=True)
     if count > _MOST_SHOWN:
         console.print(f"  and {count - _MOST_SHOWN:,} more, which --json has")
+    for warning in result.warnings:
+        console.print(safe(f"  {warning}", "yellow"), soft_wrap=True)
     if alone and result.error:
         console.print(facts([("raised", safe(f"{result.error.type}: {result.error.message}"))]))
     elif alone and result.output is not None:

@@ -110,6 +110,13 @@ class Workflow(ABC):
         """Where the run's labels may stand. A later one overrides an earlier."""
         return [self.call.config]
 
+    def given(self) -> list[str]:
+        """Names what this call has besides its input and its thread."""
+        conf = (self.call.config or {}).get("configurable") or {}
+        own = (key for key in map(str, conf) if not key.startswith(("__", "checkpoint_")))
+        keys = [f'config["configurable"]["{key}"]' for key in own if key != "thread_id"]
+        return keys + ["context"] * (self.context is not None)
+
     def node_paths(self) -> list[tuple[str, ...]]:
         """The nodes that are known before they have run."""
         return []

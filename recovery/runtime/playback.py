@@ -224,6 +224,15 @@ class Playback:
             return [Divergence(kind="result", expected=expected, found=trace.output)]
         return []
 
+    def warnings(self) -> list[str]:
+        """A replay that hides a changed prompt must say so."""
+        skipped = (v.recorded for v in self._visits.values() if v.is_skipped and v.recorded)
+        asking = (s for s in skipped if any(e.model_calls for e in (s, *self._record.within(s))))
+        return [
+            f"The node {path} acts, so it did not run, and its model calls were not compared."
+            for path in dict.fromkeys(map(_path, asking))
+        ]
+
     def _compare_step(self, visit: _Visit) -> None:
         step, old = visit.live, visit.recorded
         if old is None:

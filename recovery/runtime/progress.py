@@ -123,6 +123,8 @@ class Progress(BaseModel):
     """Set once the run is bound to fail, while its effects are undone."""
     shape: str | None = None
     """Fingerprint of the workflow's nodes and edges, if it has any."""
+    given: list[str] = Field(default_factory=list)
+    """The names of the config's keys and the context, whose values are not stored."""
     family: str | None = None
     """Shared by a run and all the reruns that descend from it."""
     inheritance: Inheritance | None = None

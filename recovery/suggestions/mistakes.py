@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from recovery.learning.labels import at_fault, signature
 from recovery.learning.samples import StepId, model_calls, place
@@ -51,8 +52,12 @@ def node_name(step: Step) -> str:
     return "/".join(step.path) or step.node
 
 
-def mistakes_of(run: Run) -> Iterator[Mistake]:
-    """Each at the first attempt that made it. No prompt cures an outage or a guard's refusal."""
+def mistakes_of(run: Run, given: Any = None) -> Iterator[Mistake]:
+    """Each at the first attempt that made it. No prompt cures an outage or a guard's refusal.
+
+    `given` is the config and the context, as data. A check may quote them.
+    """
+    besides = [given, run.labels, run.thread_id]
     attempts = without_waits(run.attempts)
     positions: dict[str, list[int]] = defaultdict(list)
     for at, attempt in enumerate(attempts):
@@ -64,10 +69,10 @@ def mistakes_of(run: Run) -> Iterator[Mistake]:
         was_mended = run.status == Status.RECOVERED and bool(repair)
         if repair and repair.action == "keep_result":
             was_mended = False
-        yield from _mistakes(run.id, span if was_mended else span[:1])
+        yield from _mistakes(run.id, span if was_mended else span[:1], besides)
 
 
-def _mistakes(run_id: str, attempts: Sequence[Attempt]) -> Iterator[Mistake]:
+def _mistakes(run_id: str, attempts: Sequence[Attempt], besides: Any) -> Iterator[Mistake]:
     """`attempts` go from the one that failed to the one that mended it, if any did."""
     failed, mended = attempts[0], attempts[-1] if attempts[1:] else None
     trace, failure = failed.trace, failed.failure
@@ -75,7 +80,7 @@ def _mistakes(run_id: str, attempts: Sequence[Attempt]) -> Iterator[Mistake]:
     by_node = defaultdict(list)
     for step in _blamed(attempts):
         by_node[node_name(step)].append(step)
-    data, error = RunData(trace), failure.error.type if failure.error else None
+    data, error = RunData(trace, besides), failure.error.type if failure.error else None
     for node, steps in by_node.items():
         later = [s for s in mended.trace.steps if place(s) == place(steps[0])] if mended else []
         prompt = model_calls(trace, steps[0])[0].prompt

@@ -60,10 +60,10 @@ class Search:
         self._meter = Meter(limits.tokens, limits.on_progress)
         self.found = Suggestions()
 
-    def run(self) -> Generator[Any, None, None]:
-        """Fill `found`. It yields what the trials yield."""
+    def run(self, given: Any) -> Generator[Any, None, None]:
+        """Fill `found`, and yield what the trials yield. `given` is their config and context."""
         runs = self._runs
-        groups = recurring(each for run in runs.troubled() for each in mistakes_of(run))
+        groups = recurring(each for run in runs.troubled() for each in mistakes_of(run, given))
         if not groups:
             self._note(
                 f"Finished runs of the workflow {runs.name!r}: {runs.count}, of which "

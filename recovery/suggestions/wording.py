@@ -69,12 +69,14 @@ def tokens_of(text: str) -> list[Token]:
 class RunData:
     """The words that one attempt was given, was told by its tools, and said."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, besides: Any = None) -> None:
+        """`besides` is what the run had that its trace does not show, such as its labels."""
         steps = trace.steps
         results = [call.result for step in steps for call in step.tool_calls]
         calls = [call for step in steps for call in step.model_calls]
         said = [[call.reply, [each.arguments for each in call.tool_requests]] for call in calls]
-        given, told = _texts([trace.inputs, [step.input for step in steps[:1]]]), _texts(results)
+        given = _texts([besides, trace.inputs, [step.input for step in steps[:1]]])
+        told = _texts(results)
         written = _texts([said, [step.output for step in steps]])
         self.task = digest(trace.inputs)
         self.words = {word for text in (*given, *told, *written) for word in words_of(text)}

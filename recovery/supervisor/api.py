@@ -418,6 +418,7 @@ class Supervisor:
         return suggesting.suggest(
             lambda config: self._job(Call(None, config, options), bridge),
             config,
+            options.get("context"),
             self._settings,
             self._database.journal,
             chosen,

@@ -53,6 +53,7 @@ def first_progress(stored: StoredRun, opener: Opener, inheritance: Inheritance) 
         safeguards=safeguards_of(opener.settings),
         inheritance=inheritance,
         shape=old.shape,
+        given=workflow.given(),
         has_thread=old.has_thread and turns.has_thread,
         base=old.base,
         thread_head=workflow.past().thread_head(),

@@ -45,6 +45,7 @@ class Opener:
         run.labels = labels
         progress = workflow.first_progress(given, self.journal)
         progress.safeguards = safeguards_of(self.settings)
+        progress.given = workflow.given()
         inputs = None
         # An input that cannot be serialised is reported at its first checkpoint.
         with suppress(Exception):

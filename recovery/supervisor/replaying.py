@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator
+import re
+from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -23,6 +24,7 @@ from recovery.supervisor.stored import StoredRun, in_memory, pass_breakpoints, s
 from recovery.values import Attempt, ReplayResult, Step, Trace
 from recovery.values.plain import plain
 
+_DEFAULT_NAME = re.compile(r".+-[0-9a-f]{6}")
 _RECORDED = ("superseded", "returned", "read")
 """What a record keeps of a step's `site`."""
 
@@ -43,11 +45,21 @@ class Record:
     """These two are the engine's: what the run found in its thread and its store."""
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    warnings: Sequence[str] = ()
+
+
+class OtherWorkflow(UsageError):
+    """The run is not of the workflow that is to replay it."""
 
 
 def read_record(job: Job, run_id: str, attempt: int | None) -> Record:
     """Raises `UsageError` if the stored run cannot be replayed."""
     stored = job.open_stored(run_id)
+    if not _is_of_this_workflow(stored):
+        raise OtherWorkflow(
+            f"Run {run_id} belongs to the workflow {stored.run.name!r}, and this is "
+            f"{stored.opener.name!r}. Replay it with its own, or give this one that name."
+        )
     run, progress, source = stored.run, stored.progress, stored.attempt(attempt)
     past, held = stored.opener.workflow.past(), stored.held(source)
     try:
@@ -69,7 +81,21 @@ def read_record(job: Job, run_id: str, attempt: int | None) -> Record:
         store=past.store_at_start(held, stored.entries),
         started_at=run.started_at,
         ended_at=run.updated_at,
+        warnings=stored.warnings(),
     )
+
+
+def _is_of_this_workflow(stored: StoredRun) -> bool:
+    """A default name follows the graph's shape, and a changed shape is for the replay to show."""
+    run, opener = stored.run, stored.opener
+    trace = run.attempts[0].trace
+    if trace.source != opener.workflow.kind:
+        return False
+    if run.name == opener.name:
+        return True
+    are_named = opener.settings.name and not _DEFAULT_NAME.fullmatch(run.name)
+    nodes = set(opener.workflow.node_paths())
+    return not are_named and any(step.path in nodes for step in trace.steps)
 
 
 def _require_own_start(stored: StoredRun) -> None:
@@ -144,6 +170,7 @@ def replay(
             error=error,
             finished=finished,
             divergences=playback.divergences(trace, finished=finished, error=error),
+            warnings=[*record.warnings, *playback.warnings()],
             record=record,
         )
 

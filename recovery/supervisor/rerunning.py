@@ -154,6 +154,7 @@ class _Rerun:
             labels=labels,
         )
         controller.chosen = repair
+        controller.session.run.warnings += stored.warnings()
         if why_off_thread and stored.progress.has_thread:
             controller.session.run.warnings.append(
                 f"The thread {stored.run.thread_id!r} {why_off_thread}, so this rerun leaves it "

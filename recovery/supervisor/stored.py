@@ -55,6 +55,13 @@ class StoredRun:
         session.must_store = True
         return Held(session.as_of(attempt), self.journal)
 
+    def warnings(self) -> list[str]:
+        """What the run was given and this call was not."""
+        given = self.opener.workflow.given()
+        lacking = ", ".join(name for name in self.progress.given if name not in given)
+        remedy = "These are not stored, so give them again."
+        return [f"The stored run had {lacking}, and this call has not. {remedy}"] * bool(lacking)
+
     def require_way_back(self, attempt: Attempt, verb: str) -> None:
         """Raise `UsageError` unless today's workflow can go on from inside this attempt."""
         if why := self._obstacle(attempt):

@@ -18,11 +18,13 @@ from recovery.supervisor.job import Job
 from recovery.supervisor.settings import Settings
 from recovery.supervisor.trial import Trial, run_trial
 from recovery.values import Run
+from recovery.values.plain import plain
 
 
 def suggest(
     job_for: Callable[[Any], Job],
     config: Mapping[str, Any] | None,
+    context: Any,
     settings: Settings,
     open_journal: Callable[[], Journal],
     selection: Selection,
@@ -46,5 +48,5 @@ def suggest(
     name = settings.name or job_for(config).open_unstored(None).name
     runs = StoredRuns(open_journal(), selection | {"name": name}, load)
     search = Search(runs, settings.policy, settings.judge, trial, limits)
-    yield from search.run()
+    yield from search.run(plain([shared.get("configurable"), context]))
     return search.found

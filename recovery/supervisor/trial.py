@@ -63,7 +63,7 @@ def run_trial(
         except Halt as halt:
             trial = Trial(None, reason=halt.reason)
         else:
-            trial = _verdict(controller)
+            trial = _verdict(controller, stored)
         return replace(trial, usage=session.attempt.usage, trace=session.attempt.trace)
 
 
@@ -118,8 +118,12 @@ def _execute(controller: Controller) -> Generator[Work, None, None]:
     raise Halt("it paused for an answer that the stored run does not hold")
 
 
-def _verdict(controller: Controller) -> Trial:
+def _verdict(controller: Controller, stored: StoredRun) -> Trial:
     failure = controller.failure
     if failure and failure.error and failure.error.condition in _NO_FAULT_OF_THE_WORKFLOW:
         return Trial(None, reason=f"{failure.error.condition}: {failure.message}")
+    if failure and failure.error and (lacks := stored.warnings()):
+        earlier = (each.failure.error for each in stored.run.attempts if each.failure)
+        if all(error is None or error.type != failure.error.type for error in earlier):
+            return Trial(None, reason=f"it raised {failure.error.type}. {lacks[0]}")
     return Trial(failure is None, failure)

@@ -68,7 +68,13 @@ _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 _SEQUENCES = (tuple, set, frozenset, deque)
 _MAPPINGS = (dict, OrderedDict, Counter)
 _BY_NAME: dict[str, Any] = {kind.__name__: kind for kind in (*_SCALARS, *_SEQUENCES, *_MAPPINGS)}
-_BASES: dict[str, type] = {"model": BaseModel, "enum": Enum, "namedtuple": tuple, "object": object}
+_BASES: dict[str, type] = {
+    "model": BaseModel,
+    "enum": Enum,
+    "namedtuple": tuple,
+    "text": str,
+    "object": object,
+}
 
 
 def encode(value: Any, shared: Any = None) -> Any:
@@ -113,6 +119,8 @@ def _take_apart(value: Any) -> tuple[str, Any]:
     kind = type(value)
     if isinstance(value, Enum):
         return "enum", value.value
+    if isinstance(value, str) and object.__getstate__(value) is None:
+        return "text", str.__str__(value)  # A LangChain message's `text` has a class of its own.
     if hasattr(kind, "invoke"):
         raise Inexact(f"a {kind.__name__}")  # A client, whose fields may hold credentials.
     if isinstance(value, BaseModel):
@@ -181,6 +189,8 @@ def _put_together(base: str, name: list[str], contents: Any) -> Any:
         raise Inexact(f"a {name[1]}, a class of {name[0]} that this process has not loaded")
     if base == "enum":
         return cls(contents)
+    if base == "text":
+        return str.__new__(cls, contents)
     if base == "model":
         return cls.model_construct(**contents)
     if base == "namedtuple":

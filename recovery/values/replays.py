@@ -81,6 +81,8 @@ class ReplayResult(Value):
     """Whether it ran to its end. It stops where the record has no answer."""
     divergences: list[Divergence] = Field(default_factory=list)
     """In the order of the record."""
+    warnings: list[str] = Field(default_factory=list)
+    """What the call lacked, and what could not be compared."""
     record: Any = Field(default=None, exclude=True, repr=False)
     """Private: what `recovery.testing.export` writes."""
 

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from recovery import testing
+from recovery import Supervisor, testing
+from tests.supervisor.kit import Nodes, chain
 
 WORKFLOW = """
 from recovery import Supervisor
@@ -72,3 +73,12 @@ def test_replay(cli, write, folder):
     assert "Say which runs" in cli("replay", status=2)
     assert "No run meets" in cli("replay", "--name", "other", status=2)
     assert "no attempt 2" in cli("replay", "first", "--attempt", "2", status=2)
+
+
+def test_replay_leaves_out_the_runs_of_other_workflows(cli, write):
+    start(cli, "first")
+    Supervisor(chain(Nodes()("a"))).run({}, run_id="other")
+    shown = cli("replay", "refunds.py:supervisor", "--since", "1d")
+    assert "1 the same, 0 diverged, 0 refused. Left out: 1" in shown
+    assert "None of those runs" in cli("replay", "refunds.py:supervisor", "-n", "1", status=2)
+    assert "belongs to the workflow" in cli("replay", "other", "refunds.py:supervisor", status=2)

@@ -360,3 +360,38 @@ def test_what_is_no_fixture_is_refused(desk, tmp_path, content):
         (tmp_path / "f.json").write_bytes(content)
     with pytest.raises(UsageError, match=r"f\.json .*--export"):
         testing.replay(desk.graph(), tmp_path / "f.json")
+
+
+def test_a_models_text_can_be_what_a_tool_returns(supervise):
+    @tool
+    def get_summary(topic: str) -> list:
+        """Sum a topic up."""
+        return [model.invoke(topic).text]
+
+    model = scripted(lambda prompt: prompt.upper())
+    supervisor = supervise(chain(("ask", lambda state: {"log": get_summary.invoke("tea")})))
+    run = supervisor.run({})
+    [text] = supervisor.replay(run.id).output["log"]
+    assert (text, type(text), len(model.prompts)) == ("TEA", type(run.output["log"][0]), 1)
+
+
+def test_it_says_which_prompts_it_could_not_compare(supervise, nodes):
+    policy = {"nodes": {"write": {"effect": "idempotent"}}}
+    supervisor = supervise(chain(nodes.asking("write", needs_hint())), policy=policy)
+    [warning] = supervisor.replay(supervisor.run({}).id).warnings
+    assert warning.startswith("The node write acts, so it did not run")
+
+
+def test_a_config_or_a_context_that_is_not_given_again_is_named(supervise, nodes):
+    supervisor, config = supervise(chain(nodes("a"))), {"configurable": {"user": "ann"}}
+    run = supervisor.run({}, config, context={"team": "a"})
+    assert supervisor.replay(run.id, config, context={}).warnings == []
+    for result in (supervisor.replay(run.id), supervisor.rerun(run.id, step="a", dry_run=True)):
+        assert 'had config["configurable"]["user"], context, and' in result.warnings[0]
+
+
+@pytest.mark.parametrize("names", [(None, None), ("one", "two")])
+def test_another_workflows_run_is_refused(supervise, nodes, names):
+    run = supervise(chain(nodes("a")), name=names[0]).run({})
+    with pytest.raises(UsageError, match="belongs to the workflow"):
+        supervise(chain(nodes("a" if names[0] else "b")), name=names[1]).replay(run.id)

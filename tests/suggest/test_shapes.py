@@ -90,3 +90,33 @@ def test_a_plain_function(is_async):
     fixed = supervised(verify=is_iso, policy=policy)(function)
     with fixed.supervisor:
         assert run(fixed, "Hal 7 July").status == "succeeded"
+
+
+def greeting_supervisor():
+    model = scripted(lambda prompt: "Dear" if "must greet" in prompt else "Hey")
+
+    def write(state, config):
+        return {"text": f"{model.invoke(state['text']).text} {config['configurable']['user']}"}
+
+    def greets(state, config):
+        to = f"{config['configurable']['user']} of account c-17"
+        assert state["text"].startswith("Dear"), f"a letter must greet politely, also for {to}"
+
+    supervisor = Supervisor(chain(write), verify=greets)
+    config = {"configurable": {"user": "Jane Miller"}}
+    for topic in ("pears", "figs", "plums"):
+        supervisor.run({"text": topic}, config, labels={"customer": "c-17"})
+    return supervisor, config
+
+
+def test_values_of_the_config_and_the_labels_are_left_out():
+    supervisor, config = greeting_supervisor()
+    [best] = supervisor.suggest(config)
+    assert "must greet politely" in best.guidance
+    assert not [value for value in ("Jane", "Miller", "c-17") if value in best.guidance]
+
+
+def test_a_trial_that_fails_for_want_of_the_config_says_so():
+    [draft] = greeting_supervisor()[0].suggest().rejected
+    assert draft.failed_runs == []
+    assert all('had config["configurable"]["user"]' in why for why in draft.untested.values())
