@@ -18,6 +18,7 @@ _UNREACHABLE = re.compile(
     r"|(?:could not|can't|cannot|failed to|unable to) connect|session (?:terminated|not found)",
     re.I,
 )
+_GAVE_UP = re.compile(r"retries|RetryError", re.I)
 _MACHINERY = re.compile(
     r"[/\\](?:langgraph|langchain_core|asyncio|concurrent"
     r"|recovery[/\\](?:engines|runtime|intercept))[/\\]"
@@ -118,9 +119,18 @@ def _handled(exc: BaseException) -> list[BaseException]:
 
 def _message(exc: BaseException) -> str:
     if not isinstance(exc, BaseExceptionGroup):
-        return text_of(exc)
+        return _with_last_reason(exc)
     members = [link for link in causes(exc) if not isinstance(link, BaseExceptionGroup)]
     return f"{exc.message}: " + "; ".join(f"{type(m).__name__}: {text_of(m)}" for m in members)
+
+
+def _with_last_reason(exc: BaseException) -> str:
+    """An error that only says that retries ran out leaves to its cause what was wrong."""
+    text = text_of(exc)
+    if exc.__cause__ is None or not _GAVE_UP.search(f"{type(exc).__name__} {text:.200}"):
+        return text
+    reason = text_of(exc.__cause__)
+    return text if reason in text else f"{text}\nThe last try: {reason}"
 
 
 def _shorten(text: str) -> str:

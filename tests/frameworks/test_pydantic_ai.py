@@ -240,19 +240,25 @@ def test_a_usage_limit_ends_the_run(supervise, shop, limit):
     assert run.attempts[0].failure.error.condition == "denied"
 
 
-def test_retries_that_the_framework_spent_are_repaired(shop, server):
-    server.answer = lambda request: RIGHT if "output retries" in request.text else WRONG
-    agent = Agent(MODEL, retries=0)
+@pytest.mark.parametrize("structured", [False, True])
+def test_retries_that_the_framework_spent_are_repaired(supervise, server, structured):
+    def model(request):
+        text = RIGHT if "amount in euros" in request.text else WRONG
+        return Answer(calls=[("final_result", {"response": [text]})]) if structured else text
+
+    server.answer, right = model, [RIGHT] if structured else RIGHT
+    agent = Agent(MODEL, retries=0, output_type=type(right))
 
     @agent.output_validator
-    def valid(text: str) -> str:
-        if text != RIGHT:
+    def valid(output):
+        if output != right:
             raise ModelRetry("The reply must give the amount in euros.")
-        return text
+        return output
 
-    run = as_function(desk_of(agent))
+    run = supervise(desk_of(agent))
 
-    assert (run.status, run.output) == ("recovered", RIGHT)
+    assert run.status == "recovered"
+    assert ["amount in euros" in each.text for each in server.requests].count(True) == 1
 
 
 def test_a_runs_time_limit_ends_it(server):
