@@ -227,6 +227,7 @@ class Pending:
         A loop may run a bare function as soon as it has the call, and stop reading there.
         """
         if not self._is_holding and (must := self.plan.must_see_calls_first) and has_tool_call():
+            self._note_answer_tools()
             self._is_holding = must()
         return self._is_holding
 
@@ -341,7 +342,7 @@ class Pending:
             call.tool_requests = reply.tool_requests
             if not (call.tools or call.tool_requests):
                 call.tool_requests = written_calls(call.prompt, reply.text)
-            call.answer_tools = tuple(filter(self._stands_for_answer, call.tools))
+            self._note_answer_tools()
             for request in call.tool_requests:
                 request.is_answer = self._stands_for_answer(request.name)
                 request.is_adapted = self._agent is not None and self._agent.knows(request.name)
@@ -366,6 +367,9 @@ class Pending:
             call.usage += Usage.total(usages)
             call.recording = call.recording and {**call.recording, "outvoted": list(recordings)}
         return priced
+
+    def _note_answer_tools(self) -> None:
+        self.call.answer_tools = tuple(filter(self._stands_for_answer, self.call.tools))
 
     def _stands_for_answer(self, tool: str) -> bool:
         named = self._agent.answers if self._agent else ()

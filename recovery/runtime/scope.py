@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from recovery.detect.replies import Reply
@@ -43,6 +43,16 @@ class StepScope(RunningStep, Host):
     def plan_model_call(self, call: ModelCall, provider: ProviderSide | None = None) -> ModelPlan:
         if self.outlived:
             return ModelPlan()
+        return self._holding_unseen_calls(self._plan(call, provider), call)
+
+    def _holding_unseen_calls(self, plan: ModelPlan, call: ModelCall) -> ModelPlan:
+        """A bare function may run as soon as a stream names it, before we could stop it."""
+        if not call.tools or self.recorder.session.observing:
+            return plan
+        must = partial(self.recorder.unseen.offers_unseen, self.step, call, current_agent.get())
+        return replace(plan, must_see_calls_first=must)
+
+    def _plan(self, call: ModelCall, provider: ProviderSide | None) -> ModelPlan:
         self.check_may_go_on()
         self.enlist()
         call.order, call.started_at = self.next_order(), time.time()

@@ -9,9 +9,9 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
+from recovery.intercept.agents import Agent
 from recovery.runtime import escalations
 from recovery.runtime.effect_spec import EffectSpec, tool_spec
 from recovery.runtime.effects import Effects
@@ -26,8 +26,53 @@ from recovery.values.plain import digest
 
 _CARRIES_REQUEST = re.compile(r'"(?:tool_calls": \[\{|tool_use"|function_call",)')
 _CARRIES_RESULT = re.compile(r'"role": "tool"|"type": "(?:tool_result|function_call_output)"')
+_ANSWER = re.compile(r"final_(answer|result\w*)")
+"""How frameworks name the tool that carries an answer, which gets no result."""
 _LOOK_AHEAD = 50
 """How many steps after a request, and how many of a prompt's last messages, may hold its result."""
+
+
+def tools_asked(session: Session, call: ModelCall) -> Iterator[tuple[int, ToolRequest, EffectSpec]]:
+    """The requests of a reply for which a tool may run, each with its position."""
+    for position, asked in enumerate(call.tool_requests):
+        if asked.error or (call.tools and asked.name not in call.tools):
+            continue
+        spec = tool_spec(session, asked.name)
+        if spec.source == "declared" or not asked.is_answer:
+            yield position, asked, spec
+
+
+def is_named_as_answer(asked: ToolRequest, spec: EffectSpec) -> bool:
+    """Any other name may be a function's, even a class's, as in `SendEmail`."""
+    return spec.source != "declared" and _ANSWER.fullmatch(asked.name) is not None
+
+
+def request_for(
+    asked: ToolRequest,
+    spec: EffectSpec,
+    step: Step,
+    reply: ModelCall,
+    check_may_go_on: Callable[[], None] = lambda: None,
+) -> Request:
+    named = isinstance(asked.arguments, dict) and set(spec.key or ()) <= asked.arguments.keys()
+    key = spec.identity(asked.name, asked.arguments, {}) if named else digest(asked.arguments)
+    return Request(
+        *("tool", asked.name, key, asked.arguments, spec, step, check_may_go_on),
+        replayable=False,
+        reply=reply,
+    )
+
+
+def outcome_of(spec: EffectSpec, error: Error, *, was_raised: bool) -> dict[str, Any]:
+    """The state and the detail of an entry whose call raised `error`, or answered with it."""
+    raised = [error.type, *error.bases]
+    refused = spec.effect is None and not was_cut_off(error)
+    how = f"raised {error.type}" if was_raised else "answered with an error"
+    return {
+        "state": "void" if refused or spec.names_refusal(raised) else "unknown",
+        "error": f"it {how}: {error.message[:300]}",
+        "raised": raised,
+    }
 
 
 class _Ask(NamedTuple):
@@ -60,19 +105,23 @@ class UnseenCalls:
         return [entry for entry in self._ledger.entries.values() if "asked" in entry.detail]
 
     def _may_act(self, call: ModelCall) -> Iterator[tuple[int, ToolRequest, EffectSpec]]:
-        for position, asked in enumerate(call.tool_requests):
-            if asked.error or asked.is_adapted or (call.tools and asked.name not in call.tools):
-                continue
-            spec = tool_spec(self._session, asked.name)
-            if spec.effect != "none" and not (asked.is_answer and spec.source != "declared"):
+        for position, asked, spec in tools_asked(self._session, call):
+            if spec.effect != "none" and not asked.is_adapted:
                 yield position, asked, spec
 
-    def _request(self, asked: ToolRequest, spec: EffectSpec, step: Step) -> Request:
-        named = isinstance(asked.arguments, dict) and set(spec.key or ()) <= asked.arguments.keys()
-        key = spec.identity(asked.name, asked.arguments, {}) if named else digest(asked.arguments)
-        return Request(
-            "tool", asked.name, key, asked.arguments, spec, step, lambda: None, replayable=False
-        )
+    def sees(self, step: Step, tool: str) -> bool:
+        """Whether a call of this tool is known to pass through us as it begins."""
+        return "/".join((*step.path[:-1], tool)) in self.graph_tools()
+
+    def offers_unseen(self, step: Step, call: ModelCall, agent: Agent | None) -> bool:
+        """Whether the model is offered a tool that may act out of our sight."""
+        for name in call.tools:
+            spec = tool_spec(self._session, name)
+            is_answer = name in call.answer_tools and spec.source != "declared"
+            is_adapted = agent is not None and agent.knows(name)
+            if spec.effect != "none" and not (is_answer or is_adapted or self.sees(step, name)):
+                return True
+        return False
 
     def record(self, *, cut_short: bool) -> None:
         """Put them in the ledger. `cut_short`: the workflow did not reach its end."""
@@ -101,33 +150,28 @@ class UnseenCalls:
     def _record(self, trace: Trace, ask: _Ask, entry: Entry | None, *, cut_short: bool) -> None:
         step, call, _, asked, spec = ask
         reader, result = shown_result(trace, step, call, asked)
-        if result is None and spec.source != "declared" and _is_schema(asked, step):
+        if result is None and is_named_as_answer(asked, spec):
             return
-        in_graph = "/".join((*step.path[:-1], asked.name))
-        if (result is None or result.get("error")) and in_graph in self.graph_tools():
+        if (result is None or result.get("error")) and self.sees(step, asked.name):
             return
         runners = _runners(trace, step, reader, cut_short=cut_short)
         if not runners:
             return
         if entry is None:
-            entry = self._effects.table.begin(self._request(asked, spec, runners[-1]))
+            entry = self._effects.table.begin(request_for(asked, spec, runners[-1], call))
         else:
             self._ledger.unclaim(entry)
             self._ledger.claim(entry, runners[-1])
         entry.result = result["content"] if result else None
         detail: dict[str, Any] = {"asked": ask.id, "open": result is None, "by": step.lane}
         detail["runners"] = [[each.lane, each.visit] for each in runners if each is not step]
-        state, error = "done", runners[-1].error if result is None else None
+        detail["state"], error = "done", runners[-1].error if result is None else None
         if result and result.get("error"):
             said = Error(type="ToolError", message=str(result["content"]))
-            state = "unknown" if spec.effect or was_cut_off(said) else "void"
-            detail["error"] = f"it answered with an error: {said.message[:300]}"
+            detail |= outcome_of(spec, said, was_raised=False)
         elif error and f", in {asked.name}\n" in error.traceback:
-            raised = [error.type, *error.bases]
-            refused = spec.effect is None and not was_cut_off(error)
-            state = "void" if refused or spec.names_refusal(raised) else "unknown"
-            detail |= {"error": f"it raised {error.type}: {error.message[:300]}", "raised": raised}
-        self._ledger.update(entry, state, **detail)
+            detail |= outcome_of(spec, error, was_raised=True)
+        self._ledger.update(entry, **detail)
 
     def before_reply_is_used(self, step: Step, call: ModelCall) -> None:
         """The workflow is about to make the calls that this reply asks for. May raise `Halt`."""
@@ -136,9 +180,9 @@ class UnseenCalls:
                 self.record(cut_short=True)
             elif not self._ledger.rewound():
                 return
-            asks = [each for each in self._may_act(call) if self._goes_unseen(each[1], step)]
+            asks = [each for each in self._may_act(call) if self._goes_unseen(*each[1:], step)]
         for _, asked, spec in asks:
-            entry = self._effects.admit(replace(self._request(asked, spec, step), reply=call)).entry
+            entry = self._effects.admit(request_for(asked, spec, step, call)).entry
             # The table has no objection. The call's own entry is read off the trace later.
             with self._session.lock:
                 self._ledger.in_flight.discard(entry.id)
@@ -146,10 +190,8 @@ class UnseenCalls:
 
     def may_run_unseen(self, step: Step, call: ModelCall) -> bool:
         """Whether this reply asks for a tool that we might not be able to stop as it begins."""
-        known = self.graph_tools()
         return any(
-            not (asked.error or asked.is_answer or asked.is_adapted)
-            and "/".join((*step.path[:-1], asked.name)) not in known
+            not (asked.error or asked.is_answer or asked.is_adapted or self.sees(step, asked.name))
             for asked in call.tool_requests
         )
 
@@ -157,12 +199,11 @@ class UnseenCalls:
         """The tools that this reply asks for, that may act, and that we may not see run."""
         for _, asked, spec in self._may_act(call):
             made = [e for e in self._ledger.named("tool", asked.name) if e.state != "void"]
-            is_seen = made and not self._goes_unseen(asked, step)
-            in_graph = "/".join((*step.path[:-1], asked.name)) in self.graph_tools()
-            if not (is_seen or in_graph or (spec.source != "declared" and _is_schema(asked, step))):
+            is_seen = made and not self._goes_unseen(asked, spec, step)
+            if not (is_seen or self.sees(step, asked.name) or is_named_as_answer(asked, spec)):
                 yield asked.name
 
-    def _goes_unseen(self, asked: ToolRequest, step: Step) -> bool:
+    def _goes_unseen(self, asked: ToolRequest, spec: EffectSpec, step: Step) -> bool:
         made = [entry for entry in self._ledger.named("tool", asked.name) if entry.state != "void"]
         askers = [entry.detail["by"] for entry in made if "asked" in entry.detail]
         if askers and (step.lane in askers or len(askers) == len(made)):
@@ -171,7 +212,7 @@ class UnseenCalls:
         # An agent that has made one call unseen likely makes them all so.
         seen_here = any(entry.detail["lane"] == step.lane for entry in made)
         habit = any(e.detail["by"] == step.lane for e in self._entries() if e.state != "void")
-        return habit and not seen_here and not _is_schema(asked, step)
+        return habit and not seen_here and not is_named_as_answer(asked, spec)
 
     def before_step(self, step: Step, is_kept: Callable[[str], bool]) -> None:
         """Raise `Halt` if this step would once more make a call that a kept reply asked for."""
@@ -224,12 +265,6 @@ def _follows(trace: Trace, step: Step, asker: Step) -> bool:
 
 def _is_later(step: Step, asker: Step) -> bool:
     return (step.turn, step.site.get("wave", 0)) > (asker.turn, asker.site.get("wave", 0))
-
-
-def _is_schema(asked: ToolRequest, step: Step) -> bool:
-    """A class or `final_answer`, bound as a tool and given no result, only carries data."""
-    structured = isinstance(step.output, dict) and "structured_response" in step.output
-    return structured or re.fullmatch(r"final_answer|[A-Z][A-Za-z0-9]*", asked.name) is not None
 
 
 def _later(trace: Trace, step: Step) -> list[Step]:

@@ -1,10 +1,12 @@
 """Tools that we never see run: the run recovers or escalates, and never acts twice."""
 
 import pytest
+from langchain_openai import ChatOpenAI
 
-from recovery import UsageError, supervised
+from recovery import Supervisor, UsageError, supervised
 from tests.functions.shop import RIGHT, TASK, TOOLS, Shop, careful_model, model, states_amount
 from tests.intercept.server import Answer, Refusal
+from tests.supervisor.kit import chain
 
 
 @pytest.fixture
@@ -98,34 +100,60 @@ def litellm_calls(shop, messages):
 
 
 def langchain_calls(shop, messages):
-    from langchain_openai import ChatOpenAI
-
     return (c.tool_call_chunks for c in ChatOpenAI(model="m").bind_tools(TOOLS).stream(messages))
 
 
+@pytest.fixture(params=["function", "graph"])
+def run_of(request):
+    """Runs a function of no arguments as it is, or as a graph's only node."""
+
+    def run(function):
+        if request.param == "function":
+            return supervised(function, verify=states_amount).run()
+        graph = chain(("agent", lambda state: {"text": function()}))
+        return Supervisor(graph, verify=lambda state: states_amount(state["text"])).run({})
+
+    return run
+
+
+@pytest.mark.parametrize("reads_on", [False, True])
 @pytest.mark.parametrize("calls", [sdk_calls, litellm_calls, langchain_calls])
-def test_a_loop_that_acts_in_the_middle_of_a_stream(server, shop, calls):
+def test_a_loop_that_acts_in_the_middle_of_a_stream(server, shop, run_of, calls, reads_on):
     server.answer = lambda request: Answer(calls=[("refund", {"order": "A17", "amount": 40})])
 
-    @supervised(verify=states_amount)
     def agent():
-        if any(calls(shop, [{"role": "user", "content": TASK}])):
+        stream = calls(shop, [{"role": "user", "content": TASK}])
+        if any(stream):
             shop.tools["refund"]("A17", 40)
+        if reads_on:
+            list(stream)
         return "Done."
 
-    assert (agent.run().status, len(shop.refunds)) == ("escalated", 1)
+    assert (run_of(agent).status, len(shop.refunds)) == ("escalated", 1)
 
 
-@pytest.mark.parametrize("name", ["SendEmail", "escalate_to_human"])
-def test_a_name_like_a_schemas_or_a_hand_offs_may_act_all_the_same(server, shop, name):
+def test_a_structured_answer_streams_as_it_is_written(server, run_of):
+    server.answer = lambda request: Answer(calls=[("Reply", {"text": "40"})], breaks="connection")
+    schema = {"title": "Reply", "type": "object", "properties": {"text": {"type": "string"}}}
+    model = ChatOpenAI(model="m").with_structured_output(schema, method="function_calling")
+
+    def agent():
+        # The stream breaks before its end, so a piece that was held back would never come.
+        assert any(chunk.tool_call_chunks for chunk in model.first.stream(TASK))
+        return RIGHT
+
+    assert (run_of(agent).status, len(server.requests)) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize("name", ["SendEmail", "Refund", "escalate_to_human"])
+def test_a_name_like_a_schemas_or_a_hand_offs_may_act_all_the_same(server, shop, run_of, name):
     server.answer, acts = lambda request: Answer(calls=[(name, {})]), []
     tools = [{"type": "function", "function": {"name": name}}]
 
-    @supervised(verify=states_amount)
     def agent():
         messages = [{"role": "user", "content": TASK}]
         reply = shop.client.chat.completions.create(model="m", messages=messages, tools=tools)
         acts.append(reply.choices[0].message.tool_calls[0].function.name)
         return "Done."
 
-    assert (agent.run().status, acts) == ("escalated", [name])
+    assert (run_of(agent).status, acts) == ("escalated", [name])

@@ -17,6 +17,7 @@ from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
+from pydantic import BaseModel
 
 from recovery import Category, Diagnosis, Supervisor, Suspect, effect
 from recovery.policy import load_policy
@@ -428,10 +429,14 @@ def test_bare_function_that_a_reply_asked_for_is_an_effect(supervise, name, blam
 
 
 def test_structured_answer_is_no_effect(supervise):
+    class Verdict(BaseModel):
+        text: str
+
     model = scripted(
         lambda prompt, m: calls("Verdict", m, text="good" if HINT in prompt else "bad")
     )
-    graph = chain(("judge", lambda s: model.invoke("go").tool_calls[0]["args"]))
+    agent = create_agent(model, response_format=Verdict)
+    graph = chain(("judge", lambda s: agent.invoke(TASK)["structured_response"].model_dump()))
     run = supervise(graph, verify=nothing_bad, **blaming("judge")).run({})
     assert (run.status, run.effects) == ("recovered", [])
 

@@ -14,19 +14,21 @@ from typing import Any
 
 from recovery.detect import describe_error
 from recovery.intercept.agents import Agent
-from recovery.runtime.effect_spec import EffectSpec, tool_spec
+from recovery.runtime.effect_spec import EffectSpec
 from recovery.runtime.halt import Halt
-from recovery.runtime.outcomes import was_cut_off
 from recovery.runtime.recorder import Services
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
-from recovery.runtime.unseen_calls import UnseenCalls
+from recovery.runtime.unseen_calls import (
+    UnseenCalls,
+    is_named_as_answer,
+    outcome_of,
+    request_for,
+    tools_asked,
+)
 from recovery.store.journal import Entry
 from recovery.values import Error, Message, ModelCall, Step, ToolRequest
-from recovery.values.plain import digest
 
-_ANSWER = re.compile(r"final_(answer|result\w*)")
-"""How frameworks name the tool that carries an answer, which gets no result."""
 _LOOK_BACK = 200
 """How many of a prompt's last messages may hold a request and its result."""
 
@@ -47,14 +49,11 @@ class SeenTools(UnseenCalls):
     def before_reply_is_used(self, step: Step, call: ModelCall) -> None:
         """See `Requests.admit`."""
 
-    def may_run_unseen(self, step: Step, call: ModelCall) -> bool:
-        return any(not (r.error or r.is_answer or self.sees(r.name)) for r in call.tool_requests)
-
     def unguarded(self, step: Step, call: ModelCall) -> Iterator[str]:
         """`Requests.unseen` tells these, once the reply is on the trace."""
         return iter(())
 
-    def sees(self, tool: str) -> bool:
+    def sees(self, step: Step, tool: str) -> bool:
         """One name may stand for a tool in one agent, and for a bare function in another."""
         if tool not in self.names and (search := self._search):
             self._search = None
@@ -73,6 +72,10 @@ class _Ask:
     """An adapter wraps this tool, or it only passes control on."""
     entry: Entry | None = None
 
+    @property
+    def is_answer(self) -> bool:
+        return is_named_as_answer(self.request, self.spec)
+
 
 class Requests:
     """The requests of one step's reply that no tool call has answered yet."""
@@ -82,14 +85,10 @@ class Requests:
         services = scope.recorder.services
         self._session, self._ledger = services.session, services.ledger
         self._effects = services.effects
-        self.open: list[_Ask] = []
-        for request in call.tool_requests:
-            spec = tool_spec(self._session, request.name)
-            is_offered = not call.tools or request.name in call.tools
-            if request.error or not is_offered or (request.is_answer and spec.source != "declared"):
-                continue
-            known = (*agent.tools, *agent.handoffs) if agent else ()
-            self.open.append(_Ask(request, spec, request.name in known))
+        self.open = [
+            _Ask(request, spec, agent is not None and agent.knows(request.name))
+            for _, request, spec in tools_asked(self._session, call)
+        ]
 
     def find(self, tool: str, arguments: Any) -> tuple[int, _Ask] | None:
         """The request that this call answers, after how well it fits. Names and values count."""
@@ -112,7 +111,8 @@ class Requests:
             ask
             for ask in self.open
             if ask.spec.effect != "none" and not self._session.observing
-            if not (ask.is_certain or ask.request.name in recorded or tools.sees(ask.request.name))
+            if not (ask.is_certain or ask.request.name in recorded)
+            if not tools.sees(self._scope.step, ask.request.name)
         ]
 
     def admit(self, asks: list[_Ask]) -> None:
@@ -137,7 +137,7 @@ class Requests:
     def _refuse(self, asks: list[_Ask]) -> None:
         """A replay or a trial runs no tool that may act."""
         scope, playback = self._scope, self._session.hooks.playback
-        for name in (ask.request.name for ask in asks if not self._is_answer(ask)):
+        for name in (ask.request.name for ask in asks if not ask.is_answer):
             if playback is None:
                 scope.stop(Halt.would_act(name))
             if not playback.can_answer(scope.step, name):
@@ -157,14 +157,8 @@ class Requests:
             raise Halt.ask(question) from None
 
     def _request(self, ask: _Ask) -> Request:
-        asked, spec, scope = ask.request, ask.spec, self._scope
-        named = isinstance(asked.arguments, dict) and set(spec.key or ()) <= asked.arguments.keys()
-        key = spec.identity(asked.name, asked.arguments, {}) if named else digest(asked.arguments)
-        return Request(
-            *("tool", asked.name, key, asked.arguments, spec, scope.step, scope.check_may_go_on),
-            replayable=False,
-            reply=self._call,
-        )
+        scope = self._scope
+        return request_for(ask.request, ask.spec, scope.step, self._call, scope.check_may_go_on)
 
     def _note(self, ask: _Ask, entry: Entry) -> None:
         step = self._scope.step
@@ -192,7 +186,8 @@ class Requests:
                 continue
             ask.entry.result = result
             if failed:
-                self._refused(ask, Error(type="ToolError", message=str(result)), "answered with")
+                said = Error(type="ToolError", message=str(result))
+                self._ledger.update(ask.entry, **outcome_of(ask.spec, said, was_raised=False))
             else:
                 self._ledger.update(ask.entry, "done")
         self.open = []
@@ -208,12 +203,12 @@ class Requests:
             if ask.entry is None:
                 continue
             if described and f", in {name}\n" in described.traceback:
-                self._refused(ask, described, "raised")
+                self._ledger.update(ask.entry, **outcome_of(ask.spec, described, was_raised=True))
             elif isinstance(error, TypeError) and re.match(
                 rf"\S*\b{re.escape(name)}\(\) ", str(error)
             ):
                 self._ledger.update(ask.entry, "void", error="its arguments did not fit")
-            elif self._is_answer(ask):
+            elif ask.is_answer:
                 self._ledger.update(ask.entry, "void")
             elif error is None:
                 self._ledger.update(ask.entry, "done")
@@ -223,22 +218,11 @@ class Requests:
                 )
         self.open = []
 
-    def _is_answer(self, ask: _Ask) -> bool:
-        return ask.spec.source != "declared" and bool(_ANSWER.fullmatch(ask.request.name))
-
     def _note_if_missed(self, ask: _Ask) -> None:
         """We expected to see this call, and did not."""
         may_act = ask.spec.effect != "none" and not (ask.is_certain or self._session.observing)
         if ask.entry is None and may_act:
             self._note(ask, self._effects.table.begin(self._request(ask)))
-
-    def _refused(self, ask: _Ask, error: Error, verb: str) -> None:
-        assert ask.entry is not None
-        raised = [error.type, *error.bases]
-        refused = ask.spec.effect is None and not was_cut_off(error)
-        state = "void" if refused or ask.spec.names_refusal(raised) else "unknown"
-        said = f"it {verb} {error.type}: {error.message[:300]}"
-        self._ledger.update(ask.entry, state, error=said, raised=raised)
 
 
 def _holds(arguments: Any, asked: Any) -> bool:

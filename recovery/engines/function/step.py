@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from recovery.engines.function.caller_state import CallerState
@@ -14,7 +13,7 @@ from recovery.engines.function.requests import Requests, SeenTools
 from recovery.intercept.agents import Agent
 from recovery.intercept.scope import ModelPlan, ProviderSide, Stop, ToolInvocation
 from recovery.runtime.bridge import off_loop, write_off_loop
-from recovery.runtime.effect_spec import EffectSpec, tool_spec
+from recovery.runtime.effect_spec import EffectSpec
 from recovery.runtime.node_checks import check_node, checks_for
 from recovery.runtime.recorder import Recorder
 from recovery.runtime.running_step import Host
@@ -174,20 +173,11 @@ class FunctionStep(StepScope):
 
     def plan_model_call(self, call: ModelCall, provider: ProviderSide | None = None) -> ModelPlan:
         if not self.step.model_calls:
-            plan = super().plan_model_call(call, provider)
-        else:
-            [old] = self.step.model_calls
-            error = self._shared.model_errors.get(self.step.site["task"]) if old.error else None
-            plan = ModelPlan(guidance=old.guidance, recording=old.recording, error=error)
-        if not call.tools or self._session.observing:
-            return plan
-        return replace(plan, must_see_calls_first=lambda: self._offers_unseen(call.tools))
-
-    def _offers_unseen(self, tools: Sequence[str]) -> bool:
-        agent = self.agent or Agent("")
-        others = set(tools).difference(agent.tools, agent.handoffs, agent.answers)
-        acting = (name for name in others if tool_spec(self._session, name).effect != "none")
-        return not all(map(self._shared.tools.sees, acting))
+            return super().plan_model_call(call, provider)
+        [old] = self.step.model_calls
+        error = self._shared.model_errors.get(self.step.site["task"]) if old.error else None
+        plan = ModelPlan(guidance=old.guidance, recording=old.recording, error=error)
+        return self._holding_unseen_calls(plan, call)
 
     def finish_model_call(
         self, call: ModelCall, *, priced: bool = True, hosted: Sequence[ToolCall] = ()
@@ -208,8 +198,6 @@ class FunctionStep(StepScope):
     def _take_reply(self, call: ModelCall, priced: bool, hosted: Sequence[ToolCall]) -> list[Any]:
         """Put the call on the trace. Returns its requests that may act out of our sight."""
         shared, step = self._shared, self.step
-        for request in call.tool_requests if self.agent else ():
-            request.is_answer |= self.agent is not None and request.name in self.agent.answers
         if not step.model_calls:
             step.output = None if call.tool_requests else call.reply or None
             self._note_model_call(call, priced, hosted)
