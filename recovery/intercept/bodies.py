@@ -53,9 +53,12 @@ def revise(pending: Pending, api: Api, body: Mapping[str, Any]) -> dict[str, Any
     revised = withhold(body, pending.plan.blocked_tools)
     system, continues = _system(api, body), continues_at_provider(body)
     # The provider would show guidance in `input` to every later call of the conversation.
-    spot: Spot = "system" if continues else "end"
+    # Anthropic's thread takes a system prompt only in its first request.
+    is_held = continues and api is ANTHROPIC
+    spot: Spot = "system" if continues and not is_held else "end"
     plan = pending.plan
-    if not system and ((continues and plan.guidance) or (api.system and plan.standing_guidance)):
+    needs_system = (continues and plan.guidance) or (api.system and plan.standing_guidance)
+    if needs_system and not (system or is_held):
         system = [{"role": "system", "content": ""}]
     given = [*system, *_messages(api, body)]
     messages = pending.history.revised(given, api.dialect, spot, is_whole=not continues)

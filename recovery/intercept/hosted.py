@@ -36,8 +36,15 @@ def provider_side(parameters: Mapping[str, Any], prompt: Any) -> ProviderSide | 
 
 def continues_at_provider(parameters: Mapping[str, Any]) -> bool:
     """Whether the provider holds the history, of which the request has only the end."""
-    names = ("previous_response_id", "conversation")
-    return any(layer.get(name) for layer in _layers(parameters) for name in names)
+    return any(
+        layer.get("previous_response_id") or layer.get("conversation") or _continues_thread(layer)
+        for layer in _layers(parameters)
+    )
+
+
+def _continues_thread(layer: Mapping[str, Any]) -> bool:
+    thread = layer.get("thread")
+    return isinstance(thread, Mapping) and bool(thread.get("previous_message_id"))
 
 
 def _layers(parameters: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:

@@ -131,3 +131,25 @@ def test_a_bare_graph_inside_the_function(server):
     run = agent.run(TASK)
     assert_recovered_cheaply(run, shop, server)
     assert {step.agent for step in run.attempts[-1].trace.steps} == {"refunds"}
+
+
+@pytest.mark.parametrize("standing", [None, "Be brief."])
+def test_a_thread_that_anthropic_holds(server, standing):
+    import anthropic
+
+    server.answer = lambda request: RIGHT if "must state the amount" in request.text else "Done."
+    policy = {"extends": "default", "nodes": {"agent": {"guidance": standing}} if standing else {}}
+    thread = {"type": "continue", "previous_message_id": "msg_0"}
+    result = {"type": "tool_result", "tool_use_id": "call_0", "content": "Refunded."}
+
+    @supervised(verify=states_amount, policy=policy)
+    def agent():
+        messages = [{"role": "user", "content": [result]}]
+        create = anthropic.Anthropic().beta.messages.create
+        reply = create(model="m", max_tokens=99, messages=messages, thread=thread)
+        return reply.content[0].text
+
+    run = agent.run()
+    assert (run.status, run.warnings) == ("recovered", [])
+    assert [request.turns[0].answers for request in server.requests] == [["call_0"]] * 2
+    assert all((standing or "") in request.text for request in server.requests)

@@ -109,8 +109,11 @@ def _turn(item):
 
 def _broken_rule(request):
     body, waiting = request.body, set()
+    continues = body.get("thread", {}).get("type") == "continue"
+    if continues and ("system" in body or "tools" in body):
+        return "a thread's system prompt and tools are set when it is created"
     for turn in request.turns:
-        if set(turn.answers) - waiting and not body.get("previous_response_id"):
+        if set(turn.answers) - waiting and not (continues or body.get("previous_response_id")):
             return "a tool result answers no call"
         if waiting and not turn.answers and not (request.api == "responses" and turn.calls):
             return "a tool call is not followed by its result"
