@@ -107,7 +107,7 @@ class Pending:
         self.call.prompt = prompt  # Passed to the constructor, every message would be copied.
         self._provider = provider_side(parameters, prompt)
         self._hosted: list[ToolCall] = []
-        self._forced_answer = forced_answer(client, parameters)
+        self._forced = forced_answer(client, parameters)
         self._agent = current_agent.get()
         self.is_answer: Callable[[str], bool] = lambda name: False
         """Says of a requested tool whether a framework reads it as the structured answer."""
@@ -227,8 +227,7 @@ class Pending:
         A loop may run a bare function as soon as it has the call, and stop reading there.
         """
         if not self._is_holding and (must := self.plan.must_see_calls_first) and has_tool_call():
-            self._note_answer_tools()
-            self._is_holding = must()
+            self._is_holding = must(self._answer_tools())
         return self._is_holding
 
     def follow(
@@ -342,9 +341,11 @@ class Pending:
             call.tool_requests = reply.tool_requests
             if not (call.tools or call.tool_requests):
                 call.tool_requests = written_calls(call.prompt, reply.text)
-            self._note_answer_tools()
+            call.answer_tools = self._answer_tools()
             for request in call.tool_requests:
-                request.is_answer = self._stands_for_answer(request.name)
+                is_known = self._is_known_answer(request.name)
+                request.is_forced = not is_known and request.name in self._forced
+                request.is_answer = is_known or request.is_forced
                 request.is_adapted = self._agent is not None and self._agent.knows(request.name)
             call.recording = self.plan.recording if call.replayed else reply.recording
             if self._switched and call.recording is not None:
@@ -368,12 +369,12 @@ class Pending:
             call.recording = call.recording and {**call.recording, "outvoted": list(recordings)}
         return priced
 
-    def _note_answer_tools(self) -> None:
-        self.call.answer_tools = tuple(filter(self._stands_for_answer, self.call.tools))
+    def _answer_tools(self) -> tuple[str, ...]:
+        tools = self.call.tools
+        return tuple(tool for tool in tools if tool in self._forced or self._is_known_answer(tool))
 
-    def _stands_for_answer(self, tool: str) -> bool:
-        named = self._agent.answers if self._agent else ()
-        return tool in self._forced_answer or tool in named or self.is_answer(tool)
+    def _is_known_answer(self, tool: str) -> bool:
+        return (self._agent is not None and tool in self._agent.answers) or self.is_answer(tool)
 
     def _count(self, reply: Reply) -> bool:
         call = self.call

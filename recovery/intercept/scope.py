@@ -44,8 +44,11 @@ class ModelPlan:
     """An injected error, raised in place of the request."""
     pacer: Pacer | None = None
     vote: Vote | None = None
-    must_see_calls_first: Callable[[], bool] | None = None
-    """If it says so, a stream's tool calls reach the workflow only once the call is finished."""
+    must_see_calls_first: Callable[[Sequence[str]], bool] | None = None
+    """If it says so, a stream's tool calls reach the workflow only once the call is finished.
+
+    It is given the tools that stand for a structured answer.
+    """
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class StepScope(RunningStep, Host):
 
     def _holding_unseen_calls(self, plan: ModelPlan, call: ModelCall) -> ModelPlan:
         """A bare function may run as soon as a stream names it, before we could stop it."""
-        if not call.tools or self.recorder.session.observing:
+        if self.recorder.session.observing:
             return plan
         must = partial(self.recorder.unseen.offers_unseen, self.step, call, current_agent.get())
         return replace(plan, must_see_calls_first=must)

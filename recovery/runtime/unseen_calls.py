@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from recovery.intercept.agents import Agent
@@ -28,18 +28,47 @@ _CARRIES_REQUEST = re.compile(r'"(?:tool_calls": \[\{|tool_use"|function_call",)
 _CARRIES_RESULT = re.compile(r'"role": "tool"|"type": "(?:tool_result|function_call_output)"')
 _ANSWER = re.compile(r"final_(answer|result\w*)")
 """How frameworks name the tool that carries an answer, which gets no result."""
+_TURNED_DOWN = re.compile(
+    r'error(?!"?: ?(null|false))|exception|invalid|malformed|unknown|no such|not (found|valid)',
+    re.I,
+)
 _LOOK_AHEAD = 50
 """How many steps after a request, and how many of a prompt's last messages, may hold its result."""
 
 
-def tools_asked(session: Session, call: ModelCall) -> Iterator[tuple[int, ToolRequest, EffectSpec]]:
-    """The requests of a reply for which a tool may run, each with its position."""
+class Asked(NamedTuple):
+    """A reply's request, for which a tool may run."""
+
+    position: int
+    request: ToolRequest
+    spec: EffectSpec
+    is_unlikely: bool
+    """It is malformed, names no tool on offer, or looks like a structured answer.
+
+    Some loops run such a call all the same, which only its result shows.
+    """
+
+
+def tools_asked(session: Session, ledger: Ledger, call: ModelCall) -> Iterator[Asked]:
     for position, asked in enumerate(call.tool_requests):
-        if asked.error or (call.tools and asked.name not in call.tools):
-            continue
         spec = tool_spec(session, asked.name)
-        if spec.source == "declared" or not asked.is_answer:
-            yield position, asked, spec
+        is_answer = asked.is_answer and spec.source != "declared"
+        if is_answer and not asked.is_forced:
+            continue
+        is_unlikely = bool(
+            is_answer or asked.error or (call.tools and asked.name not in call.tools)
+        )
+        if is_unlikely:
+            rewound = ledger.unclaimed("tool", asked.name)
+            is_unlikely = not any("asked" in entry.detail and entry.stands for entry in rewound)
+        yield Asked(position, asked, spec, is_unlikely)
+
+
+def shows_it_ran(result: Message | None) -> bool:
+    """For an unlikely call. Most APIs have no flag for the error that a loop answers it with."""
+    if result is None or result.get("error"):
+        return False
+    return not _TURNED_DOWN.search(str(result["content"])[:200])
 
 
 def is_named_as_answer(asked: ToolRequest, spec: EffectSpec) -> bool:
@@ -83,6 +112,7 @@ class _Ask(NamedTuple):
     position: int
     request: ToolRequest
     spec: EffectSpec
+    is_unlikely: bool
 
     @property
     def id(self) -> tuple[Any, ...]:
@@ -104,24 +134,30 @@ class UnseenCalls:
     def _entries(self) -> list[Entry]:
         return [entry for entry in self._ledger.entries.values() if "asked" in entry.detail]
 
-    def _may_act(self, call: ModelCall) -> Iterator[tuple[int, ToolRequest, EffectSpec]]:
-        for position, asked, spec in tools_asked(self._session, call):
-            if spec.effect != "none" and not asked.is_adapted:
-                yield position, asked, spec
+    def _may_act(self, call: ModelCall) -> Iterator[Asked]:
+        for each in tools_asked(self._session, self._ledger, call):
+            if each.spec.effect != "none" and not each.request.is_adapted:
+                yield each
+
+    def _likely_acts(self, call: ModelCall) -> list[tuple[ToolRequest, EffectSpec]]:
+        return [(each.request, each.spec) for each in self._may_act(call) if not each.is_unlikely]
 
     def sees(self, step: Step, tool: str) -> bool:
         """Whether a call of this tool is known to pass through us as it begins."""
         return "/".join((*step.path[:-1], tool)) in self.graph_tools()
 
-    def offers_unseen(self, step: Step, call: ModelCall, agent: Agent | None) -> bool:
+    def offers_unseen(
+        self, step: Step, call: ModelCall, agent: Agent | None, answers: Sequence[str]
+    ) -> bool:
         """Whether the model is offered a tool that may act out of our sight."""
         for name in call.tools:
             spec = tool_spec(self._session, name)
-            is_answer = name in call.answer_tools and spec.source != "declared"
+            is_answer = name in answers and spec.source != "declared"
             is_adapted = agent is not None and agent.knows(name)
             if spec.effect != "none" and not (is_answer or is_adapted or self.sees(step, name)):
                 return True
-        return False
+        # A provider that holds the conversation may hold its tools too.
+        return not call.tools
 
     def record(self, *, cut_short: bool) -> None:
         """Put them in the ledger. `cut_short`: the workflow did not reach its end."""
@@ -148,8 +184,10 @@ class UnseenCalls:
                         self._record(trace, ask, entry, cut_short=cut_short)
 
     def _record(self, trace: Trace, ask: _Ask, entry: Entry | None, *, cut_short: bool) -> None:
-        step, call, _, asked, spec = ask
+        step, call, _, asked, spec, is_unlikely = ask
         reader, result = shown_result(trace, step, call, asked)
+        if is_unlikely and not shows_it_ran(result):
+            return
         if result is None and is_named_as_answer(asked, spec):
             return
         if (result is None or result.get("error")) and self.sees(step, asked.name):
@@ -180,8 +218,8 @@ class UnseenCalls:
                 self.record(cut_short=True)
             elif not self._ledger.rewound():
                 return
-            asks = [each for each in self._may_act(call) if self._goes_unseen(*each[1:], step)]
-        for _, asked, spec in asks:
+            asks = [each for each in self._likely_acts(call) if self._goes_unseen(*each, step)]
+        for asked, spec in asks:
             entry = self._effects.admit(request_for(asked, spec, step, call)).entry
             # The table has no objection. The call's own entry is read off the trace later.
             with self._session.lock:
@@ -197,7 +235,7 @@ class UnseenCalls:
 
     def unguarded(self, step: Step, call: ModelCall) -> Iterator[str]:
         """The tools that this reply asks for, that may act, and that we may not see run."""
-        for _, asked, spec in self._may_act(call):
+        for asked, spec in self._likely_acts(call):
             made = [e for e in self._ledger.named("tool", asked.name) if e.state != "void"]
             is_seen = made and not self._goes_unseen(asked, spec, step)
             if not (is_seen or self.sees(step, asked.name) or is_named_as_answer(asked, spec)):
@@ -243,7 +281,11 @@ def _was_seen(trace: Trace, ask: _Ask, ledger: Ledger) -> bool:
         if step is not asker and step.lane == asker.lane and step.model_calls:
             break
         calls = (c for c in step.tool_calls if step is not asker or c.order > ask.call.order)
-        ran = any(c.tool == asked.name or asked.arguments == (c.arguments or ()) for c in calls)
+        # The tool may have another name in the code, but a read is a helper of the bare function.
+        ran = any(
+            c.tool == asked.name or (c.effect != "none" and asked.arguments == (c.arguments or ()))
+            for c in calls
+        )
         # A call that is under way, or was cut off, is in the ledger but not on the trace.
         entries = (ledger.entries[id] for id in step.site.get("entries", ()))
         begun = sum(

@@ -96,6 +96,8 @@ class ToolRequest(Value):
     error: str | None = None
     is_answer: bool = False
     """The request carries a structured answer, and names no tool that could run."""
+    is_forced: bool = False
+    """It is taken for an answer only because the model had to call this tool."""
     is_adapted: bool = False
     """A framework's adapter would see its call, or knows that it only passes control on."""
 

@@ -1,9 +1,10 @@
 """Tools that we never see run: the run recovers or escalates, and never acts twice."""
 
+import anthropic
 import pytest
 from langchain_openai import ChatOpenAI
 
-from recovery import Supervisor, UsageError, supervised
+from recovery import Supervisor, UsageError, effect, supervised
 from tests.functions.shop import RIGHT, TASK, TOOLS, Shop, careful_model, model, states_amount
 from tests.intercept.server import Answer, Refusal
 from tests.supervisor.kit import chain
@@ -157,3 +158,102 @@ def test_a_name_like_a_schemas_or_a_hand_offs_may_act_all_the_same(server, shop,
         return "Done."
 
     assert (run_of(agent).status, acts) == ("escalated", [name])
+
+
+def one_round(shop, run_tool, **options):
+    """Asks for a call, gives the model what `run_tool` returns, and asks for the answer."""
+    messages, create = [{"role": "user", "content": TASK}], shop.client.chat.completions.create
+    message = create(model="m", messages=messages, **options).choices[0].message
+    result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": run_tool()}
+    return create(model="m", messages=[*messages, message, result]).choices[0].message.content
+
+
+def asks_for_refund(arguments, name="refund"):
+    def answer(request):
+        if not any(turn.answers for turn in request.turns):
+            return Answer(calls=[(name, arguments)])
+        return RIGHT if "must state the amount" in request.text else "Done."
+
+    return answer
+
+
+@pytest.mark.parametrize("is_run", [True, False])
+@pytest.mark.parametrize(
+    ("arguments", "options"),
+    [
+        ({}, {"tools": TOOLS[1:], "tool_choice": {"function": {"name": "refund"}}}),
+        ("{'order': 'A17'}", {"tools": TOOLS}),
+        ({}, {"tools": TOOLS[:1]}),
+    ],
+    ids=["forced", "malformed", "not offered"],
+)
+def test_an_unlikely_call_counts_if_its_result_shows_that_it_ran(
+    server, shop, run_of, arguments, options, is_run
+):
+    server.answer, acts = asks_for_refund(arguments), []
+
+    def run_tool():
+        return (acts.append("refund") or "Refunded.") if is_run else "Validation Error: try again."
+
+    run = run_of(lambda: one_round(shop, run_tool, **options))
+    assert (run.status, len(acts)) == (("escalated", 1) if is_run else ("recovered", 0))
+
+
+def test_a_read_with_the_same_arguments_is_not_the_bare_call(server, shop, run_of):
+    server.answer, acts = asks_for_refund({"order": "A17"}), []
+
+    @effect("none")
+    def amount_of(order):
+        return 40
+
+    def pay_back():
+        acts.append(amount_of("A17"))
+        return "Refunded."
+
+    run = run_of(lambda: one_round(shop, pay_back, tools=TOOLS))
+    assert (run.status, acts) == ("escalated", [40])
+
+
+def test_nor_is_an_act_inside_the_bare_function(server, shop):
+    server.answer, acts = asks_for_refund({"order": "A17"}), []
+
+    @effect("irreversible")
+    def notify(order):
+        acts.append("notify")
+
+    def refund():
+        acts.append("refund")
+        notify("A17")
+        return "Refunded."
+
+    run = supervised(lambda: one_round(shop, refund, tools=TOOLS), verify=states_amount).run()
+    assert (run.status, acts) == ("escalated", ["refund", "notify"])
+
+
+@pytest.mark.parametrize("kind", ["none", "irreversible"])
+def test_a_declared_function_may_be_offered_under_another_name(server, shop, kind):
+    server.answer, acts = asks_for_refund({"order": "A17"}, "settle"), []
+    tools = [{"type": "function", "function": {"name": "settle"}}]
+    table = {"settle": effect(kind)(lambda order: acts.append(order) or "Refunded.")}
+
+    @supervised(verify=states_amount)
+    def agent():
+        return one_round(shop, lambda: table["settle"]("A17"), tools=tools)
+
+    assert (agent.run().status, acts) == ("recovered", ["A17"])
+
+
+def test_a_stream_whose_tools_the_provider_holds(server, run_of):
+    server.answer, acts = lambda request: Answer(calls=[("refund", {})]), []
+    client = anthropic.Anthropic()
+    options = {"model": "m", "max_tokens": 99, "stream": True}
+    thread = {"thread": {"type": "continue", "previous_message_id": "msg_0"}}
+
+    def agent():
+        messages = [{"role": "user", "content": TASK}]
+        for event in client.messages.create(messages=messages, extra_body=thread, **options):
+            if event.type == "content_block_stop":
+                acts.append("refund")
+        return "Done."
+
+    assert (run_of(agent).status, acts) == ("escalated", ["refund"])

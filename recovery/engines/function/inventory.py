@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from types import FunctionType
 from typing import Any
 
@@ -14,6 +15,7 @@ from recovery.intercept.decorator import MARK
 from recovery.policy.names import Inventory, ToolFacts
 
 _MOST_OBJECTS = 5000
+_MOST_TOOLS = 500
 
 
 def take_inventory(function: Any, code: UserCode) -> Inventory:
@@ -49,6 +51,10 @@ def tools_in_sight(roots: Iterable[Any]) -> set[str]:
             seen.add(mark.name or value.__name__)
         elif isinstance(value, FunctionType):
             bare.add(value.__name__)
+        elif type(value) is dict:
+            # A loop's table of tools has the names that the model knows them by.
+            named = islice(value.items(), _MOST_TOOLS)
+            seen.update(k for k, v in named if isinstance(v, FunctionType) and MARK in vars(v))
     return seen - bare
 
 

@@ -24,6 +24,7 @@ from recovery.runtime.unseen_calls import (
     is_named_as_answer,
     outcome_of,
     request_for,
+    shows_it_ran,
     tools_asked,
 )
 from recovery.store.journal import Entry
@@ -66,6 +67,7 @@ class SeenTools(UnseenCalls):
 
 @dataclass(eq=False)
 class _Ask:
+    position: int
     request: ToolRequest
     spec: EffectSpec
     is_certain: bool
@@ -85,16 +87,27 @@ class Requests:
         services = scope.recorder.services
         self._session, self._ledger = services.session, services.ledger
         self._effects = services.effects
-        self.open = [
-            _Ask(request, spec, agent is not None and agent.knows(request.name))
-            for _, request, spec in tools_asked(self._session, call)
-        ]
+        self.open: list[_Ask] = []
+        self.unlikely: list[_Ask] = []
+        """These count only if a model is shown their results, so the step does not wait."""
+        for each in tools_asked(self._session, self._ledger, call):
+            is_certain = agent is not None and agent.knows(each.request.name)
+            asks = self.unlikely if each.is_unlikely else self.open
+            asks.append(_Ask(each.position, each.request, each.spec, is_certain))
 
-    def find(self, tool: str, arguments: Any) -> tuple[int, _Ask] | None:
-        """The request that this call answers, after how well it fits. Names and values count."""
+    def find(
+        self, tool: str, arguments: Any, is_helper_of: Callable[[str], bool]
+    ) -> tuple[int, _Ask] | None:
+        """The request that this call answers, after how well it fits. Names and values count.
+
+        A bare function may hand its arguments to a tool that we see, and still act by itself.
+        """
         fits = [
-            (2 * (ask.request.name == tool) + _holds(arguments, ask.request.arguments), ask)
+            (2 * is_named + _holds(arguments, ask.request.arguments), ask)
             for ask in self.open
+            if (is_named := ask.request.name == tool)
+            or ask.entry is None
+            or not is_helper_of(ask.request.name)
         ]
         best = max(fits, key=lambda pair: pair[0], default=None)
         return best if best and best[0] else None
@@ -178,8 +191,7 @@ class Requests:
         # Results carry no ids here, so only a lone one is surely its request's.
         failed = len(self._call.tool_requests) == 1 and results[0].get("error")
         for ask in self.open:
-            position = self._call.tool_requests.index(ask.request)
-            result = results[min(position, len(results) - 1)]["content"]
+            result = results[min(ask.position, len(results) - 1)]["content"]
             if not failed:
                 self._note_if_missed(ask)
             if ask.entry is None:
@@ -192,6 +204,17 @@ class Requests:
                 self._ledger.update(ask.entry, "done")
         self.open = []
         return True
+
+    def read_unlikely_results(self, prompt: list[Message], tools: SeenTools) -> None:
+        results = _results(prompt, self._call.tool_requests)
+        for ask in self.unlikely if results else ():
+            result = results[min(ask.position, len(results) - 1)]
+            if shows_it_ran(result) and not tools.sees(self._scope.step, ask.request.name):
+                self._note_if_missed(ask)
+            if ask.entry is not None:
+                ask.entry.result = result["content"]
+                self._ledger.update(ask.entry, "done")
+        self.unlikely = [] if results else self.unlikely
 
     def end(self, error: BaseException | None) -> None:
         """The function has moved on, returned or raised, and no model was shown a result."""

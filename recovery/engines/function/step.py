@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from recovery.runtime.running_step import Host
 from recovery.runtime.scope import StepScope
 from recovery.runtime.tool_guard import ToolCallGuard, enclosing_calls
 from recovery.values import ModelCall, Step, ToolCall, Usage
+
+_MOST_UNLIKELY = 50
 
 
 class Shared:
@@ -39,6 +42,8 @@ class Shared:
         self.tools = recorder.unseen = SeenTools(recorder.services, find_tools)
         self.record = Record(recorder)
         self.open: list[FunctionStep] = []
+        self.unlikely: deque[Requests] = deque(maxlen=_MOST_UNLIKELY)
+        """Those of the latest replies that asked for a call which is unlikely to be made."""
         self.turn = 0
         """The latest turn that has given the function something to go on with."""
         self.to_announce: list[tuple[Step, str]] = []
@@ -215,6 +220,8 @@ class FunctionStep(StepScope):
                 self.end(error)
                 return []
             self.requests = Requests(self, call, self.agent)
+            if self.requests.unlikely:
+                shared.unlikely.append(self.requests)
             recorded = {each.tool for each in self._recorded}
             if asks := self.requests.unseen(shared.tools, recorded):
                 self.wake()

@@ -54,6 +54,9 @@ class Steps:
         else:
             lane = continued or self._lanes.choose(base, origin, record.lanes())
         self._leave_steps(lane, call, is_new=not continued)
+        for requests in self._shared.unlikely:
+            if requests.unlikely:
+                requests.read_unlikely_results(call.prompt, self._shared.tools)
 
         if old is not None and record.is_kept(old) and self._has_reply(old):
             scope = FunctionStep(self._shared, old, parent, agent)
@@ -103,11 +106,16 @@ class Steps:
         self._shared.tools.names.add(name)
         # An agent inside a tool asks for tools of its own.
         inside = around[0] if around else None
+
+        def is_helper_of(asked: str) -> bool:
+            reads = tool_spec(self._session, name, invocation.declaration).effect == "none"
+            return reads or asked in self._code.caller(self.coroutine).functions
+
         fits = [
             (found[0], scope.step.index, scope, found[1])
             for scope in self._shared.open
             if scope.requests and scope.parent is inside
-            if (found := scope.requests.find(name, arguments))
+            if (found := scope.requests.find(name, arguments, is_helper_of))
         ]
         if fits:
             *_, scope, ask = max(fits, key=lambda fit: (fit[0], -fit[1]))
