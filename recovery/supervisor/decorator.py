@@ -58,6 +58,8 @@ def supervised(function: Any = None, /, **options: Any) -> Any:
         return functools.partial(supervised, **options)
     if isinstance(function, staticmethod):
         return staticmethod(supervised(function.__func__, **options))
+    if isinstance(function, classmethod):
+        return _Method(Supervisor(FunctionSource(function.__func__), **options), of_class=True)
     if isinstance(function, type) or not callable(function):
         raise UsageError(
             f"@supervised was given {type(function).__name__}. Put it on a function or a method, "
@@ -98,8 +100,8 @@ def _function_of(supervisor: Supervisor) -> Any:
 class _Method:
     """Binds `run`, `arun` and `supervisor` to the instance too."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+    def __init__(self, supervisor: Supervisor, *, of_class: bool = False) -> None:
+        self._supervisor, self._of_class = supervisor, of_class
         self._unbound = _function_of(supervisor)
         functools.update_wrapper(self, self._unbound)
 
@@ -107,7 +109,9 @@ class _Method:
         return self._unbound(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if instance is None:
+        if self._of_class:
+            instance = owner or type(instance)
+        elif instance is None:
             return self._unbound
         bound = copy.copy(self._supervisor)
         bound._source = cast(FunctionSource, bound._source).bound_to(instance)

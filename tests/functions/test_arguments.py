@@ -1,6 +1,8 @@
 """The function is called again with its arguments as they first were."""
 
 import asyncio
+import io
+import itertools
 import threading
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -207,3 +209,85 @@ def test_an_input_that_does_not_fit_is_refused():
     agent = supervised(lambda task, user: task)
     with pytest.raises(UsageError, match="missing a required argument: 'user'"):
         agent.supervisor.run({"task": "x"})
+
+
+class Desk:
+    """Serves many users, each with a conversation."""
+
+    def __init__(self, shop, chats):
+        self.shop, self.chats = shop, chats
+
+    def __call__(self, user):
+        history = self.chats.setdefault(user, [])
+        history += asked()
+        return self.shop.converse(history)
+
+
+@pytest.mark.parametrize("is_first_turn", [True, False])
+@pytest.mark.parametrize("holder", ["self", "method", "dict", "object"])
+def test_only_this_users_conversation_is_put_back(shop, server, holder, is_first_turn):
+    hello = {"role": "user", "content": "Hello."}
+    chats = {"bob": [hello]} if is_first_turn else {"ann": [hello], "bob": [hello]}
+    desk = Desk(shop, chats)
+
+    def others_write_meanwhile(request):
+        if len(server.requests) == 1:
+            chats["bob"].append({"role": "user", "content": "Are you there?"})
+            chats["eve"] = [{"role": "user", "content": "I am new here."}]
+        return model(request)
+
+    server.answer = others_write_meanwhile
+    agent = {
+        "self": desk,
+        "method": desk.__call__,
+        "dict": lambda user: Desk(shop, chats)(user),
+        "object": lambda user: desk(user),
+    }[holder]
+    run = supervised(agent, verify=states_amount).run("ann")
+    assert (run.status, run.warnings, len(server.requests)) == ("recovered", [], 4)
+    assert (said(chats["ann"]), len(chats["bob"]), len(chats["eve"])) == ([RIGHT], 2, 1)
+
+
+@pytest.mark.parametrize("kind", ["text", "lines", "upload"])
+def test_a_file_is_read_again_from_where_it_stood(shop, server, tmp_path, kind):
+    class Upload(threading.local):
+        """Stands for a library's object."""
+
+    def read(given):
+        return (given.file.read() if kind == "upload" else next(given)).strip()
+
+    (path := tmp_path / "tasks").write_text(f"Skipped.\n{TASK}\n")
+    with path.open() as opened:
+        file = io.StringIO(path.read_text()) if kind == "text" else opened
+        file.readline()
+        (upload := Upload()).file, log = file, io.StringIO()
+
+        @supervised(verify=states_amount)
+        def agent(given, log):
+            log.write("called ")
+            return shop.agent(read(given))
+
+        run = agent.run(upload if kind == "upload" else file, log)
+    assert (run.status, run.warnings, len(server.requests)) == ("recovered", [], 4)
+    assert log.getvalue() == "called called "
+
+
+def test_a_run_is_not_repaired_on_what_is_left_of_an_iterator(shop, server):
+    @supervised(verify=states_amount)
+    def agent(lines, ids):
+        return shop.agent("".join(lines))
+
+    run = agent.run(iter([TASK]), itertools.count())
+    assert (run.status, len(server.requests)) == ("failed", 3)
+    assert "lines can be read only once" in run.reason
+    assert agent.run([TASK], itertools.count()).status == "recovered"
+
+
+def test_a_class_method(shop):
+    class Agent:
+        @supervised(verify=states_amount)
+        @classmethod
+        def answer(cls, task):
+            return f"{cls.__name__}: {shop.agent(task)}"
+
+    assert Agent.answer(TASK) == Agent().answer.run(TASK).output == f"Agent: {RIGHT}"

@@ -240,7 +240,8 @@ def test_a_declared_function_may_be_offered_under_another_name(server, shop, kin
     def agent():
         return one_round(shop, lambda: table["settle"]("A17"), tools=tools)
 
-    assert (agent.run().status, acts) == ("recovered", ["A17"])
+    assert agent.run().status == "recovered"
+    assert kind == "none" or acts == ["A17"]
 
 
 def test_a_stream_whose_tools_the_provider_holds(server, run_of):

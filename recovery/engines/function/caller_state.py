@@ -2,7 +2,7 @@
 
 That is the function's arguments, the conversations that its object holds or its code names, and
 outside state such as a framework's session. What a tool has changed in them stays, since a kept
-tool does not run again. So does what another run is using.
+tool does not run again. So does what another run is using, and another user's conversation.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 
 from recovery.engines.function.callers import UserCode
 from recovery.engines.function.contents import MOST_CONTAINERS, Contents, Place
+from recovery.engines.function.inputs import position_of
+from recovery.engines.function.run_texts import RunTexts
 from recovery.intercept.agents import Rewindable
 from recovery.runtime.recorder import Services
 from recovery.values.plain import digest, plain
@@ -38,13 +40,19 @@ class CallerState:
     """Takes note of that state as each attempt ends, and puts any of those moments back."""
 
     def __init__(
-        self, roots: Sequence[Any], around: Sequence[Any], code: UserCode, services: Services
+        self,
+        roots: Sequence[Any],
+        owner: Any,
+        named: Sequence[Any],
+        code: UserCode,
+        services: Services,
     ) -> None:
-        """Blocks. Of what lies `around` the function, only conversations are put back."""
+        """Blocks. In a method's `owner` and what the code has `named`, only conversations count."""
         self._roots, self._code, self.services = list(roots), code, services
-        self._around = around
-        contents = Contents(code).add(roots).add_conversations(around)
-        self._outside = {each.key: each for each in contents.outside}
+        self._around = owner, named
+        contents = Contents(code).add(roots).add_conversations(owner, named)
+        outside = (*contents.outside, *filter(None, map(position_of, contents.files)))
+        self._outside = {each.key: each for each in outside}
         self._has_new_marks = False
         found = self._read_outside()
         self._first = _Moment(contents, {key: self._as_found(key, found[key]) for key in found})
@@ -136,7 +144,13 @@ class CallerState:
             return []
         moment = self._first if attempt is None else self._endings[attempt]
         contents, warnings = moment.contents, []
-        changed = [place for place in contents.changes() if place not in self._by_tools]
+        texts = RunTexts(self.services.session.run)
+        changed = [
+            place
+            for place in contents.changes()
+            if place not in self._by_tools
+            if place[0] not in contents.loose or texts.has(contents.changed_messages(place))
+        ]
         contents.put_back(place for place in changed if place[0] not in self._shared)
         if any(place[0] in self._shared for place in changed):
             warnings.append(
@@ -178,7 +192,7 @@ class CallerState:
         first = self._first.contents
         earlier = [each for id_, (each, _) in first.held.items() if id_ not in first.loose]
         contents = (
-            Contents(self._code).add([*self._roots, *earlier]).add_conversations(self._around)
+            Contents(self._code).add([*self._roots, *earlier]).add_conversations(*self._around)
         )
         return _Moment(contents, self._read_outside())
 

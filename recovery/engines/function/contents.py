@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -14,11 +15,13 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from recovery.engines.function.callers import UserCode
+from recovery.engines.function.inputs import file_in
 from recovery.intercept.agents import Rewindable, rewindable_finders
 from recovery.values.plain import is_message
 
 MOST_CONTAINERS = 100_000
 _MOST_AROUND = 1000
+_LARGEST_TABLE = 10_000
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _COLLECTIONS = (list, deque, set, bytearray)
 _ABSENT = object()
@@ -40,6 +43,7 @@ class Contents:
         self.loose: set[int] = set()
         """Of those, the ones in which nothing counts but a conversation."""
         self.outside: list[Rewindable] = []
+        self.files: list[io.IOBase] = []
         self.is_whole = True
 
     def add(self, roots: Iterable[Any], *, conversations: bool = True) -> Self:
@@ -54,50 +58,72 @@ class Contents:
                 break
             if isinstance(value, tuple):
                 queue += value
-            elif (conversations or not _is_conversation(value)) and (
-                copy := self._copy(value)
-            ) is not None:
+            elif not conversations and _is_conversation(value):
+                continue
+            elif found := _rewindable(value):
+                self.outside.append(found)
+            elif (copy := self._copy(value)) is not None:
                 self.held.setdefault(id(value), (value, copy))
                 self.loose.discard(id(value))
                 queue += copy.values() if type(copy) is dict else copy
+            elif file := file_in(value):
+                self.files.append(file)
         return self
 
-    def add_conversations(self, roots: Iterable[Any]) -> Self:
-        """For what outlives the call, such as `self`, where other code may write meanwhile."""
-        queue = list(roots)
+    def add_conversations(self, owner: Any, named: Iterable[Any]) -> Self:
+        """For what outlives the call, such as `self`, where other code may write meanwhile.
+
+        A session that lies deeper than the `owner`'s fields may be another user's.
+        """
+        if self._is_users(owner):
+            self.outside += filter(None, map(_rewindable, _fields(owner).values()))
+        queue = [owner]
+        queue += (v for v in named if isinstance(v, list | deque | dict) or self._is_users(v))
         for value in islice(queue, _MOST_AROUND):
-            if type(value) in _SCALARS or id(value) in self.held:
+            if type(value) in _SCALARS or id(value) in self.held or _rewindable(value):
                 continue
-            if (copy := self._copy(value)) is not None:
+            if isinstance(value, dict) and len(value) > _LARGEST_TABLE:
+                continue
+            if (copy := self._copy(value)) is None and self._is_users(value):
+                copy = _fields(value)
+            if copy is not None:
                 self.held[id(value)] = value, copy
                 self.loose.add(id(value))
                 queue += islice(copy.values(), _MOST_AROUND) if type(copy) is dict else ()
         return self
+
+    def _is_users(self, value: Any) -> bool:
+        module = sys.modules.get(type(value).__module__)
+        return module is not None and self._code.owns(vars(module)) and not isinstance(value, type)
 
     def _copy(self, value: Any) -> Any:
         if isinstance(value, dict):
             return dict(value)
         if isinstance(value, _COLLECTIONS):
             return list(value)
-        if found := next(filter(None, (find(value) for find in rewindable_finders)), None):
-            self.outside.append(found)
-        elif _is_data(value, self._code):
-            return _fields(value)
-        return None
+        return _fields(value) if _is_data(value, self._code) else None
 
     def changes(self) -> Iterator[Place]:
         """The places that hold something else now."""
         for id_, (container, then) in self.held.items():
             is_strict = id_ not in self.loose
             if type(then) is dict:
-                now = dict(container) if isinstance(container, dict) else _fields(container)
+                now = _entries(container)
                 for key in then.keys() | now.keys():
                     old, new = then.get(key, _ABSENT), now.get(key, _ABSENT)
-                    is_replaced = old is not _ABSENT and _is_conversation(new)
-                    if old is not new and (is_strict or is_replaced):
+                    if old is not new and (is_strict or any(map(_is_conversation, (old, new)))):
                         yield id_, key
             elif (is_strict or self.is_conversation(id_)) and not _same_items(container, then):
                 yield id_, None
+
+    def changed_messages(self, place: Place) -> list[Any]:
+        """Those that a conversation has gained or lost."""
+        id_, key = place
+        now, then = self.held[id_]
+        if type(then) is dict:
+            now, then = _entries(now).get(key), then.get(key)
+        old, new = ({id(m): m for m in c} if _is_conversation(c) else {} for c in (then, now))
+        return [message for at, message in (old | new).items() if (at in old) != (at in new)]
 
     def put_back(self, places: Iterable[Place]) -> None:
         for id_, key in places:
@@ -119,6 +145,16 @@ class Contents:
 
     def is_conversation(self, id_: int) -> bool:
         return any(map(_is_conversation, self.held[id_]))
+
+
+def _rewindable(value: Any) -> Rewindable | None:
+    if isinstance(value, (dict, *_COLLECTIONS)):
+        return None
+    return next(filter(None, (find(value) for find in rewindable_finders)), None)
+
+
+def _entries(container: Any) -> dict[Any, Any]:
+    return dict(container) if isinstance(container, dict) else _fields(container)
 
 
 def _same_items(container: Any, then: list[Any]) -> bool:

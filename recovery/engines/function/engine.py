@@ -13,6 +13,7 @@ from recovery.engines.function.arguments import Arguments
 from recovery.engines.function.caller_state import CallerState
 from recovery.engines.function.callers import UserCode
 from recovery.engines.function.execution import FunctionExecution
+from recovery.engines.function.inputs import is_read_once
 from recovery.engines.function.inventory import tools_in_sight
 from recovery.engines.function.step import Shared
 from recovery.engines.protocol import Engine, Start
@@ -130,12 +131,14 @@ class FunctionEngine(Engine):
         target, parameters = self._function.target, self._function.signature.parameters
         roots = [*arguments.args, *arguments.kwargs.values()]
         roots += [each.default for each in parameters.values()]
-        named = references(inspect.unwrap(getattr(target, "__func__", target)))
-        around = [
-            getattr(target, "__self__", None),
-            *(each for each in named if type(each) is list),
-        ]
-        return CallerState(roots, around, self._function.code, self._services)
+        for name, value in arguments.by_name(self._function.signature).items():
+            if is_read_once(value):
+                self._session.lose_repair(
+                    f"its argument {name} can be read only once. Pass a list, a text or bytes"
+                )
+        named = list(references(inspect.unwrap(getattr(target, "__func__", target))))
+        owner = getattr(target, "__self__", target)
+        return CallerState(roots, owner, named, self._function.code, self._services)
 
     def _check_may_run_again(self) -> None:
         traces = (attempt.trace for attempt in self._session.run.attempts)
