@@ -88,7 +88,7 @@ def function_overhead(repeats: int) -> list[tuple[str, int, float, float]]:
             assert (run.status, run.warnings, run.usage.model_calls) == ("succeeded", [], calls)
             pairs = [
                 (_milliseconds(bare, runner), _milliseconds(ours, runner))
-                for _ in range(repeats * max(100 // calls // 3, 1))
+                for _ in range(repeats * max(100 // calls, 5))
             ]
             ours.supervisor.close()
             added = statistics.median(after - before for before, after in pairs)

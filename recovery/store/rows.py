@@ -131,7 +131,7 @@ def model_call_row(call: ModelCall, prompt: Cells) -> Row:
         "guidance": text_cell(call.guidance),
         "tools": json_cell(call.tools or None),
         "reply": text_cell(call.reply),
-        "tool_requests": json_cell([dict(request) for request in call.tool_requests] or None),
+        "tool_requests": json_cell([vars(request) for request in call.tool_requests] or None),
         "finish_reason": text_cell(call.finish_reason),
         "error": model_cell(call.error),
         **usage_row(call.usage),

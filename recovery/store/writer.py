@@ -59,6 +59,8 @@ class SqlWriter:
         self._lock = threading.Lock()
         self._usage: dict[int, Row] = {}
         self._running: dict[_Place, dict[int, tuple[Any, Cells]]] = {}
+        self._details: dict[_Place, list[Statement]] = {}
+        """What stored the calls and checks of each running step."""
         self._indexed: set[tuple[str, str]] = set()
         # These two are None when only the store knows: after reopening a run, or a failed write.
         self._contents: Contents | None = None
@@ -157,7 +159,7 @@ class SqlWriter:
 
     def _forget(self) -> None:
         """After a write that failed, assume nothing of what is stored."""
-        self._usage, self._running, self._indexed = {}, {}, set()
+        self._usage, self._running, self._details, self._indexed = {}, {}, {}, set()
         self._contents = self._with_details = None
 
     def _attempt(self, attempt: Attempt) -> list[Statement]:
@@ -204,15 +206,21 @@ class SqlWriter:
         statements = [
             self._put("steps", key | rows.step_row(step, store("input", step.input), output))
         ]
-        if self._with_details is None or place in self._with_details:
-            statements += [(sql, (self._id, *place)) for sql in _CLEAR_STEP]
-        details = self._checks(key, step.checks)
+        details = []
         for position, call in enumerate(step.model_calls):
             row = rows.model_call_row(call, store("prompt", call.prompt))
             details.append(self._put("model_calls", {**key, "position": position, **row}))
         for position, tool_call in enumerate(step.tool_calls):
             row = rows.tool_call_row(tool_call)
             details.append(self._put("tool_calls", {**key, "position": position, **row}))
+        details += self._checks(key, step.checks)
+        stored = self._details.pop(place, [])
+        if step.status == "running":
+            self._details[place] = details
+        if stored and details[: len(stored)] == stored:
+            details = details[len(stored) :]
+        elif self._with_details is None or place in self._with_details:
+            statements += [(sql, (self._id, *place)) for sql in _CLEAR_STEP]
         if details and self._with_details is not None:
             self._with_details.add(place)
         new = [

@@ -21,6 +21,7 @@ from pydantic import BaseModel
 MAX_DEPTH = 40
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _FIELD_DEPTH = 3
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 _SCALARS = (enum.Enum, float, str)
 _SEQUENCES = (list, tuple, deque)
 _AsText = (
@@ -139,5 +140,4 @@ def _message(message: BaseModel, enclosing: tuple[int, ...]) -> dict[str, Any]:
 
 def digest(data: Any) -> str:
     """A stable fingerprint of JSON data, whatever the order of its keys."""
-    text = json.dumps(data, sort_keys=True, separators=(",", ":"))
-    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+    return hashlib.blake2b(_canonical(data).encode(), digest_size=12).hexdigest()

@@ -58,6 +58,17 @@ def test_a_step_written_again_replaces_its_calls(journal, resumed):
     assert everything(journal.load(run.id).attempts[0].trace.steps) == everything([again, later])
 
 
+def test_a_running_step_adds_only_its_new_calls(journal, monkeypatch):
+    run, writer = start(journal)
+    whole = full_step(0)
+    begun = whole.model_copy(update={"status": "running", "tool_calls": [], "checks": []})
+    writer.record(run.attempts[0], [begun])
+    # Without the statements that clear a step, a call that is stored again would be there twice.
+    monkeypatch.setattr("recovery.store.writer._CLEAR_STEP", [])
+    writer.record(run.attempts[0], [whole])
+    assert everything(journal.load(run.id).attempts[0].trace.steps) == everything([whole])
+
+
 def test_usage_is_right_without_a_last_save(journal):
     run, writer = start(journal)
     run.attempts[0].usage = USAGE
