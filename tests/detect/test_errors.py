@@ -140,3 +140,12 @@ def test_a_failure_names_a_tool_only_when_its_error_ended_the_step():
 def test_no_provider_is_imported():
     code = "import sys, recovery.detect; print({'openai', 'httpx', 'litellm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_told"), [("Exceeded maximum output retries (1)", True), ("No report", False)]
+)
+def test_an_error_that_only_counts_retries_tells_the_last_reason(text, is_told):
+    error = RuntimeError(text)
+    error.__cause__ = ValueError("Give the amount in euros.")
+    assert ("in euros" in describe_error(error).message) is is_told

@@ -318,3 +318,22 @@ def test_a_global_input_list_keeps_only_the_winning_attempt(shop, server):
     run = as_function(desk)
 
     assert (run.status, len(server.requests), len(items)) == ("recovered", 4, 6)
+
+
+def test_another_users_session_on_the_same_object_is_left_alone(shop):
+    agent = Agent(name="billing", model="m", tools=[*map(function_tool, shop.tools)])
+
+    class Desk:
+        def __init__(self):
+            self.sessions = {user: SQLiteSession(user) for user in ("ann", "bob")}
+
+        async def answer(self, task):
+            result = await Runner.run(agent, task, session=self.sessions["ann"])
+            if result.final_output != RIGHT:
+                await self.sessions["bob"].add_items([{"role": "user", "content": "Hello."}])
+            return result.final_output
+
+    desk = Desk()
+
+    assert as_function(desk.answer).status == "recovered"
+    assert len(asyncio.run(desk.sessions["bob"].get_items())) == 1

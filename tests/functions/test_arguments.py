@@ -211,6 +211,13 @@ def test_an_input_that_does_not_fit_is_refused():
         agent.supervisor.run({"task": "x"})
 
 
+def test_a_misspelt_name_is_not_taken_for_the_text():
+    def agent(task: str): ...
+
+    with pytest.raises(UsageError, match="missing a required argument: 'task'"):
+        supervised(agent).supervisor.run({"tsak": "x"})
+
+
 class Desk:
     """Serves many users, each with a conversation."""
 

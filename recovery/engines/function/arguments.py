@@ -42,7 +42,10 @@ class Arguments:
         by_name = isinstance(given, dict) and given.keys() <= signature.parameters.keys()
         readings = [cls((), {**given, **keywords})] if by_name else []
         readings += [cls((), keywords)] if given is None else []
-        readings.append(cls((given,), keywords))
+        first = next((each.annotation for each in signature.parameters.values()), None)
+        # A dict with a misspelt name must not be passed on as the text.
+        if not (isinstance(given, dict) and first in (str, "str")):
+            readings.append(cls((given,), keywords))
         if isinstance(given, dict) and not by_name:
             readings.append(cls((), {**given, **keywords}))
         problem = None

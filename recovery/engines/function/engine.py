@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from recovery import intercept
 from recovery.engines.function.arguments import Arguments
 from recovery.engines.function.caller_state import CallerState
 from recovery.engines.function.callers import UserCode
@@ -99,6 +100,7 @@ class FunctionEngine(Engine):
         self._services.extras["inputs"] = self._arguments.as_input(function.signature)
 
     def execution(self, start: Start, input: Any) -> FunctionExecution:
+        intercept.install()  # First, since an adapter tells which arguments are sessions.
         self.check_can_execute()
         function, arguments, session = self._function, self._arguments, self._session
         assert arguments is not None

@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from recovery import intercept
 from recovery.detect import describe_error, failure_from_error
 from recovery.engines.function.caller_state import enclosing_states
 from recovery.engines.function.callers import UserCode
@@ -35,7 +34,6 @@ class FunctionExecution(Execution):
     def __init__(
         self, shared: Shared, call: Callable[[], Any], name: str, code: UserCode, *, is_async: bool
     ) -> None:
-        intercept.install()
         self.recorder = shared.recorder
         self._shared, self._call, self._name, self._is_async = shared, call, name, is_async
         self._session = session = shared.recorder.session
