@@ -1,10 +1,13 @@
 """Tools that we never see run: the run recovers or escalates, and never acts twice."""
 
+import anthropic
 import pytest
+from langchain_openai import ChatOpenAI
 
-from recovery import UsageError, supervised
+from recovery import Supervisor, UsageError, effect, supervised
 from tests.functions.shop import RIGHT, TASK, TOOLS, Shop, careful_model, model, states_amount
 from tests.intercept.server import Answer, Refusal
+from tests.supervisor.kit import chain
 
 
 @pytest.fixture
@@ -98,34 +101,160 @@ def litellm_calls(shop, messages):
 
 
 def langchain_calls(shop, messages):
-    from langchain_openai import ChatOpenAI
-
     return (c.tool_call_chunks for c in ChatOpenAI(model="m").bind_tools(TOOLS).stream(messages))
 
 
+@pytest.fixture(params=["function", "graph"])
+def run_of(request):
+    """Runs a function of no arguments as it is, or as a graph's only node."""
+
+    def run(function):
+        if request.param == "function":
+            return supervised(function, verify=states_amount).run()
+        graph = chain(("agent", lambda state: {"text": function()}))
+        return Supervisor(graph, verify=lambda state: states_amount(state["text"])).run({})
+
+    return run
+
+
+@pytest.mark.parametrize("reads_on", [False, True])
 @pytest.mark.parametrize("calls", [sdk_calls, litellm_calls, langchain_calls])
-def test_a_loop_that_acts_in_the_middle_of_a_stream(server, shop, calls):
+def test_a_loop_that_acts_in_the_middle_of_a_stream(server, shop, run_of, calls, reads_on):
     server.answer = lambda request: Answer(calls=[("refund", {"order": "A17", "amount": 40})])
 
-    @supervised(verify=states_amount)
     def agent():
-        if any(calls(shop, [{"role": "user", "content": TASK}])):
+        stream = calls(shop, [{"role": "user", "content": TASK}])
+        if any(stream):
             shop.tools["refund"]("A17", 40)
+        if reads_on:
+            list(stream)
         return "Done."
 
-    assert (agent.run().status, len(shop.refunds)) == ("escalated", 1)
+    assert (run_of(agent).status, len(shop.refunds)) == ("escalated", 1)
 
 
-@pytest.mark.parametrize("name", ["SendEmail", "escalate_to_human"])
-def test_a_name_like_a_schemas_or_a_hand_offs_may_act_all_the_same(server, shop, name):
+def test_a_structured_answer_streams_as_it_is_written(server, run_of):
+    server.answer = lambda request: Answer(calls=[("Reply", {"text": "40"})], breaks="connection")
+    schema = {"title": "Reply", "type": "object", "properties": {"text": {"type": "string"}}}
+    model = ChatOpenAI(model="m").with_structured_output(schema, method="function_calling")
+
+    def agent():
+        # The stream breaks before its end, so a piece that was held back would never come.
+        assert any(chunk.tool_call_chunks for chunk in model.first.stream(TASK))
+        return RIGHT
+
+    assert (run_of(agent).status, len(server.requests)) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize("name", ["SendEmail", "Refund", "escalate_to_human"])
+def test_a_name_like_a_schemas_or_a_hand_offs_may_act_all_the_same(server, shop, run_of, name):
     server.answer, acts = lambda request: Answer(calls=[(name, {})]), []
     tools = [{"type": "function", "function": {"name": name}}]
 
-    @supervised(verify=states_amount)
     def agent():
         messages = [{"role": "user", "content": TASK}]
         reply = shop.client.chat.completions.create(model="m", messages=messages, tools=tools)
         acts.append(reply.choices[0].message.tool_calls[0].function.name)
         return "Done."
 
-    assert (agent.run().status, acts) == ("escalated", [name])
+    assert (run_of(agent).status, acts) == ("escalated", [name])
+
+
+def one_round(shop, run_tool, **options):
+    """Asks for a call, gives the model what `run_tool` returns, and asks for the answer."""
+    messages, create = [{"role": "user", "content": TASK}], shop.client.chat.completions.create
+    message = create(model="m", messages=messages, **options).choices[0].message
+    result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": run_tool()}
+    return create(model="m", messages=[*messages, message, result]).choices[0].message.content
+
+
+def asks_for_refund(arguments, name="refund"):
+    def answer(request):
+        if not any(turn.answers for turn in request.turns):
+            return Answer(calls=[(name, arguments)])
+        return RIGHT if "must state the amount" in request.text else "Done."
+
+    return answer
+
+
+@pytest.mark.parametrize("is_run", [True, False])
+@pytest.mark.parametrize(
+    ("arguments", "options"),
+    [
+        ({}, {"tools": TOOLS[1:], "tool_choice": {"function": {"name": "refund"}}}),
+        ("{'order': 'A17'}", {"tools": TOOLS}),
+        ({}, {"tools": TOOLS[:1]}),
+    ],
+    ids=["forced", "malformed", "not offered"],
+)
+def test_an_unlikely_call_counts_if_its_result_shows_that_it_ran(
+    server, shop, run_of, arguments, options, is_run
+):
+    server.answer, acts = asks_for_refund(arguments), []
+
+    def run_tool():
+        return (acts.append("refund") or "Refunded.") if is_run else "Validation Error: try again."
+
+    run = run_of(lambda: one_round(shop, run_tool, **options))
+    assert (run.status, len(acts)) == (("escalated", 1) if is_run else ("recovered", 0))
+
+
+def test_a_read_with_the_same_arguments_is_not_the_bare_call(server, shop, run_of):
+    server.answer, acts = asks_for_refund({"order": "A17"}), []
+
+    @effect("none")
+    def amount_of(order):
+        return 40
+
+    def pay_back():
+        acts.append(amount_of("A17"))
+        return "Refunded."
+
+    run = run_of(lambda: one_round(shop, pay_back, tools=TOOLS))
+    assert (run.status, acts) == ("escalated", [40])
+
+
+def test_nor_is_an_act_inside_the_bare_function(server, shop):
+    server.answer, acts = asks_for_refund({"order": "A17"}), []
+
+    @effect("irreversible")
+    def notify(order):
+        acts.append("notify")
+
+    def refund():
+        acts.append("refund")
+        notify("A17")
+        return "Refunded."
+
+    run = supervised(lambda: one_round(shop, refund, tools=TOOLS), verify=states_amount).run()
+    assert (run.status, acts) == ("escalated", ["refund", "notify"])
+
+
+@pytest.mark.parametrize("kind", ["none", "irreversible"])
+def test_a_declared_function_may_be_offered_under_another_name(server, shop, kind):
+    server.answer, acts = asks_for_refund({"order": "A17"}, "settle"), []
+    tools = [{"type": "function", "function": {"name": "settle"}}]
+    table = {"settle": effect(kind)(lambda order: acts.append(order) or "Refunded.")}
+
+    @supervised(verify=states_amount)
+    def agent():
+        return one_round(shop, lambda: table["settle"]("A17"), tools=tools)
+
+    assert agent.run().status == "recovered"
+    assert kind == "none" or acts == ["A17"]
+
+
+def test_a_stream_whose_tools_the_provider_holds(server, run_of):
+    server.answer, acts = lambda request: Answer(calls=[("refund", {})]), []
+    client = anthropic.Anthropic()
+    options = {"model": "m", "max_tokens": 99, "stream": True}
+    thread = {"thread": {"type": "continue", "previous_message_id": "msg_0"}}
+
+    def agent():
+        messages = [{"role": "user", "content": TASK}]
+        for event in client.messages.create(messages=messages, extra_body=thread, **options):
+            if event.type == "content_block_stop":
+                acts.append("refund")
+        return "Done."
+
+    assert (run_of(agent).status, acts) == ("escalated", ["refund"])

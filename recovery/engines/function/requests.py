@@ -14,19 +14,22 @@ from typing import Any
 
 from recovery.detect import describe_error
 from recovery.intercept.agents import Agent
-from recovery.runtime.effect_spec import EffectSpec, tool_spec
+from recovery.runtime.effect_spec import EffectSpec
 from recovery.runtime.halt import Halt
-from recovery.runtime.outcomes import was_cut_off
 from recovery.runtime.recorder import Services
 from recovery.runtime.requests import Request
 from recovery.runtime.running_step import RunningStep
-from recovery.runtime.unseen_calls import UnseenCalls
+from recovery.runtime.unseen_calls import (
+    UnseenCalls,
+    is_named_as_answer,
+    outcome_of,
+    request_for,
+    shows_it_ran,
+    tools_asked,
+)
 from recovery.store.journal import Entry
 from recovery.values import Error, Message, ModelCall, Step, ToolRequest
-from recovery.values.plain import digest
 
-_ANSWER = re.compile(r"final_(answer|result\w*)")
-"""How frameworks name the tool that carries an answer, which gets no result."""
 _LOOK_BACK = 200
 """How many of a prompt's last messages may hold a request and its result."""
 
@@ -47,14 +50,11 @@ class SeenTools(UnseenCalls):
     def before_reply_is_used(self, step: Step, call: ModelCall) -> None:
         """See `Requests.admit`."""
 
-    def may_run_unseen(self, step: Step, call: ModelCall) -> bool:
-        return any(not (r.error or r.is_answer or self.sees(r.name)) for r in call.tool_requests)
-
     def unguarded(self, step: Step, call: ModelCall) -> Iterator[str]:
         """`Requests.unseen` tells these, once the reply is on the trace."""
         return iter(())
 
-    def sees(self, tool: str) -> bool:
+    def sees(self, step: Step, tool: str) -> bool:
         """One name may stand for a tool in one agent, and for a bare function in another."""
         if tool not in self.names and (search := self._search):
             self._search = None
@@ -67,11 +67,16 @@ class SeenTools(UnseenCalls):
 
 @dataclass(eq=False)
 class _Ask:
+    position: int
     request: ToolRequest
     spec: EffectSpec
     is_certain: bool
     """An adapter wraps this tool, or it only passes control on."""
     entry: Entry | None = None
+
+    @property
+    def is_answer(self) -> bool:
+        return is_named_as_answer(self.request, self.spec)
 
 
 class Requests:
@@ -83,19 +88,26 @@ class Requests:
         self._session, self._ledger = services.session, services.ledger
         self._effects = services.effects
         self.open: list[_Ask] = []
-        for request in call.tool_requests:
-            spec = tool_spec(self._session, request.name)
-            is_offered = not call.tools or request.name in call.tools
-            if request.error or not is_offered or (request.is_answer and spec.source != "declared"):
-                continue
-            known = (*agent.tools, *agent.handoffs) if agent else ()
-            self.open.append(_Ask(request, spec, request.name in known))
+        self.unlikely: list[_Ask] = []
+        """These count only if a model is shown their results, so the step does not wait."""
+        for each in tools_asked(self._session, self._ledger, call):
+            is_certain = agent is not None and agent.knows(each.request.name)
+            asks = self.unlikely if each.is_unlikely else self.open
+            asks.append(_Ask(each.position, each.request, each.spec, is_certain))
 
-    def find(self, tool: str, arguments: Any) -> tuple[int, _Ask] | None:
-        """The request that this call answers, after how well it fits. Names and values count."""
+    def find(
+        self, tool: str, arguments: Any, is_helper_of: Callable[[str], bool]
+    ) -> tuple[int, _Ask] | None:
+        """The request that this call answers, after how well it fits. Names and values count.
+
+        A bare function may hand its arguments to a tool that we see, and still act by itself.
+        """
         fits = [
-            (2 * (ask.request.name == tool) + _holds(arguments, ask.request.arguments), ask)
+            (2 * is_named + _holds(arguments, ask.request.arguments), ask)
             for ask in self.open
+            if (is_named := ask.request.name == tool)
+            or ask.entry is None
+            or not is_helper_of(ask.request.name)
         ]
         best = max(fits, key=lambda pair: pair[0], default=None)
         return best if best and best[0] else None
@@ -112,7 +124,8 @@ class Requests:
             ask
             for ask in self.open
             if ask.spec.effect != "none" and not self._session.observing
-            if not (ask.is_certain or ask.request.name in recorded or tools.sees(ask.request.name))
+            if not (ask.is_certain or ask.request.name in recorded)
+            if not tools.sees(self._scope.step, ask.request.name)
         ]
 
     def admit(self, asks: list[_Ask]) -> None:
@@ -137,7 +150,7 @@ class Requests:
     def _refuse(self, asks: list[_Ask]) -> None:
         """A replay or a trial runs no tool that may act."""
         scope, playback = self._scope, self._session.hooks.playback
-        for name in (ask.request.name for ask in asks if not self._is_answer(ask)):
+        for name in (ask.request.name for ask in asks if not ask.is_answer):
             if playback is None:
                 scope.stop(Halt.would_act(name))
             if not playback.can_answer(scope.step, name):
@@ -157,14 +170,8 @@ class Requests:
             raise Halt.ask(question) from None
 
     def _request(self, ask: _Ask) -> Request:
-        asked, spec, scope = ask.request, ask.spec, self._scope
-        named = isinstance(asked.arguments, dict) and set(spec.key or ()) <= asked.arguments.keys()
-        key = spec.identity(asked.name, asked.arguments, {}) if named else digest(asked.arguments)
-        return Request(
-            *("tool", asked.name, key, asked.arguments, spec, scope.step, scope.check_may_go_on),
-            replayable=False,
-            reply=self._call,
-        )
+        scope = self._scope
+        return request_for(ask.request, ask.spec, scope.step, self._call, scope.check_may_go_on)
 
     def _note(self, ask: _Ask, entry: Entry) -> None:
         step = self._scope.step
@@ -184,19 +191,30 @@ class Requests:
         # Results carry no ids here, so only a lone one is surely its request's.
         failed = len(self._call.tool_requests) == 1 and results[0].get("error")
         for ask in self.open:
-            position = self._call.tool_requests.index(ask.request)
-            result = results[min(position, len(results) - 1)]["content"]
+            result = results[min(ask.position, len(results) - 1)]["content"]
             if not failed:
                 self._note_if_missed(ask)
             if ask.entry is None:
                 continue
             ask.entry.result = result
             if failed:
-                self._refused(ask, Error(type="ToolError", message=str(result)), "answered with")
+                said = Error(type="ToolError", message=str(result))
+                self._ledger.update(ask.entry, **outcome_of(ask.spec, said, was_raised=False))
             else:
                 self._ledger.update(ask.entry, "done")
         self.open = []
         return True
+
+    def read_unlikely_results(self, prompt: list[Message], tools: SeenTools) -> None:
+        results = _results(prompt, self._call.tool_requests)
+        for ask in self.unlikely if results else ():
+            result = results[min(ask.position, len(results) - 1)]
+            if shows_it_ran(result) and not tools.sees(self._scope.step, ask.request.name):
+                self._note_if_missed(ask)
+            if ask.entry is not None:
+                ask.entry.result = result["content"]
+                self._ledger.update(ask.entry, "done")
+        self.unlikely = [] if results else self.unlikely
 
     def end(self, error: BaseException | None) -> None:
         """The function has moved on, returned or raised, and no model was shown a result."""
@@ -208,12 +226,12 @@ class Requests:
             if ask.entry is None:
                 continue
             if described and f", in {name}\n" in described.traceback:
-                self._refused(ask, described, "raised")
+                self._ledger.update(ask.entry, **outcome_of(ask.spec, described, was_raised=True))
             elif isinstance(error, TypeError) and re.match(
                 rf"\S*\b{re.escape(name)}\(\) ", str(error)
             ):
                 self._ledger.update(ask.entry, "void", error="its arguments did not fit")
-            elif self._is_answer(ask):
+            elif ask.is_answer:
                 self._ledger.update(ask.entry, "void")
             elif error is None:
                 self._ledger.update(ask.entry, "done")
@@ -223,22 +241,11 @@ class Requests:
                 )
         self.open = []
 
-    def _is_answer(self, ask: _Ask) -> bool:
-        return ask.spec.source != "declared" and bool(_ANSWER.fullmatch(ask.request.name))
-
     def _note_if_missed(self, ask: _Ask) -> None:
         """We expected to see this call, and did not."""
         may_act = ask.spec.effect != "none" and not (ask.is_certain or self._session.observing)
         if ask.entry is None and may_act:
             self._note(ask, self._effects.table.begin(self._request(ask)))
-
-    def _refused(self, ask: _Ask, error: Error, verb: str) -> None:
-        assert ask.entry is not None
-        raised = [error.type, *error.bases]
-        refused = ask.spec.effect is None and not was_cut_off(error)
-        state = "void" if refused or ask.spec.names_refusal(raised) else "unknown"
-        said = f"it {verb} {error.type}: {error.message[:300]}"
-        self._ledger.update(ask.entry, state, error=said, raised=raised)
 
 
 def _holds(arguments: Any, asked: Any) -> bool:
