@@ -214,7 +214,7 @@ class Pending:
         except Exception:
             return False  # `finish` reports it.
         is_answer = reply.text and reply.recording and not reply.tool_requests
-        if not is_answer or reply.text in (*vote.answers, *call.outvoted):
+        if not is_answer or vote.accepts(reply.text, call.outvoted):
             return False
         call.outvoted += (reply.text,)
         self._count(reply)

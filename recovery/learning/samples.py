@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from recovery.values import Attempt, ModelCall, Step, Trace
 from recovery.values.plain import digest
+from recovery.values.text import fold, last_figure, leaves, plain_figure, text_of
 
 StepId = tuple[str, int]
 """Names a step across attempts and runs."""
@@ -53,12 +55,19 @@ class Sample:
     """False if it was kept or replayed, and so tells nothing new."""
     is_altered: bool
     """A repair had changed its request, as guidance or another model does."""
+    is_figure: bool
+    """The step took nothing from its reply but the last figure."""
     outvoted: int | None = None
     """For a reply that its step never saw, its position in the call's `outvoted`."""
 
     @property
     def is_used(self) -> bool:
         return self.outvoted is None
+
+    @property
+    def reply(self) -> str:
+        call = self.calls[0]
+        return call.reply if self.outvoted is None else call.outvoted[self.outvoted]
 
     @property
     def model(self) -> str:
@@ -76,7 +85,7 @@ class Sample:
 
     @property
     def is_answer(self) -> bool:
-        return self.is_reply_short or 0 < len(_text(self.step.output)) <= _SHORT
+        return self.is_reply_short or self.is_figure or 0 < len(_text(self.step.output)) <= _SHORT
 
 
 def samples(attempts: Sequence[Attempt], places: Container[StepId]) -> Iterator[Sample]:
@@ -93,15 +102,32 @@ def samples(attempts: Sequence[Attempt], places: Container[StepId]) -> Iterator[
             wrote = [step.output or said, step.goto, step.error and step.error.message]
             wording = digest(said or wrote)
             is_altered = place(step) in altered or any(call.guidance for call in calls)
+            figure = _figure_taken(step, calls)
+            sample = partial(
+                Sample, at, step, calls, request, is_altered=is_altered, is_figure=bool(figure)
+            )
             for position, reply in enumerate(calls[0].outvoted if calls and not step.kept else ()):
                 unused = digest([(reply, [])])
-                value = values.setdefault((request, unused), unused)
-                yield Sample(at, step, calls, request, value, unused, True, is_altered, position)
-            is_new = (request, wording) not in values
-            # A reply that comes again is the same sample, even if its step adds a timestamp.
-            value = values.setdefault((request, wording), digest(wrote))
+                answer = (figure and last_figure(reply)) or unused
+                value = values.setdefault((request, answer), answer)
+                yield sample(value, unused, is_drawn=True, outvoted=position)
+            is_new = (request, figure or wording) not in values
+            # An answer that comes again is the same sample, even if its step adds a timestamp.
+            value = values.setdefault((request, figure or wording), digest(wrote))
             ran = not step.kept and not (calls and all(call.replayed for call in calls))
-            yield Sample(at, step, calls, request, value, wording, is_new or ran, is_altered)
+            yield sample(value, wording, is_drawn=is_new or ran)
+
+
+def _figure_taken(step: Step, calls: Sequence[ModelCall]) -> str | None:
+    """The last figure of the step's one reply, if the step wrote that and nothing else of it."""
+    if len(calls) != 1 or not (figure := last_figure(calls[0].reply)):
+        return None
+    written = {plain_figure(fold(leaf)) for leaf in leaves(step.output)}
+    if figure not in written:
+        return None
+    reply, prompt = fold(calls[0].reply), fold(text_of(calls[0].prompt))
+    takes_more = any(each in reply and each not in prompt for each in written - {figure})
+    return None if takes_more else figure
 
 
 def _altered(failed: Trace, attempt: Attempt) -> set[StepId]:

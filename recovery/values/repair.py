@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from pydantic import Field
 
 from recovery.values.diagnosis import Suspect
+from recovery.values.text import last_figure
 from recovery.values.trace import Value
 
 
 class Vote(Value):
-    """A step's model is asked again on the spot until it gives an answer for the second time."""
+    """A step's model is asked again on the spot until it gives an answer that is worth a check."""
 
-    answers: tuple[str, ...]
-    """Those that it gave in earlier attempts."""
     draws: int
-    """The most requests to make. The last reply is used, whether or not it had come before."""
+    """The most requests to make. The last reply is used, whatever it says."""
+    quorum: int = 1
+    """How many times an answer must have come."""
+    earlier: tuple[str, ...] = ()
+    """The replies of earlier attempts, which count towards that."""
+    refuted: tuple[str, ...] = ()
+    """Replies whose answers are known to be wrong."""
+    by_figure: bool = False
+    """The step keeps only a reply's last figure, so two wordings of that are one answer."""
+
+    def accepts(self, reply: str, outvoted: Sequence[str]) -> bool:
+        def answer(text: str) -> str:
+            return (self.by_figure and last_figure(text)) or text
+
+        before = [answer(each) for each in (*self.earlier, *outvoted)].count(answer(reply))
+        return before + 1 >= self.quorum and answer(reply) not in map(answer, self.refuted)
 
 
 class Change(Value):

@@ -9,7 +9,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
 from recovery import Supervisor, Verdict
-from tests.search.models import sampling
+from tests.search.models import Replying, sampling
 
 TOWNS = ("Oslo", "Lima", "Cairo", "Perth")
 
@@ -19,10 +19,10 @@ class Sheet(TypedDict, total=False):
     summary: str
 
 
-def fan_out(model, style="send", delays=None, summarise=False):
+def fan_out(model, style="send", delays=None, summarise=False, parse=str):
     def solve(at, town):
         time.sleep((delays or {}).get(town, 0))
-        return model.invoke(f"{town}\nHow far is it?").text
+        return parse(model.invoke(f"{town}\nHow far is it?").text)
 
     builder = StateGraph(Sheet)
     if style == "nodes":
@@ -130,6 +130,59 @@ def test_under_a_mute_check_each_branch_is_asked_until_an_answer_comes_twice(tmp
     assert (result.status, result.repairs) == ("recovered", 1)
     assert model.asked() == {"Oslo": 3, "Lima": 3, "Cairo": 2, "Perth": 2}
     assert result.usage.model_calls == 10
+
+
+def test_a_refuted_answer_is_drawn_again_before_a_check_is_spent_on_it(tmp_path):
+    model = sampling(draws(Lima=["71", "71", "71", "71", "100", "85"]), temperature=1)
+    result = run(fan_out(model), naming, tmp_path)
+    assert (result.status, result.repairs, model.asked()["Lima"]) == ("recovered", 1, 5)
+
+
+def test_drawing_past_a_refuted_answer_keeps_to_the_budget(tmp_path):
+    whole = run(fan_out(sampling(draws())), lambda state: True, tmp_path).usage.tokens
+    model = sampling(draws(Lima=["71"]), temperature=1)
+    result = run(fan_out(model), naming, tmp_path, budget={"tokens": whole})
+    assert (result.status, model.asked()["Lima"]) == ("failed", 5)
+    assert result.usage.tokens <= 2 * whole
+
+
+def test_a_model_that_may_be_deterministic_is_not_asked_over_and_over(tmp_path):
+    def script(prompt):
+        return "71" if prompt.startswith("Lima") and "earlier attempt" not in prompt else "100"
+
+    model = Replying(script=script)
+    result = run(fan_out(model), naming, tmp_path)
+    assert (result.status, model.asked()["Lima"]) == ("recovered", 1 + result.repairs)
+
+
+def reasoned(*figures):
+    padding = "Going by the map and the road signs, and allowing for the bends on the way"
+    return [f"{padding}, try {at} makes it {figure} km." for at, figure in enumerate(figures)]
+
+
+def last_word_but_one(reply):
+    return reply.split()[-2].removesuffix(".0")
+
+
+@pytest.mark.parametrize("check", [naming, lambda state: not wrong(state)])
+def test_two_wordings_of_the_figure_that_a_step_keeps_are_one_answer(tmp_path, check):
+    replies = dict.fromkeys(TOWNS, reasoned(100, "100.0", 100))
+    replies["Lima"] = reasoned(71, 71, 100, 85) if check is naming else reasoned(71, 100, 100, 85)
+    model = sampling(replies, temperature=1)
+    result = run(fan_out(model, parse=last_word_but_one), check, tmp_path)
+    assert (result.status, result.repairs, model.asked()["Lima"]) == ("recovered", 1, 3)
+    assert model.asked()["Oslo"] == (1 if check is naming else 2)
+
+
+def test_a_step_that_keeps_more_than_the_figure_has_each_wording_checked(tmp_path):
+    model = sampling(dict.fromkeys(TOWNS, ["100 km"]) | {"Lima": ["100 mi", "100 km", "85 km"]})
+    model.temperature = 1
+
+    def verify(state):
+        return Verdict(state["answers"]["Lima"] == ["100", "km"], "Wrong: Lima")
+
+    result = run(fan_out(model, parse=str.split), verify, tmp_path)
+    assert (result.status, model.asked()["Lima"]) == ("recovered", 2)
 
 
 def test_a_vote_is_not_begun_on_a_budget_that_pays_for_one_draw(tmp_path):

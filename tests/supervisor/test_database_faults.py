@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
 from recovery import StoreError, Supervisor, UsageError, effect
-from recovery.supervisor import api
+from recovery.supervisor import database
 from tests.supervisor.kit import blaming, chain, needs_hint, nothing_bad, thread
 
 
@@ -45,8 +45,8 @@ def test_run_pauses_and_goes_on_without_a_database(supervise, nodes, tmp_path):
 
 @pytest.mark.parametrize("policy", ["default", "observe"])
 def test_lock_of_another_connection_does_not_stop_a_run(db, nodes, monkeypatch, policy):
-    monkeypatch.setattr(api, "_WAIT_SECONDS", 0.05)
-    monkeypatch.setattr(api, "_OBSERVER_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(database, "_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(database, "_OBSERVER_WAIT_SECONDS", 0.05)
     with closing(sqlite3.connect(db)) as other:
         other.execute("begin immediate")
         run = Supervisor(chain(nodes("a")), db=db, policy=policy).run({"log": []})

@@ -8,9 +8,9 @@ from functools import cached_property
 from itertools import islice
 
 from recovery.attribution.evidence.roles import only_decides
-from recovery.attribution.evidence.text import fold, leaves, text_of
 from recovery.attribution.evidence.trace_view import TraceView, ends
 from recovery.values import Step
+from recovery.values.text import fold, leaves, text_of
 
 _RECENT_WRITERS = 8
 _SAMPLE = 60

@@ -11,9 +11,9 @@ from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.mentions import Term, terms_in, weight_of
 from recovery.attribution.evidence.provenance import blame_origin, origin_of
 from recovery.attribution.evidence.roles import plans, routes
-from recovery.attribution.evidence.text import fold, leaves, quote, text_of
 from recovery.detect.errors import summary
 from recovery.values import Error, ModelCall, Step, ToolCall
+from recovery.values.text import fold, leaves, quote, text_of
 
 _CONDITIONS = {
     "transient": "hit a passing fault",

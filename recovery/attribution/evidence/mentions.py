@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from recovery.attribution.evidence.text import clip, fold, plain_figure
 from recovery.learning.words import COMMON
+from recovery.values.text import clip, fold, plain_figure
 
 Stance = Literal["wanted", "found", "named"]
 

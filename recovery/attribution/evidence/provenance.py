@@ -11,9 +11,9 @@ from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.gaps import first_gap
 from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.text import MAX_TEXT, fold, quote, text_of
 from recovery.attribution.evidence.trace_view import name, reply_text
 from recovery.values import ModelCall, Step, ToolCall
+from recovery.values.text import MAX_TEXT, fold, quote, text_of
 
 _ENTRIES = re.compile(r"\n+|; |(?<=[)}\]]), ")
 

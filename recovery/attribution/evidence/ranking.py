@@ -15,11 +15,11 @@ from recovery.attribution.evidence.past_recoveries import past_recoveries
 from recovery.attribution.evidence.roles import only_decides, plans
 from recovery.attribution.evidence.signals import SIGNALS
 from recovery.attribution.evidence.signals.raised import raised
-from recovery.attribution.evidence.text import quote
 from recovery.attribution.evidence.trace_view import name
 from recovery.attribution.steps import is_live
 from recovery.learning.samples import stable_order
 from recovery.values import Category, Step, Suspect
+from recovery.values.text import quote
 
 MAX_SUSPECTS = 64
 # Priors alone never reach the 0.8 that counts as decisive.

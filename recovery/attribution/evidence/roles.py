@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from recovery.attribution.evidence.text import leaves, name_parts
 from recovery.attribution.evidence.trace_view import TraceView
 from recovery.values import Step
+from recovery.values.text import leaves, name_parts
 
 _PLANS = re.compile(r"(?:re)?plan(?:s|ner|ning)?|decompos\w+|architect|outlin\w+|subtasks|todos")
 _ROUTES = re.compile(

@@ -9,8 +9,8 @@ from typing import Any
 
 from recovery.attribution.context import Context
 from recovery.attribution.evidence.mentions import Term, terms_in
-from recovery.attribution.evidence.text import fold, is_message, text_of
 from recovery.values import Failure, ModelCall, Step, ToolCall, Trace
+from recovery.values.text import fold, is_message, text_of
 
 # Of a long history only the start and the end are read, so that work grows with steps alone.
 _HEAD, _TAIL = 4, 16

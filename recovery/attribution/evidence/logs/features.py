@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from recovery.attribution.evidence.logs.messages import AgentMessage, Log
-from recovery.attribution.evidence.text import text_of
 from recovery.values import ToolCall
+from recovery.values.text import text_of
 
 _ASSUMES = re.compile(
     r"\b(?:assum(?:e|ed|ing|ption)|hypothetical\w*|simulat(?:e|ed|ing)|placeholder|suppose"

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from recovery.attribution.evidence.gaps import first_gap
-from recovery.attribution.evidence.text import clip, fold, name_parts, plain_figure, text_of
 from recovery.attribution.evidence.trace_view import ends, name, reply_text
 from recovery.learning.words import COMMON
 from recovery.values import Step, Trace
+from recovery.values.text import clip, fold, name_parts, plain_figure, text_of
 
 _MAX_TEXT = 6000
 _WORD = re.compile(r"\d+(?:\.\d+)?|[^\W\d]{3,}")

@@ -12,8 +12,8 @@ from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.logs.features import FEATURES, measure
 from recovery.attribution.evidence.logs.messages import AgentMessage, read
 from recovery.attribution.evidence.making_up import making_up
-from recovery.attribution.evidence.text import quote, text_of
 from recovery.values import Trace
+from recovery.values.text import quote, text_of
 
 Weights = Mapping[str, float]
 

@@ -10,9 +10,9 @@ from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.text import fold, quote, text_of
 from recovery.masking import mask
 from recovery.values import Step
+from recovery.values.text import fold, quote, text_of
 
 _VALUE = re.compile(r"(?<![\w.])[a-z]{0,12}[-_#]?\d(?:[\w]|[-./:](?=\d))*")
 _CURRENCY = re.compile(r"(?<![a-z])(?:usd|eur|gbp)(?=\d)|(?<=\d)(?:usd|eur|gbp)\b")

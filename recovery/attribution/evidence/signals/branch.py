@@ -15,8 +15,8 @@ from typing import Any
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.mentions import Term, weight_of
-from recovery.attribution.evidence.text import clip, fold, leaves, quote
 from recovery.values import Step
+from recovery.values.text import clip, fold, leaves, quote
 
 _CLAUSE = re.compile(r"[;,\n]|\. ")
 _PRAISE = re.compile(r"(?<!not )(?<!n't )\b(?:ok|right|correct|fine|passed)\W*$")

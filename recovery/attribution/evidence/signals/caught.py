@@ -11,11 +11,11 @@ from recovery.attribution.evidence.error_blame import (
     blame_condition,
     blame_tool_error,
 )
-from recovery.attribution.evidence.text import quote
 from recovery.detect.caught import caught_errors
 from recovery.detect.errors import summary
 from recovery.detect.wording import tool_error
 from recovery.values import Error, ModelCall, Step, ToolCall
+from recovery.values.text import quote
 
 _MOST = 10
 

@@ -10,10 +10,10 @@ from itertools import islice
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import routes
-from recovery.attribution.evidence.text import name_parts, quote
 from recovery.detect.wording import claim_of_success
 from recovery.learning.words import COMMON
 from recovery.values import ModelCall, Step
+from recovery.values.text import name_parts, quote
 
 _IRREGULAR = {"send": "sent", "pay": "paid", "write": "wr[io]t", "run": "ran", "buy": "bought"}
 

@@ -8,9 +8,9 @@ from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import only_decides, plans
-from recovery.attribution.evidence.text import MAX_TEXT, fold, name_parts, quote, text_of
 from recovery.learning.words import COMMON
 from recovery.values import Step
+from recovery.values.text import MAX_TEXT, fold, name_parts, quote, text_of
 
 
 def dropped(view: DataFlow) -> Iterator[Clue]:

@@ -9,10 +9,10 @@ from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.roles import routes
-from recovery.attribution.evidence.text import quote
 from recovery.attribution.evidence.trace_view import name
 from recovery.detect.cycles import call_signature, tool_names
 from recovery.values import Step
+from recovery.values.text import quote
 
 _LAST_STEPS = 60
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import plans
-from recovery.attribution.evidence.text import quote
 from recovery.values import Step
+from recovery.values.text import quote
 
 
 def named(view: DataFlow) -> Iterator[Clue]:

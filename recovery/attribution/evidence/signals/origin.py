@@ -10,7 +10,7 @@ from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.mentions import Term
 from recovery.attribution.evidence.provenance import Origin, blame_origin, origin_of
 from recovery.attribution.evidence.roles import routes
-from recovery.attribution.evidence.text import leaves
+from recovery.values.text import leaves
 
 _ROUTING = re.compile(
     r"_branch\.py|\bin \w*(?:rout|dispatch)\w*$|\b(?:route|router|label|branch|destination)\b"

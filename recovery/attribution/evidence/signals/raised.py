@@ -12,9 +12,9 @@ from recovery.attribution.evidence.error_blame import (
     blame_tool_error,
 )
 from recovery.attribution.evidence.signals.loop import is_runaway
-from recovery.attribution.evidence.text import quote
 from recovery.detect.errors import summary
 from recovery.values import Error, ModelCall, Step, ToolCall
+from recovery.values.text import quote
 
 _MISTAKES = {
     **dict.fromkeys(("call_as_text", "missing_answer"), "malformed_call"),

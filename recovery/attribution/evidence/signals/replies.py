@@ -9,11 +9,11 @@ from recovery.attribution.evidence.clue import Clue, shared
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.making_up import making_up
 from recovery.attribution.evidence.roles import reviews
-from recovery.attribution.evidence.text import quote
 from recovery.detect.detectors.malformed_call import request_problem
 from recovery.detect.detectors.repetition import repeated_passage
 from recovery.detect.wording import giving_up, is_error_text
 from recovery.values import Step
+from recovery.values.text import quote
 
 
 def replies(view: DataFlow) -> Iterator[Clue]:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from recovery.attribution.evidence.clue import Clue
 from recovery.attribution.evidence.data_flow import DataFlow
 from recovery.attribution.evidence.roles import plans, reviews
-from recovery.attribution.evidence.text import leaves, quote, text_of
 from recovery.attribution.evidence.trace_view import name
 from recovery.values import Step
+from recovery.values.text import leaves, quote, text_of
 
 _APPROVES = re.compile(
     r"\b(?:approved?|lgtm|accept(?:ed)?|looks (?:good|correct|fine)|pass(?:ed)?|correct|valid"

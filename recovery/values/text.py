@@ -15,6 +15,7 @@ _EUROS = re.compile(
     rf"(?<![\d.,]){_DECIMAL_COMMA}\s?(?:€|euros?\b|eur\b)|(?:€|\beur)\s?{_DECIMAL_COMMA}"
 )
 _FLOAT_NOISE = re.compile(r"(?<![\d.])\d{1,12}\.(?=\d{10})\d{0,6}?(?:0{6,16}|9{6,16})\d{1,4}(?!\d)")
+_FIGURE = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+)?")
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
@@ -72,6 +73,11 @@ def fold(text: str) -> str:
 def plain_figure(figure: str) -> str:
     """34.5 for 34.50, and 34 for 34.00."""
     return figure.rstrip("0").rstrip(".") if "." in figure else figure
+
+
+def last_figure(text: str) -> str | None:
+    figures = _FIGURE.findall(fold(text))
+    return plain_figure(figures[-1]) if figures else None
 
 
 def name_parts(name: str) -> list[str]:
