@@ -1,5 +1,6 @@
 """Parallel branches whose scripted model samples: redraws, the pool and the names in a failure."""
 
+import asyncio
 import operator
 import time
 from typing import Annotated, TypedDict
@@ -8,7 +9,7 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
-from recovery import Supervisor, Verdict
+from recovery import Supervisor, Verdict, supervised
 from tests.search.models import Replying, sampling
 
 TOWNS = ("Oslo", "Lima", "Cairo", "Perth")
@@ -222,6 +223,19 @@ def test_the_repairs_do_not_depend_on_which_branch_finishes_first(tmp_path):
         return model.asked(), [attempt.trace.output for attempt in result.attempts]
 
     assert asked(TOWNS, "one") == asked(TOWNS[::-1], "other")
+
+
+def test_a_functions_last_branch_is_no_more_suspect_than_the_others(tmp_path):
+    model = sampling(draws(Lima=["71", "100"]))
+
+    @supervised(verify=lambda state: not wrong(state), db=tmp_path / "runs.db")
+    async def ask_all():
+        replies = await asyncio.gather(*(model.ainvoke(f"{town}\nHow far?") for town in TOWNS))
+        return {"answers": {town: reply.text for town, reply in zip(TOWNS, replies, strict=True)}}
+
+    result = asyncio.run(ask_all.arun())
+    assert len({each.confidence for each in result.attempts[0].diagnosis.suspects}) == 1
+    assert (result.status, result.repairs) == ("recovered", 1)
 
 
 def test_at_temperature_zero_nothing_is_drawn_again_without_guidance(tmp_path):

@@ -125,13 +125,16 @@ class DataFlow(TraceView):
         if self.failed_step is not None:
             return [self.failed_step]
         # A check may read any key, and whatever tools have done.
-        steps = self.trace.steps
-        last = {key: step for step in self.children[None] for key in self.texts(step).change}
-        sinks = [*last.values(), *(step for step in steps if step.tool_calls)]
-        return sinks + [
-            step
-            for step in self.children[None]
-            if any(isinstance(value, list | dict) for value in self.texts(step).change.values())
+        outer = self.children[None]
+        last = {key: step for step in outer for key in self.texts(step).change}
+
+        def lasts(step: Step, key: str, value: object) -> bool:
+            is_beside_last = step.turn == last[key].turn > 0
+            return step is last[key] or is_beside_last or isinstance(value, list | dict)
+
+        return [
+            *(s for s in outer if any(lasts(s, *each) for each in self.texts(s).change.items())),
+            *(step for step in self.trace.steps if step.tool_calls),
         ]
 
     @cached_property
