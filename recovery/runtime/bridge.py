@@ -56,6 +56,11 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
+def current_worker() -> object:
+    """The running task, or else the thread."""
+    return asyncio.current_task() if running_loop() else threading.get_ident()
+
+
 class Bridge:
     """Calls a user's sync or async function from blocking code, on the caller's loop if any."""
 

@@ -374,6 +374,38 @@ def test_an_outer_run_does_not_repeat_an_inner_ones_act(server, outer, declared)
     assert (run.status, len(shop.refunds)) == ("escalated" if asks else "recovered", 1)
 
 
+def test_an_equal_call_belongs_to_the_conversation_that_makes_it(server):
+    def clerk(request):
+        has_result = any(turn.role == "tool" for turn in request.turns)
+        return "done" if has_result else Answer(calls=[("get_order", {"order": "any"})])
+
+    server.answer, shop = clerk, Shop(server)
+    first_has_reply, second_is_done = threading.Event(), threading.Event()
+    answer_calls = shop.answer_calls
+
+    def dawdling(message, messages):
+        if messages[0]["content"] == "first":
+            first_has_reply.set()
+            assert second_is_done.wait(30)
+        return answer_calls(message, messages)
+
+    shop.answer_calls = dawdling
+
+    @supervised
+    def team():
+        with ThreadPoolExecutor(1) as pool:
+            first = pool.submit(shop.agent, "first")
+            assert first_has_reply.wait(30)
+            shop.agent("second")
+            second_is_done.set()
+            return first.result()
+
+    steps = team.run().attempts[0].trace.steps
+    assert [[call.result["read_at"] for call in step.tool_calls] for step in steps] == [
+        [1], [0], [], []
+    ]  # fmt: skip
+
+
 @pytest.mark.parametrize("declared", [True, False])
 def test_parallel_conversations_act_once_each(server, declared):
     def clerk(request):

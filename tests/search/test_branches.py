@@ -176,8 +176,7 @@ def test_two_wordings_of_the_figure_that_a_step_keeps_are_one_answer(tmp_path, c
 
 
 def test_a_step_that_keeps_more_than_the_figure_has_each_wording_checked(tmp_path):
-    model = sampling(dict.fromkeys(TOWNS, ["100 km"]) | {"Lima": ["100 mi", "100 km", "85 km"]})
-    model.temperature = 1
+    model = sampling(draws(Lima=["100 mi", "100 km", "85 km"]), temperature=1)
 
     def verify(state):
         return Verdict(state["answers"]["Lima"] == ["100", "km"], "Wrong: Lima")

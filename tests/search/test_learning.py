@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
-from recovery import Supervisor
+from recovery import Supervisor, Verdict
 from recovery.cli.app import app
 from recovery.store.sql import SqlJournal
 from tests.search.models import Replying
@@ -112,7 +112,7 @@ def test_a_healthy_run_reads_no_other_run(db, monkeypatch):
 
 def test_stats_say_who_fails_and_what_mends_it(db):
     def verify(state):
-        assert "91" not in repr(state["log"]), "got '91'"
+        return Verdict("91" not in repr(state["log"]), "got '91'")
 
     team = Team(db, verify)
     runs = [team.run(f"task {name}") for name in "abc"]

@@ -13,7 +13,7 @@ from recovery.engines.function.record import Record, entries_of, with_inner
 from recovery.engines.function.requests import Requests, SeenTools
 from recovery.intercept.agents import Agent
 from recovery.intercept.scope import ModelPlan, ProviderSide, Stop, ToolInvocation
-from recovery.runtime.bridge import off_loop, write_off_loop
+from recovery.runtime.bridge import current_worker, off_loop, write_off_loop
 from recovery.runtime.effect_spec import EffectSpec
 from recovery.runtime.node_checks import check_node, checks_for
 from recovery.runtime.recorder import Recorder
@@ -79,6 +79,7 @@ class FunctionStep(StepScope):
         self._shared, self._session = shared, shared.recorder.session
         self._ledger = shared.recorder.services.ledger
         self.agent = agent
+        self.worker = current_worker()
         self.requests: Requests | None = None
         self.is_live = False
         self.is_calling = "request" in step.site

@@ -9,6 +9,7 @@ from recovery.engines.function.lanes import Lanes, origin_of
 from recovery.engines.function.step import FunctionStep, Shared
 from recovery.intercept.agents import Agent, current_agent
 from recovery.intercept.scope import ToolInvocation
+from recovery.runtime.bridge import current_worker
 from recovery.runtime.effect_spec import node_spec, tool_spec
 from recovery.runtime.tool_guard import ToolCallGuard, enclosing_calls
 from recovery.values import ModelCall, Step
@@ -111,14 +112,15 @@ class Steps:
             reads = tool_spec(self._session, name, invocation.declaration).effect == "none"
             return reads or asked in self._code.caller(self.coroutine).functions
 
+        # Parallel conversations may ask for the very same call, and each then makes its own.
         fits = [
-            (found[0], scope.step.index, scope, found[1])
+            ((found[0], scope.worker == current_worker(), -scope.step.index), scope, found[1])
             for scope in self._shared.open
             if scope.requests and scope.parent is inside
             if (found := scope.requests.find(name, arguments, is_helper_of))
         ]
         if fits:
-            *_, scope, ask = max(fits, key=lambda fit: (fit[0], -fit[1]))
+            _, scope, ask = max(fits, key=lambda fit: fit[0])
             assert scope.requests is not None
             scope.requests.seen(ask)
         elif inside is not None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
@@ -25,7 +23,7 @@ from recovery.engines.langgraph.state import (
     wrote_untracked,
 )
 from recovery.intercept.scope import Stop, current_scope
-from recovery.runtime.bridge import running_loop
+from recovery.runtime.bridge import current_worker
 from recovery.runtime.running_step import Writes
 from recovery.runtime.scope import StepScope
 from recovery.runtime.timeout import StepTimeout
@@ -346,9 +344,7 @@ class TaskScope(StepScope):
             with self.recorder.session.lock:
                 position = count()
                 # Namespaces are numbered in call order, which only one caller keeps fixed.
-                self._callers.add(
-                    asyncio.current_task() if running_loop() else threading.get_ident()
-                )
+                self._callers.add(current_worker())
                 site = {"graphs": position + 1, "concurrent": len(self._callers) > 1}
                 self.step.site = {**self.step.site, **site}
             return position
