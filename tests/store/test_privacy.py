@@ -18,6 +18,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import interrupt
 
 import recovery
@@ -138,6 +139,21 @@ def test_a_repaired_run_is_in_clear_only_if_its_checkpointer_is(db, serde, confi
         assert leaks(db) == (serde is None)
     stored = recovery.Supervisor(lambda: graph, db=db).get_run(run.id)
     assert stored.model_dump(mode="json") == run.model_dump(mode="json")
+
+
+@pytest.mark.parametrize("serde", [None, SERDE], ids=["clear", "cipher"])
+def test_what_a_node_only_read_is_in_clear_only_if_its_checkpointer_is(db, serde):
+    store = InMemoryStore()
+    store.put(("patients",), "latest", {"name": SECRET})
+
+    def look(state, *, store):
+        assert store.get(("patients",), "latest")
+
+    builder = StateGraph(MessagesState).add_node(look).add_edge(START, "look")
+    graph = builder.compile(InMemorySaver(serde=serde), store=store)
+    with recovery.Supervisor(graph, db=db) as supervisor:
+        assert supervisor.run({"messages": []}, THREAD).status == "succeeded"
+        assert leaks(db) == (serde is None)
 
 
 def test_an_escalated_run_resumes_through_a_factory_and_pays_once(db):
