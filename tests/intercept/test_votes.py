@@ -17,7 +17,7 @@ WHOLE = [
 
 def vote(name, server, clients, *answers):
     server.answer = lambda request: answers[len(server.requests) - 1]
-    with step(vote=Vote(answers=("7",), draws=3)) as scope:
+    with step(vote=Vote(draws=3, quorum=2, earlier=("7",))) as scope:
         WAYS[name](clients, ASK)
     return scope.call
 
