@@ -1,15 +1,15 @@
 """Scores the methods that ask a judge beside the evidence ranking, on the shortest labelled logs.
 
     python -m benchmarks.judge_methods WHO_AND_WHEN --model openai/granite --api-base URL \\
-        --brief 1600 --replies benchmarks/judge_replies.jsonl
+        --window 3000 --brief 1600 --replies benchmarks/judge_replies.jsonl
 
 Evidence is refitted without each log's fold, as in `recovery eval`. Every reply is saved in
 --replies under a hash of its request, so a second run asks only what is new.
 
 --brief makes the run affordable on a CPU. The judge reads so many characters of a log's messages,
 answers without free text, and is not asked to describe a step that a method has located. Such
-replies hold nothing of the logs and may be committed, whereas full ones quote them. The command
-above sends some 200 requests, with about 30,000 tokens that a prefix cache does not hold.
+replies hold nothing of the logs and may be committed, whereas full ones quote them. Those for the
+command above are, so it needs no model.
 """
 
 from __future__ import annotations
