@@ -40,11 +40,11 @@ _unnamed = partial(branches.task, named=False)
 SHAPES = {
     shape.name: shape
     for shape in (
-        Shape("branches-named", "branches", partial(branches.task, named=True), 8, 10, 4),
-        Shape("branches-bare", "branches", _unnamed, 8, 10, 4),
-        Shape("branches-bare-logprobs", "branches", _unnamed, 8, 10, 4, logprobs=True),
-        Shape("agents", "agents", lambda number, _: agents.task(number), 4, 8, 2),
-        Shape("chain", "chain", chain.task, 8, 6, 4),
-        Shape("chain-logprobs", "chain", chain.task, 8, 6, 4, logprobs=True),
+        Shape("branches-named", "branches", partial(branches.task, named=True), 8, 20, 4),
+        Shape("branches-bare", "branches", _unnamed, 8, 20, 4),
+        Shape("branches-bare-logprobs", "branches", _unnamed, 8, 20, 4, logprobs=True),
+        Shape("agents", "agents", lambda number, _: agents.task(number), 4, 14, 2),
+        Shape("chain", "chain", chain.task, 8, 12, 4),
+        Shape("chain-logprobs", "chain", chain.task, 8, 12, 4, logprobs=True),
     )
 }
