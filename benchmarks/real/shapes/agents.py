@@ -18,6 +18,8 @@ from recovery import Verdict
 _ITEMS = ("kettle", "ladder", "printer", "tent", "mirror", "drill", "helmet", "rug", "lamp")
 _CARRIERS = ("DHL", "UPS", "FedEx", "GLS", "DPD")
 _TOWNS = ("Leeds", "Porto", "Graz", "Lyon", "Turin", "Ghent", "Malmo", "Brno", "Cork", "Split")
+_LIMIT = {"recursion_limit": 25}
+"""Some agents guess at a town for ever, and the bare graph would let them."""
 
 
 class Enquiry(TypedDict, total=False):
@@ -51,7 +53,8 @@ def task(number: int) -> Task:
         desk = create_agent(llm, [get_depot], system_prompt="Be brief.", name="desk")
 
         def say(agent: Any, question: str) -> str:
-            return str(agent.invoke({"messages": [("user", question)]})["messages"][-1].text)
+            said = agent.invoke({"messages": [("user", question)]}, _LIMIT)
+            return str(said["messages"][-1].text)
 
         def orders(state: Enquiry) -> Enquiry:
             return {"note": say(clerk, f"Where is my order {state['order']}?")}
