@@ -22,7 +22,7 @@ _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 def leaves(data: Any, *, keys: bool = False) -> Iterator[str]:
     """The values in `data`. Of a message, only what was said and asked for."""
     if isinstance(data, dict):
-        if is_message(data):
+        if is_plain_message(data):
             yield from leaves(data["content"], keys=keys)
             yield from leaves(data.get("tool_calls"), keys=keys)
             return
@@ -37,7 +37,7 @@ def leaves(data: Any, *, keys: bool = False) -> Iterator[str]:
         yield data if isinstance(data, str) else str(data)
 
 
-def is_message(data: Any) -> bool:
+def is_plain_message(data: Any) -> bool:
     return isinstance(data, dict) and "role" in data and "content" in data
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from recovery.attribution.context import Context
 from recovery.attribution.evidence.mentions import Term, terms_in
 from recovery.values import Failure, ModelCall, Step, ToolCall, Trace
-from recovery.values.text import fold, is_message, text_of
+from recovery.values.text import fold, is_plain_message, text_of
 
 # Of a long history only the start and the end are read, so that work grows with steps alone.
 _HEAD, _TAIL = 4, 16
@@ -123,7 +123,7 @@ class StepTexts:
     def change(self) -> dict[str, Any]:
         """What the step wrote that was not already there, by key."""
         step = self.step
-        if not isinstance(step.output, dict) or is_message(step.output):
+        if not isinstance(step.output, dict) or is_plain_message(step.output):
             return {} if step.output is None else {"": step.output}
         before = step.input if isinstance(step.input, dict) else {}
         changed = {}

@@ -37,19 +37,27 @@ def with_votes(
         and where not in after
         and _can_vote(sample)
     ]
+    refuted = {each.request: _refuted(belief, each) for each in redrawn}
     # Log-probabilities say for nothing what agreement would.
     voters = [each for each in redrawn if each.certainty is None]
     is_told = any(each.named for each in suspects_by_place(failed).values())
     if is_told or len(voters) < _CROWD or any(change.alters for change in repair.changes):
-        voters = [each for each in redrawn if _refuted(belief, each) and _may_differ(belief, each)]
+        voters = [each for each in redrawn if refuted[each.request] and _may_differ(belief, each)]
         quorum, most, goal = 1, _DRAWS_TO_DIFFER, "is not known to be wrong"
     else:
         quorum, most, goal = 2, _DRAWS_TO_AGREE, "comes twice"
     if not voters or (draws := planner.times_affordable(plan, most)) < 2:
         return repair
-    votes = [
-        Change(step=each.step.index, vote=_vote(belief, each, draws, quorum)) for each in voters
-    ]
+    votes = []
+    for each in voters:
+        vote = Vote(
+            draws=draws,
+            quorum=quorum,
+            earlier=tuple(dict.fromkeys(sample.reply for sample in belief.pool[each.request])),
+            refuted=refuted[each.request],
+            by_figure=each.is_figure,
+        )
+        votes.append(Change(step=each.step.index, vote=vote))
     asked = ", ".join(each.step.lane for each in voters)
     note = f"Asked up to {draws} times, until an answer {goal}: {asked}."
     update = {"changes": [*repair.changes, *votes], "notes": [*repair.notes, note]}
@@ -71,13 +79,3 @@ def _may_differ(belief: Belief, like: Sample) -> bool:
 def _refuted(belief: Belief, like: Sample) -> tuple[str, ...]:
     by_reply = {each.reply: each for each in belief.pool[like.request] if each.is_used}
     return tuple(reply for reply, each in by_reply.items() if belief.doubt(each) >= _REFUTED)
-
-
-def _vote(belief: Belief, like: Sample, draws: int, quorum: int) -> Vote:
-    return Vote(
-        draws=draws,
-        quorum=quorum,
-        earlier=tuple(dict.fromkeys(each.reply for each in belief.pool[like.request])),
-        refuted=_refuted(belief, like),
-        by_figure=like.is_figure,
-    )
