@@ -5,7 +5,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 EXTRAS := --extra otel --extra postgres --extra sequence --extra temporal
 # These suites test decisions that are made in memory, and are the same on any database.
-STORE_BLIND := backoff never_twice once polling reads undeclared waiting
+STORE_BLIND := backoff never_twice once own_acts polling reads undeclared unseen_calls waiting
 
 # Dependency groups of pyproject.toml, each pinned in tests/frameworks.
 FRAMEWORKS := agents crewai
@@ -40,6 +40,7 @@ test-newest: .venv-newest/.ready
 	.venv-newest/bin/pytest -q --one-driver $(ARGS) \
 		tests/supervisor/test_annotations.py \
 		tests/supervisor/test_promises.py tests/supervisor/test_effects.py \
+		tests/supervisor/test_declarations.py \
 		tests/supervisor/test_cancelling.py tests/intercept/test_tools.py \
 		tests/checkpoints/test_interface.py tests/cli/test_run.py
 

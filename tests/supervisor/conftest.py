@@ -1,4 +1,7 @@
 import asyncio
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -9,6 +12,35 @@ from tests.supervisor.kit import Nodes
 @pytest.fixture
 def nodes():
     return Nodes()
+
+
+@pytest.fixture
+def server():
+    """A loopback server that notes what is posted, and answers with `server.answer`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def log_message(self, *arguments):
+            pass
+
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
+            made.posted.append(body)
+            status, data = made.answer(body)
+            self.send_response(status)
+            self.send_header("content-type", "application/json")
+            self.send_header("content-length", str(len(json.dumps(data))))
+            self.end_headers()
+            self.wfile.write(json.dumps(data).encode())
+
+        do_GET = do_POST
+
+    made = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    made.posted, made.answer = [], lambda body: (200, {})
+    made.url = f"http://127.0.0.1:{made.server_port}"
+    threading.Thread(target=made.serve_forever, args=(0.01,), daemon=True).start()
+    yield made
+    made.shutdown()
+    made.server_close()
 
 
 class Driver:

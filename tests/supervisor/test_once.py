@@ -19,15 +19,9 @@ from ruamel.yaml import YAML
 from recovery import Supervisor
 from recovery.engines.langgraph.inventory import take_inventory
 from recovery.policy.starter import starter_policy
+from tests.supervisor.acting import TASK, is_guided, results, tool_named
 from tests.supervisor.catching import errors_as_results
 from tests.supervisor.kit import HINT, blaming, calls, chain, needs_hint, nothing_bad, scripted
-from tests.supervisor.test_undeclared import (
-    TASK,
-    is_guided,
-    results,
-    server,  # noqa: F401
-    tool_named,
-)
 
 
 def first_step(step):
@@ -92,7 +86,7 @@ def test_timeout_is_no_refusal_however_it_is_told(supervise, body, times):
 
 @pytest.mark.parametrize("as_tool", [False, True])
 @pytest.mark.parametrize("then", ["a read is refused", "a write is refused", "no server", "a slip"])
-def test_error_after_a_write_is_no_refusal_of_it(supervise, server, as_tool, then):  # noqa: F811
+def test_error_after_a_write_is_no_refusal_of_it(supervise, server, as_tool, then):
     server.answer = lambda body: (200 if body == "pay" else 429, {})
 
     def body(what):

@@ -1,26 +1,16 @@
 """What a repair does with no policy: acts that nobody declared, guards, and dead dependencies."""
 
-import json
-import subprocess
-import sys
-import threading
-import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import httpx
-import openai
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolCallLimitMiddleware
-from langchain_core.messages import HumanMessage, ToolMessage
-from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
-from pydantic import BaseModel
 
 from recovery import Category, Diagnosis, Supervisor, Suspect, effect
 from recovery.policy import load_policy
+from tests.supervisor.acting import TASK, is_guided, results, tool_named
 from tests.supervisor.catching import errors_as_results
 from tests.supervisor.kit import (
     HINT,
@@ -33,57 +23,6 @@ from tests.supervisor.kit import (
     scripted,
     thread,
 )
-
-TASK = {"messages": [HumanMessage("go")]}
-
-
-def tool_named(name, made, body=lambda what: "done"):
-    def function(what: str) -> str:
-        made.append(what)
-        return body(what)
-
-    return StructuredTool.from_function(function, name=name, description="A tool.")
-
-
-def is_guided(messages):
-    return any(
-        each.type == "system" or each.text != "go"
-        for each in messages
-        if each.type in ("human", "system")
-    )
-
-
-def results(messages):
-    return [each.text for each in messages if each.type == "tool"]
-
-
-@pytest.fixture
-def server():
-    """A loopback server that notes what is posted, and answers with `server.answer`."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def log_message(self, *arguments):
-            pass
-
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
-            made.posted.append(body)
-            status, data = made.answer(body)
-            self.send_response(status)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", str(len(json.dumps(data))))
-            self.end_headers()
-            self.wfile.write(json.dumps(data).encode())
-
-        do_GET = do_POST
-
-    made = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    made.posted, made.answer = [], lambda body: (200, {})
-    made.url = f"http://127.0.0.1:{made.server_port}"
-    threading.Thread(target=made.serve_forever, args=(0.01,), daemon=True).start()
-    yield made
-    made.shutdown()
-    made.server_close()
 
 
 @pytest.mark.parametrize(
@@ -320,199 +259,6 @@ def test_healthy_run_repeats_what_the_bare_graph_repeats(supervise):
         return lambda *arguments: driver.run(*arguments).output
 
     assert run(supervised) == run(lambda graph: graph.invoke)
-
-
-# A node's own acts
-
-
-def posts(server, how):
-    return {
-        "httpx": lambda text: httpx.post(server.url, content=text),
-        "urllib": lambda text: urllib.request.urlopen(server.url, text.encode()).close(),
-        "process": lambda text: server.posted.append(
-            subprocess.check_output(
-                [sys.executable, "-SI", "-c", f"print({text!r}, end='')"], text=True
-            )
-        ),
-    }[how]
-
-
-@pytest.mark.parametrize("how", ["httpx", "urllib", "process"])
-def test_node_that_posts_and_then_fails_posts_once(supervise, server, how):
-    def mail(state):
-        posts(server, how)(state["text"])
-        raise KeyError("id")
-
-    model = scripted(lambda prompt: f"draft {len(prompt)}")
-    run = supervise(chain(("write", lambda s: {"text": model.invoke("Write.").text}), mail)).run({})
-    assert (run.status, server.posted) == ("escalated", ["draft 6"])
-    assert run.escalation.policy_line == "nodes: {mail: {effect: none}}"
-
-
-@pytest.mark.parametrize(
-    ("read", "nodes_rule", "status", "posted"),
-    [
-        ("to", {}, "recovered", ["ann"]),
-        ("text", {}, "escalated", ["bad"]),
-        ("text", {"notify": "none"}, "recovered", ["bad", "good"]),
-    ],
-)
-def test_node_with_the_same_input_gives_its_recorded_result(
-    supervise, server, read, nodes_rule, status, posted
-):
-    class Addressed(State, total=False):
-        to: str
-
-    def notify(state):
-        httpx.post(server.url, content=state[read])
-        return {"log": ["notified"]}
-
-    model = needs_hint()
-    graph = chain(("write", lambda s: {"text": model.invoke("go").text}), notify, state=Addressed)
-    driver = supervise(graph, verify=nothing_bad, **blaming("write", nodes=nodes_rule))
-    run = driver.run({"to": "ann"})
-    assert (run.status, server.posted) == (status, posted)
-    if status == "escalated":
-        run = driver.resume(run, decision="happened")
-    assert (run.status, run.output["log"], server.posted) == ("recovered", ["notified"], posted)
-
-
-def test_node_whose_one_request_was_turned_away_tries_again(supervise, server):
-    server.answer = lambda body: (429 if len(server.posted) == 1 else 200, {})
-    graph = chain(("post", lambda s: {"text": httpx.post(server.url).raise_for_status().text}))
-    run = supervise(graph).run({})
-    assert (run.status, len(server.posted)) == ("recovered", 2)
-
-
-# Tools that we never see run
-
-
-def bare_loop(model, made):
-    def act(what):
-        made.append(what)
-        return "done"
-
-    def tools(state):
-        asked = state["messages"][-1].tool_calls
-        return {"messages": [ToolMessage(act(**c["args"]), tool_call_id=c["id"]) for c in asked]}
-
-    builder = StateGraph(MessagesState).add_node(tools).add_edge("tools", "model")
-    builder.add_node("model", lambda s: {"messages": [model.invoke(s["messages"])]})
-    route = lambda state: "tools" if state["messages"][-1].tool_calls else END  # noqa: E731
-    return builder.add_edge(START, "model").add_conditional_edges("model", route).compile()
-
-
-@pytest.mark.parametrize(
-    ("name", "blamed", "status", "times"),
-    [
-        ("refund", 0, "escalated", 1),
-        ("refund", 1, "escalated", 1),
-        ("refund", 2, "recovered", 1),
-        ("get_order", 0, "recovered", 2),
-    ],
-)
-def test_bare_function_that_a_reply_asked_for_is_an_effect(supervise, name, blamed, status, times):
-    def script(prompt, messages):
-        if not results(messages):
-            return calls(name, messages, what="A")
-        return "good" if HINT in prompt else "bad"
-
-    made = []
-    options = blaming(lambda step: step.index == blamed, do=["retry"] if blamed == 1 else None)
-    driver = supervise(bare_loop(scripted(script), made), verify=nothing_bad, **options)
-    run = driver.run(TASK)
-    assert (run.status, len(made)) == (status, times)
-    if status == "escalated":
-        assert "happened" not in run.escalation.choices
-        run = driver.resume(run, decision="run_anyway")
-        assert (run.status, len(made)) == ("failed" if blamed else "recovered", 2)
-
-
-def test_structured_answer_is_no_effect(supervise):
-    class Verdict(BaseModel):
-        text: str
-
-    model = scripted(
-        lambda prompt, m: calls("Verdict", m, text="good" if HINT in prompt else "bad")
-    )
-    agent = create_agent(model, response_format=Verdict)
-    graph = chain(("judge", lambda s: agent.invoke(TASK)["structured_response"].model_dump()))
-    run = supervise(graph, verify=nothing_bad, **blaming("judge")).run({})
-    assert (run.status, run.effects) == ("recovered", [])
-
-
-# What the provider does
-
-
-def response(text, *before):
-    content = [{"type": "output_text", "text": text, "annotations": []}]
-    message = {"type": "message", "id": "m", "role": "assistant", "content": content}
-    return 200, {
-        "id": "r",
-        "object": "response",
-        "status": "completed",
-        "output": [*before, message],
-    }
-
-
-@pytest.mark.parametrize(
-    ("tool", "blamed", "status", "times"),
-    [
-        ("send_mail", "mail", "escalated", 1),
-        ("send_mail", "write", "recovered", 1),
-        ("search_mail", "mail", "recovered", 2),
-    ],
-)
-def test_hosted_call_is_replayed_or_not_crossed(supervise, server, tool, blamed, status, times):
-    hosted = {
-        "type": "mcp_call",
-        "id": "c",
-        "server_label": "mail",
-        "name": tool,
-        "arguments": "{}",
-    }
-    server.answer = lambda body: response(
-        "good" if HINT in body or blamed == "write" else "bad", hosted
-    )
-    client, model = openai.OpenAI(base_url=server.url, api_key="none"), needs_hint()
-    offer = [
-        {
-            "type": "mcp",
-            "server_label": "mail",
-            "server_url": server.url,
-            "require_approval": "never",
-        }
-    ]
-
-    def write(state):
-        return {"text": model.invoke("go").text if blamed == "write" else ""}
-
-    def mail(state):
-        return {"log": [client.responses.create(model="m", input="Mail.", tools=offer).output_text]}
-
-    run = supervise(chain(write, mail), verify=nothing_bad, **blaming(blamed)).run({"log": []})
-    assert (run.status, len(server.posted)) == (status, times)
-
-
-def test_rewind_does_not_cross_a_providers_conversation(supervise, server):
-    def answer(body):
-        said.append(said[-1] if "Repeat" in body else "good" if HINT in body else "bad")
-        return response(said[-1])
-
-    said, server.answer = [], answer
-    client = openai.OpenAI(base_url=server.url, api_key="none")
-
-    def say(text):
-        return client.responses.create(model="m", conversation="conv_1", input=text).output_text
-
-    graph = chain(
-        ("find", lambda s: {"text": say("Find.")}), ("tell", lambda s: {"log": [say("Repeat.")]})
-    )
-    driver = supervise(graph, verify=nothing_bad, **blaming("find"))
-    run = driver.run({"log": []})
-    assert (run.status, said) == ("escalated", ["bad", "bad"])
-    run = driver.resume(run, decision="run_anyway")
-    assert (run.status, run.output) == ("recovered", {"text": "good", "log": ["good"]})
 
 
 def test_another_functions_declaration_does_not_free_a_tool_of_the_same_name(supervise):
